@@ -1,0 +1,60 @@
+PYTHON ?= python3
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+CLANG_FORMAT ?= clang-format-19
+CLANG_TIDY ?= clang-tidy-19
+# The folder with Fashion-MNIST's four IDX files.
+export FASHION_MNIST ?= /usr/share/datasets/fashion-mnist
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+
+BIN := .venv/bin
+CXX_FILES = $(shell find include src python/bindings tests/cpp examples -name '*.h' -o -name '*.cpp')
+
+.NOTPARALLEL:
+.PHONY: demo build test bench lint format clean
+
+# The C++ library alone, and a classifier trained through its loader.
+demo:
+	@scripts/install-packages library data
+	cmake -S . -B build/demo -G Ninja -DBATCHTREE_EXAMPLES=ON
+	cmake --build build/demo
+	@build/demo/examples/train_fashion "$(FASHION_MNIST)"
+
+# The library, its tests and examples, and the Python package installed into .venv.
+build: .venv/installed
+	@scripts/install-packages library data test
+	$(BIN)/pip install --quiet --no-build-isolation --no-deps --force-reinstall . -Cbuild-dir=build/dev \
+	  -Ccmake.define.BATCHTREE_TESTS=ON -Ccmake.define.BATCHTREE_EXAMPLES=ON \
+	  -Ccmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=$(if $(CI),ON,OFF)
+
+test: build
+	ctest --test-dir build/dev --output-on-failure --no-tests=error
+	$(BIN)/pytest -q
+
+bench: build
+	$(BIN)/python benchmarks/loader.py
+
+lint: build
+	@scripts/install-packages lint
+	$(CLANG_FORMAT) --dry-run --Werror $(CXX_FILES)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	cp build/dev/python/bindings/_core.pyi python/batchtree/
+	$(BIN)/mypy
+	@echo $(CLANG_TIDY) on $(words $(filter %.cpp,$(CXX_FILES))) files
+	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P $(JOBS) -n 1 $(CLANG_TIDY) -p build/dev --quiet
+
+format: .venv/installed
+	@scripts/install-packages lint
+	$(CLANG_FORMAT) -i $(CXX_FILES)
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+clean:
+	rm -rf build .venv
+
+.venv/installed: requirements-dev.txt
+	@scripts/install-packages test
+	@echo "Installing requirements-dev.txt into .venv"
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --requirement requirements-dev.txt
+	@touch $@

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include "batchtree/core/shape.h"
+
+namespace batchtree {
+
+/// What a tensor's axes mean, one letter each: batch (n), channel, depth, height and width.
+enum class Format : std::uint8_t { unspecified, nc, chw, hwc, ncw, nwc, nchw, nhwc, chwn, ncdhw, ndhwc, cdhwn };
+
+inline constexpr auto kFormatNames = std::to_array<std::string_view>(
+    {"default", "nc", "chw", "hwc", "ncw", "nwc", "nchw", "nhwc", "chwn", "ncdhw", "ndhwc", "cdhwn"});
+
+constexpr std::string_view name(Format format) { return kFormatNames[static_cast<std::size_t>(format)]; }
+
+/// The letter of each axis. Empty for `unspecified`.
+constexpr std::string_view axis_letters(Format format) {
+  return format == Format::unspecified ? "" : name(format);
+}
+
+constexpr bool fits_rank(Format format, int rank) {
+  return format == Format::unspecified || static_cast<int>(axis_letters(format).size()) == rank;
+}
+
+/// Takes a name in either letter case. Throws `ArgumentError`.
+Format parse_format(std::string_view text);
+
+/// The format spelled by `letters`, or `unspecified` if there is none.
+Format format_with_letters(std::string_view letters);
+
+/// The format of a batch whose rows have these letters: nhwc for "hwc".
+Format batch_format(std::string_view row_letters);
+
+/// The order of axes that turns `from` into `to`. Throws `ArgumentError` unless they have the same letters.
+Dims axis_order(std::string_view from, std::string_view to);
+
+}  // namespace batchtree

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <span>
+#include <string>
+
+namespace batchtree {
+
+inline constexpr int kMaxRank = 16;
+
+/// One integer per axis, held inline so that making a view allocates nothing.
+/// Growing past `kMaxRank` throws `ShapeError`.
+class Dims {
+ public:
+  Dims() = default;
+  Dims(std::initializer_list<std::int64_t> values) : Dims(std::span(values.begin(), values.size())) {}
+  explicit Dims(std::span<const std::int64_t> values) {
+    for (const std::int64_t value : values) push_back(value);
+  }
+
+  int size() const noexcept { return size_; }
+  bool empty() const noexcept { return size_ == 0; }
+  const std::int64_t* begin() const noexcept { return values_.data(); }
+  const std::int64_t* end() const noexcept { return values_.data() + size_; }
+  std::int64_t operator[](int axis) const noexcept { return values_[axis]; }
+  std::int64_t& operator[](int axis) noexcept { return values_[axis]; }
+
+  void push_back(std::int64_t value) {
+    if (size_ == kMaxRank) throw_too_many_axes();
+    values_[size_++] = value;
+  }
+
+  Dims first(int count) const { return Dims(std::span(begin(), begin() + count)); }
+  Dims from(int axis) const { return Dims(std::span(begin() + axis, end())); }
+  Dims without(int axis) const { return first(axis).followed_by(from(axis + 1)); }
+  Dims followed_by(const Dims& tail) const;
+  /// Axis `i` of the result is axis `order[i]` of this.
+  Dims permuted(const Dims& order) const;
+
+  bool starts_with(const Dims& prefix) const noexcept {
+    return prefix.size_ <= size_ && std::equal(prefix.begin(), prefix.end(), begin());
+  }
+  bool operator==(const Dims& other) const noexcept { return size_ == other.size_ && starts_with(other); }
+
+ private:
+  [[noreturn]] static void throw_too_many_axes();
+
+  int size_ = 0;
+  std::array<std::int64_t, kMaxRank> values_{};
+};
+
+using Shape = Dims;
+/// Counted in elements. They may be zero or negative.
+using Strides = Dims;
+
+/// As "[2, 3]".
+std::string to_string(const Dims& dims);
+
+/// Throws `ShapeError` for a negative size, or sizes whose bytes could overflow.
+std::int64_t element_count(const Shape& shape);
+Strides contiguous_strides(const Shape& shape);
+bool is_contiguous(const Shape& shape, const Strides& strides);
+/// 0, 1, ..., rank - 1.
+Dims identity_order(int rank);
+
+/// The offsets, from element [0, 0, ...], of the lowest element of a view and of one past its highest.
+struct Extent {
+  std::int64_t begin = 0;
+  std::int64_t end = 0;
+};
+Extent extent_of(const Shape& shape, const Strides& strides);
+
+/// Counts a negative index from the end. Throws `OutOfRangeError`.
+std::int64_t resolve_index(std::int64_t index, std::int64_t size);
+int resolve_axis(std::int64_t axis, int rank);
+
+/// A slice as in Python: bounds may be absent, negative or past the end, and the step may be negative.
+struct Slice {
+  std::optional<std::int64_t> start{};
+  std::optional<std::int64_t> stop{};
+  std::int64_t step = 1;
+};
+
+/// The indices that a slice picks from an axis of known size.
+struct Range {
+  std::int64_t start = 0;
+  std::int64_t count = 0;
+  std::int64_t step = 1;
+};
+Range resolve_slice(const Slice& slice, std::int64_t size);
+
+}  // namespace batchtree

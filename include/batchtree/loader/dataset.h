@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "batchtree/dict/key.h"
+#include "batchtree/tensor/tensor.h"
+
+namespace batchtree {
+
+/// One field of one item, so `shape` and `format` have no batch axis.
+struct FieldInfo {
+  Key key;
+  DType dtype;
+  Shape shape{};
+  Format format = Format::unspecified;
+};
+
+/// A source of items. A loader calls `item` and `read_batch` from several threads at once, unless its
+/// `num_threads` is 0, and copies what they return before the same thread calls again.
+class Dataset {
+ public:
+  virtual ~Dataset() = default;
+
+  virtual std::int64_t length() const = 0;
+  virtual std::vector<FieldInfo> fields() const = 0;
+
+  /// One tensor for each field, in their order.
+  virtual std::vector<Tensor> item(std::int64_t index) const = 0;
+
+  /// The items stacked along a new first axis. Override it if reading many at once is faster.
+  virtual std::vector<Tensor> read_batch(std::span<const std::int64_t> indices) const;
+};
+
+}  // namespace batchtree

@@ -1,0 +1,132 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "batchtree/transforms/transform.h"
+
+/// Ops with the names and meanings of torchvision's v2 transforms. A constructor throws `ArgumentError` for
+/// arguments that suit no data. A field's format says where its channels, height and width are. Without
+/// one, height and width are last, and a batch's channels are axis 1 at rank 2 and axis -3 from rank 4.
+namespace batchtree::transforms {
+
+/// One number for all channels, or one for each.
+struct PerChannel {
+  PerChannel(double value) : values{value} {}
+  PerChannel(std::initializer_list<double> each) : values(each) {}
+  PerChannel(std::vector<double> each) : values(std::move(each)) {}
+
+  std::vector<double> values;
+};
+
+/// An integer or a float. As in torch, a float promotes an integer tensor to float32.
+struct Number {
+  Number(std::integral auto integer) : value(static_cast<std::int64_t>(integer)) {}
+  Number(std::floating_point auto real) : value(static_cast<double>(real)) {}
+
+  std::variant<std::int64_t, double> value;
+};
+
+struct Size {
+  Size(std::int64_t side) : Size(side, side) {}
+  Size(std::int64_t rows, std::int64_t columns) : height(rows), width(columns) {}
+
+  std::int64_t height, width;
+};
+
+/// Negative padding crops.
+struct Padding {
+  Padding(std::int64_t all) : Padding(all, all) {}
+  Padding(std::int64_t sides, std::int64_t ends) : Padding(sides, ends, sides, ends) {}
+  Padding(std::int64_t at_left, std::int64_t at_top, std::int64_t at_right, std::int64_t at_bottom)
+      : left(at_left), top(at_top), right(at_right), bottom(at_bottom) {}
+
+  std::int64_t left, top, right, bottom;
+};
+
+enum class PaddingMode : std::uint8_t { constant, edge, reflect, symmetric };
+PaddingMode parse_padding_mode(std::string_view text);
+
+struct ToDtypeOptions {
+  /// Maps the range of an integer dtype to [0, 1] or to another's range, and back.
+  bool scale = false;
+};
+
+struct ToDtype : Transform {
+  explicit ToDtype(DType dtype, const ToDtypeOptions& options = {});
+};
+
+struct NormalizeOptions {
+  /// The axis of the channels in the tensor that is given: in a loader, the batch.
+  std::optional<int> axis{};
+};
+
+/// (x - mean) / std on the values as they are. Integers become float32. It warns once if unscaled uint8
+/// meets a `std` below 1.
+struct Normalize : Transform {
+  Normalize(const PerChannel& mean, const PerChannel& std, const NormalizeOptions& options = {});
+};
+
+struct Clip : Transform {
+  Clip(std::optional<Number> min, std::optional<Number> max);
+};
+
+struct ToFormatOptions {
+  /// Needed unless the field has a format.
+  Format source = Format::unspecified;
+};
+
+/// Reorders the axes. The leading "n" may be left out or in: on a batch, chw and nchw mean the same.
+struct ToFormat : Transform {
+  explicit ToFormat(Format format, const ToFormatOptions& options = {});
+};
+
+struct PadOptions {
+  PerChannel fill = 0.0;
+  PaddingMode padding_mode = PaddingMode::constant;
+};
+
+struct Pad : Transform {
+  explicit Pad(const Padding& padding, const PadOptions& options = {});
+};
+
+/// Pads with zeros where the crop is larger than the image.
+struct CenterCrop : Transform {
+  explicit CenterCrop(const Size& size);
+};
+
+struct RandomCropOptions {
+  Padding padding = 0;
+  bool pad_if_needed = false;
+  PerChannel fill = 0.0;
+  PaddingMode padding_mode = PaddingMode::constant;
+};
+
+struct RandomCrop : Transform {
+  explicit RandomCrop(const Size& size, const RandomCropOptions& options = {});
+};
+
+struct RandomHorizontalFlip : Transform {
+  explicit RandomHorizontalFlip(double p = 0.5);
+};
+
+struct RandomVerticalFlip : Transform {
+  explicit RandomVerticalFlip(double p = 0.5);
+};
+
+/// Integers to int64 with a last axis of `num_classes`.
+struct OneHot : Transform {
+  explicit OneHot(std::int64_t num_classes);
+};
+
+struct Compose : Transform {
+  explicit Compose(const std::vector<Transform>& transforms) : Transform(transforms) {}
+};
+
+}  // namespace batchtree::transforms

@@ -1,0 +1,56 @@
+"""The classes whose defaults or bases differ for torch."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NoReturn
+
+import torch
+from torch.utils import data as torch_data
+
+import batchtree
+
+
+class TensorDict(batchtree.TensorDict):
+    """A `batchtree.TensorDict` whose arrays all come back as torch tensors."""
+
+    def __init__(self, source: Any = None, batch_size: Any = None, *, framework: str | None = "torch") -> None:
+        super().__init__(source, batch_size, framework=framework)
+
+    @property
+    def batch_size(self) -> torch.Size:
+        return torch.Size(super().batch_size)
+
+    shape = batch_size
+
+
+class TensorDataset(batchtree.TensorDataset, torch_data.TensorDataset):
+    """A `batchtree.TensorDataset` of torch tensors that is also torch's `TensorDataset`."""
+
+    _framework = "torch"
+
+
+def _refuse_to_collate(samples: Any) -> NoReturn:
+    raise NotImplementedError(
+        "this loader was rebuilt from the parts of a batchtree DataLoader, and would skip its transforms"
+    )
+
+
+class DataLoader(batchtree.DataLoader, torch_data.DataLoader[Any]):  # type: ignore[misc]
+    """A `batchtree.DataLoader` that gives torch tensors and is also torch's `DataLoader`."""
+
+    _own_framework = "torch"
+    _dict_type = TensorDict
+
+    # torch's other attributes, which frameworks read.
+    _dataset_kind = torch_data._DatasetKind.Map
+    _IterableDataset_len_called = None
+    _iterator = None
+
+    @functools.cached_property
+    def batch_sampler(self) -> torch_data.BatchSampler:
+        return torch_data.BatchSampler(self.sampler, self.batch_size, self.drop_last)
+
+    @property
+    def collate_fn(self) -> Any:
+        return _refuse_to_collate if self.transforms or self.batch_transform else torch_data.default_collate

@@ -1,0 +1,182 @@
+"""Ops with the names and meanings of torchvision's v2 transforms.
+
+In a loader, neighbouring ops run as one pass and each row has its own random draws. A field's format says
+where its channels, height and width are. Without one, height and width are last, and a batch's channels
+are axis 1 at rank 2 and axis -3 from rank 4.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from batchtree import _core
+from batchtree._core import Op
+from batchtree._steps import Transform, to_steps
+
+__all__ = [
+    "CenterCrop",
+    "Clip",
+    "Compose",
+    "Normalize",
+    "OneHot",
+    "Pad",
+    "RandomCrop",
+    "RandomHorizontalFlip",
+    "RandomVerticalFlip",
+    "ToDtype",
+    "ToFormat",
+    "Transform",
+]
+
+
+def _plain(value: Any) -> Any:
+    """Arrays and NumPy scalars as Python's lists and numbers."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _each(argument: str, values: Any, convert: Callable[[Any], Any]) -> list[Any]:
+    values = _plain(values)
+    items = [_plain(item) for item in values] if isinstance(values, Sequence) else [values]
+    kinds = (int, float) if convert is float else int
+    if isinstance(values, str | bytes) or not all(isinstance(item, kinds) for item in items):
+        noun = "number" if convert is float else "integer"
+        raise _core.DTypeError(f"{argument} must be one {noun} or a flat sequence of them, not {values!r:.80}")
+    return [convert(item) for item in items]
+
+
+def _reals(argument: str, values: Any) -> list[float]:
+    return _each(argument, values, float)
+
+
+def _integers(argument: str, values: Any) -> list[int]:
+    return _each(argument, values, operator.index)
+
+
+class ToDtype(Transform):
+    """Converts to `dtype`. With `scale`, an integer dtype's range maps to [0, 1] or to another's, and back.
+
+    >>> import numpy as np
+    >>> ToDtype("float32", scale=True)(np.array([0, 255], np.uint8))
+    array([0., 1.], dtype=float32)
+    """
+
+    def __init__(self, dtype: Any, scale: bool = False) -> None:
+        self._define([Op.to_dtype(dtype, bool(scale))], dtype=_core.dtype(dtype), scale=bool(scale))
+
+
+class Normalize(Transform):
+    """`(x - mean) / std` on the values as they are, with one number or one for each channel.
+
+    Integers become float32. `axis` is that of the channels in the array given: in a loader, the batch.
+    It warns once if unscaled uint8 meets a `std` below 1.
+
+    >>> import numpy as np
+    >>> Normalize([1, 10], [2, 5]).batched(np.array([[3, 20]]))
+    array([[1., 2.]], dtype=float32)
+    """
+
+    def __init__(self, mean: Any, std: Any, *, axis: int | None = None) -> None:
+        mean, std = _reals("Normalize: mean", mean), _reals("Normalize: std", std)
+        self._define([Op.normalize(mean, std, axis)], mean=mean, std=std, axis=axis)
+
+
+class Clip(Transform):
+    """Limits values to [min, max], as `torch.clamp` does. Float bounds turn integers into float32."""
+
+    def __init__(self, min: float | None = None, max: float | None = None) -> None:
+        min, max = _plain(min), _plain(max)
+        if not all(bound is None or isinstance(bound, int | float) for bound in (min, max)):
+            raise _core.DTypeError(f"Clip: min and max must be numbers or None, not {min!r:.40} and {max!r:.40}")
+        self._define([Op.clip(min, max)], min=min, max=max)
+
+
+class ToFormat(Transform):
+    """Reorders the axes into `format`. `source` is the present format, needed unless the field has one.
+
+    The leading "n" may be left out or in: on a batch, "chw" and "nchw" mean the same.
+    """
+
+    def __init__(self, format: Any, source: Any = None) -> None:
+        op = Op.to_format(format, source)
+        self._define([op], format=_core.format(format), source=None if source is None else _core.format(source))
+
+
+class Pad(Transform):
+    """Pads by one number, by (sides, ends) or by (left, top, right, bottom).
+
+    `padding_mode` is "constant", "edge", "reflect" or "symmetric". `fill` may have a value for each channel.
+    """
+
+    def __init__(self, padding: int | Sequence[int], fill: Any = 0, padding_mode: str = "constant") -> None:
+        padding, fill = _integers("Pad: padding", padding), _reals("Pad: fill", 0 if fill is None else fill)
+        self._define([Op.pad(padding, fill, padding_mode)], padding=padding, fill=fill, padding_mode=padding_mode)
+
+
+class CenterCrop(Transform):
+    """Takes the centre, `size` square or (height, width). A smaller image is padded with zeros."""
+
+    def __init__(self, size: int | Sequence[int]) -> None:
+        size = _integers("CenterCrop: size", size)
+        self._define([Op.center_crop(size)], size=(size[0], size[-1]))
+
+
+class RandomCrop(Transform):
+    """Pads as `Pad` does, then takes a window of `size` at a random place."""
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        padding: int | Sequence[int] | None = None,
+        pad_if_needed: bool = False,
+        fill: Any = 0,
+        padding_mode: str = "constant",
+    ) -> None:
+        size = _integers("RandomCrop: size", size)
+        padding = _integers("RandomCrop: padding", 0 if padding is None else padding)
+        fill = _reals("RandomCrop: fill", 0 if fill is None else fill)
+        self._define(
+            [Op.random_crop(size, padding, bool(pad_if_needed), fill, padding_mode)],
+            size=(size[0], size[-1]),
+            padding=padding,
+            pad_if_needed=bool(pad_if_needed),
+            fill=fill,
+            padding_mode=padding_mode,
+        )
+
+
+class RandomHorizontalFlip(Transform):
+    """Mirrors left and right with probability `p`."""
+
+    def __init__(self, p: float = 0.5) -> None:
+        self._define([Op.horizontal_flip(p)], p=float(p))
+
+
+class RandomVerticalFlip(Transform):
+    """Mirrors top and bottom with probability `p`."""
+
+    def __init__(self, p: float = 0.5) -> None:
+        self._define([Op.vertical_flip(p)], p=float(p))
+
+
+class OneHot(Transform):
+    """Turns class numbers into int64 with a new last axis of `num_classes`, as torch's `one_hot` does.
+
+    >>> OneHot(3).batched([2, 0])
+    array([[0, 0, 1],
+           [1, 0, 0]])
+    """
+
+    def __init__(self, num_classes: int) -> None:
+        num_classes = operator.index(num_classes)
+        self._define([Op.one_hot(num_classes)], num_classes=num_classes)
+
+
+class Compose(Transform):
+    """Applies ops and callables in order."""
+
+    def __init__(self, transforms: Sequence[Callable[[Any], Any]]) -> None:
+        if not isinstance(transforms, Sequence):
+            raise _core.DTypeError(f"Compose: expected a sequence of steps but got {type(transforms).__name__}")
+        self._define(to_steps(tuple(transforms)), transforms=tuple(transforms))

@@ -1,0 +1,16 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB binding_sources CONFIGURE_DEPENDS *.cpp)
+nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE ${binding_sources})
+target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(_core SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
+target_link_libraries(_core PRIVATE batchtree fmt::fmt)
+set_source_files_properties(module.cpp PROPERTIES COMPILE_DEFINITIONS BATCHTREE_VERSION="${PROJECT_VERSION}")
+target_compile_options(_core PRIVATE ${batchtree_warnings} $<$<CONFIG:Release>:-O2>)
+
+nanobind_add_stub(core_stub MODULE _core OUTPUT _core.pyi PYTHON_PATH $<TARGET_FILE_DIR:_core> DEPENDS _core
+                  INCLUDE_PRIVATE)
+
+install(TARGETS _core LIBRARY DESTINATION batchtree)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_core.pyi DESTINATION batchtree)

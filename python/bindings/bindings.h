@@ -1,0 +1,16 @@
+#pragma once
+
+#include "interpreter.h"
+
+namespace batchtree::python {
+
+using nb::literals::operator""_a;
+
+void bind_errors(nb::module_& module);
+void bind_enums(nb::module_& module);
+void bind_tensor(nb::module_& module);
+void bind_tensor_dict(nb::module_& module);
+void bind_transforms(nb::module_& module);
+void bind_loader(nb::module_& module);
+
+}  // namespace batchtree::python

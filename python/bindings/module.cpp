@@ -1,0 +1,27 @@
+#include <nanobind/stl/filesystem.h>
+
+#include "batchtree/io/datasets.h"
+#include "bindings.h"
+#include "py_dict.h"
+
+NB_MODULE(_core, module) {
+  using namespace batchtree::python;
+
+  // A batch may outlive the interpreter's modules inside another framework's tensor.
+  nb::set_leak_warnings(false);
+  module.attr("__version__") = BATCHTREE_VERSION;
+  bind_errors(module);
+  bind_enums(module);
+  bind_tensor(module);
+  bind_tensor_dict(module);
+  bind_transforms(module);
+  bind_loader(module);
+
+  module.def(
+      "mnist",
+      [](const std::filesystem::path& folder, bool train) {
+        const WithoutGil unlocked;
+        return PyDict{batchtree::datasets::mnist(folder, {.train = train})};
+      },
+      "folder"_a, "train"_a);
+}

@@ -1,0 +1,39 @@
+#include "steps.h"
+
+#include <utility>
+#include <vector>
+
+#include "core/fail.h"
+#include "errors.h"
+#include "guest.h"
+
+namespace batchtree::python {
+namespace {
+
+Leaf to_result(const nb::object& result, bool batched) {
+  if (array_kind(result)) return to_leaf(result);
+  const bool is_sequence = PyList_Check(result.ptr()) || PyTuple_Check(result.ptr());
+  if (batched && !is_sequence) {
+    fail<DTypeError>("a step returned {}; expected an array, or a list with an item for each row", class_name(result));
+  }
+  return {make_guest(result, Kind::sequence), {static_cast<std::uint8_t>(Kind::sequence), hold(result)}};
+}
+
+}  // namespace
+
+Transform to_transform(const nb::list& steps, bool batched, std::optional<Kind> shown_as) {
+  std::vector<Transform> parts;
+  for (const nb::handle step : steps) {
+    if (nb::isinstance<Transform>(step)) {
+      parts.push_back(nb::cast<const Transform&>(step));
+      continue;
+    }
+    const Transform::Function call = [step, batched, kind = std::exchange(shown_as, {})](const Leaf& leaf) {
+      return calling_python([&] { return to_result(step(give_object(converted(leaf, kind))), batched); });
+    };
+    parts.emplace_back(Transform::Step(call));
+  }
+  return Transform(parts);
+}
+
+}  // namespace batchtree::python

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <optional>
+
+#include "batchtree/transforms/transform.h"
+#include "leaves.h"
+
+namespace batchtree::python {
+
+/// The transform of a list of native ops and Python callables. The first callable sees its input as
+/// `shown_as`, if that is given.
+///
+/// The callables are borrowed, and the caller keeps `steps` alive. Were they owned, a callable that refers
+/// back to its iterator would make a cycle that the garbage collector cannot see.
+Transform to_transform(const nb::list& steps, bool batched, std::optional<Kind> shown_as);
+
+}  // namespace batchtree::python

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "core/backend.h"
+
+namespace batchtree::cpu {
+
+const Backend& backend();
+
+}  // namespace batchtree::cpu

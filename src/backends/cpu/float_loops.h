@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "batchtree/core/dtype.h"
+
+namespace batchtree::cpu {
+
+/// clamp((x * scale - subtract) * multiply) in float32, rounded after each step as separate passes would be.
+/// Folding it into one multiply and add would lose the digits of data whose mean dwarfs its spread.
+struct FloatChain {
+  float scale = 1;
+  /// Each points to one value, or to one for every element if the loop was selected `per_element`.
+  const float* subtract = nullptr;
+  const float* multiply = nullptr;
+  bool clamps = false;
+  float low = 0;
+  float high = 0;
+};
+
+/// Converts `count` elements to float32, applies the chain and converts to the output dtype, in registers.
+using FloatLoop = void (*)(const std::byte* in, std::byte* out, std::int64_t count, const FloatChain& chain);
+
+constexpr bool float_loop_reads(DType dtype) {
+  return dtype != DType::boolean && dtype != DType::uint32 && item_size(dtype) <= 4;
+}
+constexpr bool float_loop_writes(DType dtype) { return is_floating(dtype) && item_size(dtype) <= 4; }
+
+FloatLoop select_float_loop(DType from, DType to, bool per_element);
+
+}  // namespace batchtree::cpu

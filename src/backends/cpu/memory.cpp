@@ -1,0 +1,40 @@
+#include "backends/cpu/memory.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <new>
+
+namespace batchtree::cpu {
+namespace {
+
+constexpr std::size_t kHugePage = std::size_t{2} << 20;
+
+std::size_t round_up(std::size_t size, std::size_t multiple) { return (size + multiple - 1) / multiple * multiple; }
+
+// Mapped directly, so that freeing returns the memory and the advice does not stay on the heap.
+std::shared_ptr<void> map_huge_pages(std::size_t size) {
+  const std::size_t mapped = size + kHugePage;
+  void* base = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (base == MAP_FAILED) throw std::bad_alloc();
+  void* data = base;
+  std::size_t space = mapped;
+  std::align(kHugePage, size, data, space);
+#ifdef MADV_HUGEPAGE
+  madvise(data, size, MADV_HUGEPAGE);
+#endif
+  return {data, [base, mapped](void*) { munmap(base, mapped); }};
+}
+
+}  // namespace
+
+std::shared_ptr<void> allocate(std::int64_t nbytes) {
+  const std::size_t size = round_up(std::max<std::size_t>(nbytes, 1), kCacheLine);
+  if (size >= kHugePage) return map_huge_pages(size);
+  void* data = std::aligned_alloc(kCacheLine, size);
+  if (data == nullptr) throw std::bad_alloc();
+  return {data, std::free};
+}
+
+}  // namespace batchtree::cpu

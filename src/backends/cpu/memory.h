@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+namespace batchtree::cpu {
+
+inline constexpr std::int64_t kCacheLine = 64;
+
+/// Aligned to a cache line, and on huge pages when large and the system allows.
+std::shared_ptr<void> allocate(std::int64_t nbytes);
+
+/// Asks for every cache line of the `nbytes` (at least 1) from `data`.
+inline void prefetch(const std::byte* data, std::int64_t nbytes) {
+  for (std::int64_t at = 0; at < nbytes - 1; at += kCacheLine) __builtin_prefetch(data + at);
+  __builtin_prefetch(data + nbytes - 1);
+}
+
+}  // namespace batchtree::cpu

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "batchtree/core/dtype.h"
+#include "core/plan.h"
+
+/// The pointwise work that float_loops.h does not cover, one step to a loop. They are plain loops that the
+/// compiler vectorises for each Highway target. None reads or writes float16 or bfloat16.
+namespace batchtree::cpu {
+
+using CastLoop = void (*)(const std::byte* in, std::byte* out, std::int64_t count);
+
+/// Exists only where one side is float32, float64 or int64; other pairs go through one of those.
+CastLoop select_cast(DType from, DType to);
+
+/// (x - subtract) / divide, where each points to one value or, if `per_element`, to one for every element.
+template <class T>
+using DivideLoop = void (*)(const T* in, T* out, std::int64_t count, const T* subtract, const T* divide,
+                            bool per_element);
+DivideLoop<float> select_divide(float tag);
+DivideLoop<double> select_divide(double tag);
+
+using OpLoop = void (*)(const std::byte* in, std::byte* out, std::int64_t count, const plan::PointwiseOp& op);
+
+/// For `Multiply` and `ClampFloat` on float64, `ClampInteger` and `Shift`.
+OpLoop select_op(const plan::PointwiseOp& op, DType dtype);
+
+}  // namespace batchtree::cpu

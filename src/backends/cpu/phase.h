@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "core/plan.h"
+#include "core/random.h"
+
+namespace batchtree::cpu {
+
+struct RowType {
+  DType dtype;
+  Shape shape;
+
+  std::int64_t nbytes() const { return element_count(shape) * item_size(dtype); }
+};
+
+/// One step of a kernel, from contiguous rows to contiguous rows elsewhere.
+struct Phase {
+  RowType output;
+  std::function<void(const std::byte* in, std::byte* out, std::int64_t rows, Draws draws)> run;
+};
+
+Phase window_phase(const RowType& input, const plan::Window& window);
+
+/// The axes that `chain` names are those before `order` was applied to give `input`. With `exact_division`,
+/// `Standardize` divides rather than multiplying by the reciprocal.
+Phase pointwise_phase(const RowType& input, const std::vector<plan::PointwiseOp>& chain, const Dims& order,
+                      bool exact_division);
+
+/// On int64. Running it throws `ShapeError`, a `RuntimeError` as in torch, for a value that is no class.
+Phase one_hot_phase(const RowType& input, std::int64_t classes);
+
+}  // namespace batchtree::cpu

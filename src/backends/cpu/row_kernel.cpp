@@ -1,0 +1,149 @@
+#include "backends/cpu/row_kernel.h"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <utility>
+
+#include "backends/cpu/memory.h"
+#include "backends/cpu/move_loops.h"
+#include "backends/cpu/phase.h"
+#include "backends/cpu/strided_copy.h"
+
+namespace batchtree::cpu {
+namespace {
+
+// Narrower rows are gathered into tiles first, so that the phases' loops are long.
+constexpr std::int64_t kWideRow = 512;
+constexpr std::int64_t kTileBytes = 2048;
+// How far ahead wide rows are asked for, and how much of each.
+constexpr std::int64_t kPrefetchBytes = 4096;
+constexpr std::int64_t kStackScratch = 16384;
+
+Phase reorder_phase(const RowType& input, const Dims& order) {
+  const RowType output{input.dtype, input.shape.permuted(order)};
+  const StridedCopy copy(output.shape, contiguous_strides(input.shape).permuted(order), item_size(input.dtype));
+  return {output, [copy, nbytes = input.nbytes()](const std::byte* in, std::byte* out, std::int64_t rows, Draws) {
+            for (std::int64_t row = 0; row < rows; ++row) copy(in + row * nbytes, out + row * nbytes);
+          }};
+}
+
+// Truncation would turn an error in the last place into a whole unit.
+bool truncates_floats(const plan::Plan& plan) {
+  for (const plan::Segment& segment : plan.segments) {
+    DType dtype = segment.dtype;
+    for (const plan::PointwiseOp& op : segment.chain) {
+      const auto* cast = std::get_if<plan::Cast>(&op);
+      if (cast != nullptr && is_floating(std::exchange(dtype, cast->to)) && !is_floating(dtype)) return true;
+    }
+  }
+  return false;
+}
+
+std::vector<Phase> phases_of(const plan::Plan& plan) {
+  std::vector<Phase> phases;
+  const bool exact_division = truncates_floats(plan);
+  for (const plan::Segment& segment : plan.segments) {
+    RowType type{segment.dtype, segment.shape};
+    const auto add = [&](Phase phase) {
+      type = phase.output;
+      // Empty rows leave nothing to do, though padding may later fill them out.
+      if (type.nbytes() > 0) phases.push_back(std::move(phase));
+    };
+    if (segment.window) add(window_phase(type, *segment.window));
+    const Shape reordered = type.shape.permuted(segment.order);
+    if (!is_contiguous(reordered, contiguous_strides(type.shape).permuted(segment.order))) {
+      add(reorder_phase(type, segment.order));
+    }
+    type.shape = reordered;
+    if (!segment.chain.empty()) add(pointwise_phase(type, segment.chain, segment.order, exact_division));
+    if (segment.one_hot) add(one_hot_phase(type, *segment.one_hot));
+  }
+  return phases;
+}
+
+class RowKernel final : public Kernel {
+ public:
+  explicit RowKernel(const plan::Plan& plan)
+      : phases_(phases_of(plan)),
+        in_bytes_(RowType{plan.dtype, plan.shape}.nbytes()),
+        out_bytes_(phases_.empty() ? in_bytes_ : phases_.back().output.nbytes()),
+        gather_(select_gather(in_bytes_)) {
+    const std::int64_t size = item_size(plan.dtype);
+    if (!is_contiguous(plan.shape, plan.strides)) strided_.emplace(plan.shape, plan.strides, size);
+    const Extent extent = extent_of(plan.shape, plan.strides);
+    prefetch_offset_ = extent.begin * size;
+    // Most of what lies between widely spaced elements is not wanted.
+    const bool dense = (extent.end - extent.begin) * size <= 4 * in_bytes_;
+    prefetch_bytes_ = dense ? std::min((extent.end - extent.begin) * size, kPrefetchBytes) : 0;
+    rows_ahead_ = std::clamp<std::int64_t>(kPrefetchBytes / std::max<std::int64_t>(in_bytes_, 1), 1, 16);
+
+    reads_in_place_ = !strided_ && in_bytes_ >= kWideRow;
+    std::int64_t widest = reads_in_place_ ? 0 : in_bytes_;
+    for (std::size_t i = 0; i + 1 < phases_.size(); ++i) widest = std::max(widest, phases_[i].output.nbytes());
+    tile_rows_ = reads_in_place_ ? 1 : std::max<std::int64_t>(1, kTileBytes / std::max<std::int64_t>(widest, 1));
+    scratch_bytes_ = (tile_rows_ * widest + kCacheLine - 1) / kCacheLine * kCacheLine;
+  }
+
+  void run(const RowSource& source, Draws draws, std::byte* out) const override {
+    if (out_bytes_ == 0 || source.size() == 0) return;
+    if (phases_.empty()) {
+      load(source, 0, source.size(), out);
+      return;
+    }
+    alignas(kCacheLine) std::array<std::byte, 2 * kStackScratch> stack;
+    const std::shared_ptr<void> heap = scratch_bytes_ > kStackScratch ? allocate(2 * scratch_bytes_) : nullptr;
+    std::byte* const scratch = heap ? static_cast<std::byte*>(heap.get()) : stack.data();
+
+    for (std::int64_t first = 0; first < source.size(); first += tile_rows_) {
+      const std::int64_t count = std::min(tile_rows_, source.size() - first);
+      const std::byte* from = scratch;
+      if (reads_in_place_) {
+        prefetch_after(source, first);
+        from = source.row(first);
+      } else {
+        load(source, first, count, scratch);
+      }
+      for (const Phase& phase : phases_) {
+        std::byte* const spare = from == scratch ? scratch + scratch_bytes_ : scratch;
+        std::byte* const to = &phase == &phases_.back() ? out + first * out_bytes_ : spare;
+        phase.run(from, to, count, draws.from_row(first));
+        from = to;
+      }
+    }
+  }
+
+ private:
+  void load(const RowSource& source, std::int64_t first, std::int64_t count, std::byte* out) const {
+    if (strided_) {
+      for (std::int64_t row = 0; row < count; ++row) {
+        prefetch_after(source, first + row);
+        (*strided_)(source.row(first + row), out + row * in_bytes_);
+      }
+    } else if (in_bytes_ > 0) {
+      gather_(source, first, count, in_bytes_, out);
+    }
+  }
+
+  void prefetch_after(const RowSource& source, std::int64_t row) const {
+    if (prefetch_bytes_ > 0 && row + rows_ahead_ < source.size()) {
+      prefetch(source.row(row + rows_ahead_) + prefetch_offset_, prefetch_bytes_);
+    }
+  }
+
+  std::vector<Phase> phases_;
+  std::int64_t in_bytes_;
+  std::int64_t out_bytes_;
+  GatherLoop gather_;
+  std::optional<StridedCopy> strided_;
+  std::int64_t prefetch_offset_ = 0, prefetch_bytes_ = 0, rows_ahead_ = 1;
+  bool reads_in_place_ = false;
+  std::int64_t tile_rows_ = 1;
+  std::int64_t scratch_bytes_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_row_kernel(const plan::Plan& plan) { return std::make_unique<RowKernel>(plan); }
+
+}  // namespace batchtree::cpu

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "core/backend.h"
+
+namespace batchtree {
+
+/// Hands out buffers again once nothing refers to them, which spares the page faults of fresh memory.
+/// Copies share one pool. It is thread-safe, and its buffers may outlive it.
+class BufferPool {
+ public:
+  explicit BufferPool(const Backend& backend);
+
+  std::shared_ptr<void> take(std::int64_t nbytes) const;
+
+  /// Bounds the bytes held for reuse, which is 0 at first. A new bound empties the pool.
+  void keep_at_most(std::int64_t nbytes) const;
+
+ private:
+  struct Shelves;
+
+  const Backend* backend_;
+  std::shared_ptr<Shelves> shelves_;
+};
+
+}  // namespace batchtree

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "batchtree/core/dtype.h"
+#include "batchtree/core/shape.h"
+#include "core/axis_map.h"
+
+/// What to do to each row of a field, as plain data that a backend compiles into one pass.
+namespace batchtree::plan {
+
+/// Floats round to nearest even. Float to integer truncates, saturates and sends NaN to 0. Integers wrap.
+struct Cast {
+  DType to;
+};
+
+/// On float32 or float64.
+struct Multiply {
+  double factor;
+};
+
+/// (x - mean) / std on float32 or float64. Both hold one value, or one for each index of `axis`, which
+/// numbers the axes as they enter the segment.
+struct Standardize {
+  std::vector<double> mean;
+  std::vector<double> std;
+  int axis = 0;
+};
+
+/// On float32 or float64. NaN stays.
+struct ClampFloat {
+  double low;
+  double high;
+};
+
+/// On an integer dtype, which holds each bound that is present.
+struct ClampInteger {
+  std::optional<std::int64_t> low;
+  std::optional<std::int64_t> high;
+};
+
+/// On int64: to the left, or to the right if negative.
+struct Shift {
+  int bits;
+};
+
+using PointwiseOp = std::variant<Cast, Multiply, Standardize, ClampFloat, ClampInteger, Shift>;
+
+/// Crops, pads and flips of two neighbouring axes.
+struct Window {
+  /// The height is the axis before it. `vertical` is empty if there is none.
+  int width_axis = 0;
+  AxisMap vertical{};
+  AxisMap horizontal{};
+  /// For constant padding: one value, or one for each index of `fill_axis`.
+  std::vector<double> fill{};
+  int fill_axis = 0;
+};
+
+/// A row goes through `window`, has its axes put in `order`, then goes through `chain`. With `one_hot`
+/// set, it then gains a last axis of that size.
+struct Segment {
+  DType dtype;
+  Shape shape;
+  std::optional<Window> window{};
+  Dims order{};
+  std::vector<PointwiseOp> chain{};
+  std::optional<std::int64_t> one_hot{};
+};
+
+/// Most plans have one segment. Steps that do not commute, such as constant padding after `Standardize`,
+/// make more, and a row passes through them all while it is in cache. No segment means a plain gather.
+struct Plan {
+  /// Of one source row.
+  DType dtype;
+  Shape shape;
+  Strides strides;
+  std::vector<Segment> segments{};
+};
+
+}  // namespace batchtree::plan

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "core/random.h"
+
+namespace batchtree {
+
+/// A random order of 0 to size - 1 that can be read at any position, in bounded memory.
+///
+/// It is a Feistel network over a grid just larger than `size`; a value that lands outside goes through
+/// again. Such a network is visibly biased on a small grid, so small sizes are shuffled in a table.
+class Permutation {
+ public:
+  Permutation(std::int64_t size, RandomKey key);
+
+  /// Writes the values at positions `first`, `first + 1` and so on.
+  void read(std::int64_t first, std::span<std::int64_t> out) const;
+
+ private:
+  static constexpr std::int64_t kLargestTable = 4096;
+  static constexpr int kRounds = 6;
+
+  template <std::size_t kCount>
+  void encrypt(std::span<std::int64_t, kCount> values) const;
+
+  std::int64_t size_;
+  std::vector<std::uint16_t> table_;
+  // The grid is `high_size_` by 2^`low_bits_`.
+  int low_bits_ = 0;
+  std::uint64_t high_size_ = 0;
+  std::array<std::uint64_t, kRounds> round_keys_{};
+};
+
+}  // namespace batchtree

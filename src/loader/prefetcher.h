@@ -1,0 +1,68 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "batchtree/tensor/tensor.h"
+
+namespace batchtree {
+
+/// Produces numbered batches on threads, at most `window` ahead of the one consumer, who takes them in order.
+class Prefetcher {
+ public:
+  using Batch = std::vector<Tensor>;
+  using Produce = std::function<Batch(std::int64_t number)>;
+
+  /// Produces the batches from `first` up to `end`. With no threads, each is produced when it is waited for.
+  Prefetcher(Produce produce, std::int64_t first, std::int64_t end, int threads, std::int64_t window);
+  Prefetcher(const Prefetcher&) = delete;
+  Prefetcher& operator=(const Prefetcher&) = delete;
+  /// Waits for the batches being produced, and starts no more.
+  ~Prefetcher();
+
+  bool ready() const { return slot(taken_).filled; }
+
+  /// Returns when the next batch is ready. Rather than sleep, the caller produces batches too.
+  void wait();
+
+  /// The next batch, or what producing it threw.
+  Batch take();
+
+ private:
+  struct alignas(64) Slot {
+    Batch batch;
+    std::exception_ptr error;
+    std::atomic<bool> filled = false;
+  };
+
+  const Slot& slot(std::int64_t number) const { return slots_[number % slots_.size()]; }
+  Slot& slot(std::int64_t number) { return slots_[number % slots_.size()]; }
+  bool has_room() const { return claimed_ - taken_ < std::ssize(slots_); }
+  bool produce_one();
+  void work();
+  void stop();
+
+  Produce produce_;
+  std::int64_t end_;
+  std::vector<Slot> slots_;
+  std::atomic<std::int64_t> claimed_;
+  std::atomic<std::int64_t> taken_;
+  std::atomic<bool> stopping_ = false;
+
+  // Only for sleeping. The counts let the other side skip the lock when nobody sleeps.
+  std::mutex mutex_;
+  std::condition_variable room_made_;
+  std::condition_variable batch_filled_;
+  std::atomic<int> sleeping_workers_ = 0;
+  std::atomic<int> sleeping_consumers_ = 0;
+
+  std::vector<std::thread> threads_;
+};
+
+}  // namespace batchtree

@@ -1,0 +1,43 @@
+#include "transforms/fused_pass.h"
+
+#include "core/fail.h"
+#include "tensor/dispatch.h"
+
+namespace batchtree {
+
+RowLayout layout_of(const Tensor& tensor, bool batched) {
+  if (batched && tensor.rank() == 0) fail<ShapeError>("expected a batch but got shape []");
+  const int first = batched ? 1 : 0;
+  return {tensor.dtype(), tensor.shape().from(first), tensor.strides().from(first), tensor.format(), batched};
+}
+
+FusedPass::FusedPass(std::span<const PlacedOp> ops, const RowLayout& input)
+    : input_(input), dtype_(input.dtype), row_shape_(input.shape), format_(input.format) {
+  if (ops.empty()) {
+    kernel_ = backend_for({}).compile({input.dtype, input.shape, input.strides});
+    return;
+  }
+  Planner planner(input);
+  for (const auto& [op, stream] : ops) {
+    planner.set_stream(stream);
+    try {
+      op->describe(planner);
+    } catch (...) {
+      rethrow_with_context(op->name);
+    }
+  }
+  dtype_ = planner.dtype();
+  row_shape_ = planner.shape();
+  format_ = planner.format();
+  kernel_ = backend_for({}).compile(planner.plan());
+}
+
+Tensor FusedPass::run(const Tensor& source, std::span<const std::int64_t> rows, Draws draws,
+                      const BufferPool& pool) const {
+  const Shape shape = input_.batched ? Shape{std::ssize(rows)}.followed_by(row_shape_) : row_shape_;
+  const Tensor result = tensor_over(pool.take(element_count(shape) * item_size(dtype_)), shape, dtype_);
+  kernel_->run(input_.batched ? rows_of(source, rows) : one_row_of(source), draws, result.data());
+  return result.with_format(format_);
+}
+
+}  // namespace batchtree

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "batchtree/tensor/tensor.h"
+#include "core/backend.h"
+#include "core/buffer_pool.h"
+#include "transforms/op.h"
+
+namespace batchtree {
+
+/// An op, and where its random numbers start among those of a row.
+struct PlacedOp {
+  std::shared_ptr<const Op> op;
+  std::uint64_t stream;
+};
+
+/// The layout of a batch's rows, or of a sample taken whole.
+RowLayout layout_of(const Tensor& tensor, bool batched);
+
+/// A gather and a run of ops, compiled for rows of one layout. Several threads may run it at once.
+class FusedPass {
+ public:
+  /// Throws, naming the op, if the ops do not suit the layout.
+  FusedPass(std::span<const PlacedOp> ops, const RowLayout& input);
+
+  const RowLayout& input() const { return input_; }
+  std::int64_t output_row_bytes() const { return element_count(row_shape_) * item_size(dtype_); }
+
+  /// The chosen rows of `source`, finished, in a buffer from `pool`. If the layout is not batched,
+  /// `source` is the only row and `rows` is ignored.
+  Tensor run(const Tensor& source, std::span<const std::int64_t> rows, Draws draws, const BufferPool& pool) const;
+
+ private:
+  RowLayout input_;
+  DType dtype_;
+  Shape row_shape_;
+  Format format_;
+  std::unique_ptr<Kernel> kernel_;
+};
+
+}  // namespace batchtree

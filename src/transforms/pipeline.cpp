@@ -1,0 +1,71 @@
+#include "transforms/pipeline.h"
+
+#include <numeric>
+#include <utility>
+
+#include "core/fail.h"
+#include "tensor/dispatch.h"
+
+namespace batchtree {
+
+Pipeline::Pipeline(const Transform& transform, std::uint64_t field_position, bool batched)
+    : stages_(1), batched_(batched) {
+  // Only random ops advance the stream, so adding any other step leaves the draws as they were.
+  constexpr std::uint64_t kStreamsPerOp = 256;
+  std::uint64_t stream = field_position << 32;
+  for (const Transform::Step& step : transform.steps()) {
+    if (const auto* op = std::get_if<std::shared_ptr<const Op>>(&step)) {
+      stages_.back().ops.push_back({*op, stream});
+      if ((*op)->is_random) stream += kStreamsPerOp;
+    } else {
+      stages_.push_back({.function = std::get<Transform::Function>(step)});
+    }
+  }
+}
+
+Leaf Pipeline::run(const Leaf& leaf, Draws draws, const BufferPool& pool) {
+  return finish(run_ops(stages_.front(), leaf, draws, pool), draws, pool);
+}
+
+Leaf Pipeline::finish(Leaf leaf, Draws draws, const BufferPool& pool) {
+  for (Stage& stage : std::span(stages_).subspan(1)) leaf = run_ops(stage, call(stage.function, leaf), draws, pool);
+  return leaf;
+}
+
+Leaf Pipeline::call(const Transform::Function& function, const Leaf& leaf) const {
+  const Shape given = leaf.shape();
+  Leaf result = function(leaf);
+  const Shape returned = result.shape();
+  if (batched_ && !given.empty() && !returned.starts_with(given.first(1))) {
+    fail<ShapeError>("a step was given {} rows but returned shape {}; only batch_transform may change the rows",
+                     given[0], to_string(returned));
+  }
+  // Other frameworks' arrays have no format, and losing it would send later ops to the wrong axes.
+  const bool both_native = leaf.guest() == nullptr && result.guest() == nullptr;
+  if (both_native && returned == given && result.tensor().format() == Format::unspecified) {
+    return {result.tensor().with_format(leaf.tensor().format()), result.origin()};
+  }
+  return result;
+}
+
+Leaf Pipeline::run_ops(Stage& stage, const Leaf& leaf, Draws draws, const BufferPool& pool) const {
+  if (stage.ops.empty()) return leaf;
+  Tensor source;
+  try {
+    source = leaf.to_tensor();
+  } catch (...) {
+    rethrow_with_context(stage.ops.front().op->name);
+  }
+  const RowLayout layout = layout_of(source, batched_);
+  if (!stage.compiled || stage.compiled->input() != layout) stage.compiled.emplace(stage.ops, layout);
+  std::vector<std::int64_t> rows(batched_ ? source.size(0) : 0);
+  std::iota(rows.begin(), rows.end(), 0);
+  return leaf.derived(stage.compiled->run(source, rows, draws, pool));
+}
+
+Leaf apply_transform(const Transform& transform, const Leaf& leaf, bool batched, std::optional<std::uint64_t> seed) {
+  if (!seed) seed = transform.is_random() ? fresh_seed() : 0;
+  return Pipeline(transform, 0, batched).run(leaf, {augmentation_key(*seed, 0)}, BufferPool(backend_for({})));
+}
+
+}  // namespace batchtree

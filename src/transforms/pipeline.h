@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "transforms/fused_pass.h"
+
+namespace batchtree {
+
+/// A field's steps as stages: fused ops, then a function, then fused ops again, and so on.
+class Pipeline {
+ public:
+  /// Fields at different positions draw different random numbers.
+  Pipeline(const Transform& transform, std::uint64_t field_position, bool batched);
+
+  /// The ops before the first function, which a loader fuses with its gather.
+  FusedPass compile_leading_ops(const RowLayout& input) const { return {stages_.front().ops, input}; }
+
+  /// Runs what follows the leading ops.
+  Leaf finish(Leaf leaf, Draws draws, const BufferPool& pool);
+
+  /// Runs every step.
+  Leaf run(const Leaf& leaf, Draws draws, const BufferPool& pool);
+
+ private:
+  struct Stage {
+    /// Empty in the first stage only.
+    Transform::Function function{};
+    std::vector<PlacedOp> ops{};
+    /// For the layout seen last.
+    std::optional<FusedPass> compiled{};
+  };
+
+  Leaf call(const Transform::Function& function, const Leaf& leaf) const;
+  Leaf run_ops(Stage& stage, const Leaf& leaf, Draws draws, const BufferPool& pool) const;
+
+  std::vector<Stage> stages_;
+  bool batched_;
+};
+
+/// Applies a transform outside a loader.
+Leaf apply_transform(const Transform& transform, const Leaf& leaf, bool batched, std::optional<std::uint64_t> seed);
+
+}  // namespace batchtree

@@ -1,0 +1,138 @@
+#include "transforms/planner.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/fail.h"
+
+namespace batchtree {
+namespace {
+
+constexpr auto kAnySegment = [](const plan::Segment&) { return true; };
+
+// Moving elements before the chain rather than after it changes nothing, unless the chain tells the
+// moved axis's indices apart or the move brings in fill that the chain must not touch.
+bool commutes_with_chain(const plan::Segment& segment, std::int64_t source_axis, bool fills) {
+  return std::ranges::none_of(segment.chain, [&](const plan::PointwiseOp& op) {
+    const auto* standardize = std::get_if<plan::Standardize>(&op);
+    return fills || (standardize != nullptr && standardize->mean.size() > 1 && standardize->axis == source_axis);
+  });
+}
+
+}  // namespace
+
+Planner::Planner(const RowLayout& input)
+    : plan_{input.dtype, input.shape, input.strides},
+      dtype_(input.dtype),
+      shape_(input.shape),
+      letters_(axis_letters(input.format)),
+      batched_(input.batched),
+      holds_raw_bytes_(input.dtype == DType::uint8) {
+  if (!batched_ || letters_.empty()) return;
+  if (letters_.front() != 'n') {
+    fail<ShapeError>("expected a format whose first axis is the batch but got {}", letters_);
+  }
+  letters_.erase(0, 1);
+}
+
+Format Planner::format() const { return batched_ ? batch_format(letters_) : format_with_letters(letters_); }
+
+std::string Planner::describe_shape() const {
+  if (!batched_) return to_string(shape_);
+  return fmt::format("[N{}{}", shape_.empty() ? "" : ", ", to_string(shape_).substr(1));
+}
+
+int Planner::channel_axis(std::optional<int> given) const {
+  const int rank = shape_.size();
+  const int batch_axes = batched_ ? 1 : 0;
+  if (given) {
+    const std::int64_t axis = *given < 0 ? std::int64_t{*given} + rank : *given - batch_axes;
+    if (axis < 0 || axis >= rank) {
+      fail<ShapeError>("axis {} is not an axis of a row in shape {}", *given, describe_shape());
+    }
+    return static_cast<int>(axis);
+  }
+  if (!letters_.empty()) return static_cast<int>(letters_.find('c'));
+  if (rank == 0) fail<ShapeError>("shape {} has no channels, so it takes a single value", describe_shape());
+  if (rank == 2) {
+    fail<ShapeError>("either axis of a row in shape {} could hold the channels; give axis= or a format",
+                     describe_shape());
+  }
+  return std::max(rank - 3, 0);
+}
+
+int Planner::spatial_axis(char letter, int from_end, std::string_view what) const {
+  const auto axis = letters_.empty() ? shape_.size() - from_end : static_cast<int>(letters_.find(letter));
+  if (axis < 0) fail<ShapeError>("shape {} in format {} has no {}", describe_shape(), name(format()), what);
+  return axis;
+}
+
+int Planner::height_axis() const { return spatial_axis('h', 2, "height"); }
+int Planner::width_axis() const { return spatial_axis('w', 1, "width"); }
+
+template <class Suits>
+plan::Segment& Planner::segment(const Suits& suits) {
+  auto& segments = plan_.segments;
+  if (segments.empty() || segments.back().one_hot || !suits(segments.back())) {
+    segments.push_back({.dtype = dtype_, .shape = shape_, .order = identity_order(shape_.size())});
+  }
+  return segments.back();
+}
+
+void Planner::cast(DType to) {
+  if (to == dtype_) return;
+  segment(kAnySegment).chain.emplace_back(plan::Cast{to});
+  dtype_ = to;
+  holds_raw_bytes_ = to == DType::uint8 || (holds_raw_bytes_ && to != DType::boolean);
+}
+
+void Planner::apply(plan::PointwiseOp op) {
+  plan::Segment& last = segment(kAnySegment);
+  auto* standardize = std::get_if<plan::Standardize>(&op);
+  if (standardize != nullptr && standardize->mean.size() > 1) {
+    standardize->axis = static_cast<int>(last.order[standardize->axis]);
+  }
+  const bool clamps = std::holds_alternative<plan::ClampFloat>(op) || std::holds_alternative<plan::ClampInteger>(op);
+  holds_raw_bytes_ = holds_raw_bytes_ && clamps;
+  last.chain.push_back(std::move(op));
+}
+
+void Planner::move(int axis, plan::AxisStep step, const std::vector<double>& fill) {
+  const int width = width_axis();
+  const int channel = fill.size() > 1 ? channel_axis() : width;
+  plan::Segment& last = segment([&](const plan::Segment& candidate) {
+    const Dims& source = candidate.order;
+    if (!commutes_with_chain(candidate, source[axis], !fill.empty())) return false;
+    if (axis != width && source[axis] + 1 != source[width]) return false;
+    if (!candidate.window) return true;
+    const plan::Window& window = *candidate.window;
+    const bool same_fill = window.fill == fill && window.fill_axis == source[channel];
+    return window.width_axis == source[width] && (fill.empty() || window.fill.empty() || same_fill);
+  });
+  if (!last.window) last.window = plan::Window{.width_axis = static_cast<int>(last.order[width])};
+  if (!fill.empty()) {
+    last.window->fill = fill;
+    last.window->fill_axis = static_cast<int>(last.order[channel]);
+  }
+  step.size_before = std::exchange(shape_[axis], step.size_after);
+  element_count(shape_);
+  (axis == width ? last.window->horizontal : last.window->vertical).push_back(step);
+}
+
+void Planner::reorder(const Dims& order, std::string letters) {
+  plan::Segment& last = segment(kAnySegment);
+  last.order = last.order.permuted(order);
+  shape_ = shape_.permuted(order);
+  letters_ = std::move(letters);
+}
+
+void Planner::one_hot(std::int64_t classes) {
+  cast(DType::int64);
+  segment(kAnySegment).one_hot = classes;
+  shape_.push_back(classes);
+  element_count(shape_);
+  letters_.clear();
+  holds_raw_bytes_ = false;
+}
+
+}  // namespace batchtree

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "batchtree/core/format.h"
+#include "core/plan.h"
+
+namespace batchtree {
+
+/// The rows that a pass reads.
+struct RowLayout {
+  DType dtype;
+  Shape shape;
+  Strides strides;
+  /// Of the tensor that is given: the batch, or the sample if not `batched`.
+  Format format;
+  bool batched;
+
+  bool operator==(const RowLayout&) const = default;
+};
+
+/// Follows a row's dtype, shape and format through a list of ops, and folds what they ask for into as few
+/// segments as give the same result. Axes are those of the row as it is at that point.
+class Planner {
+ public:
+  explicit Planner(const RowLayout& input);
+
+  DType dtype() const { return dtype_; }
+  const Shape& shape() const { return shape_; }
+  bool batched() const { return batched_; }
+  /// One for each axis of the row, or none if it has no format.
+  const std::string& letters() const { return letters_; }
+  /// Of the batch, or of the sample.
+  Format format() const;
+  /// The shape as users see it, such as "[N, 3, 32, 32]".
+  std::string describe_shape() const;
+  /// Whether the values were uint8 and have not been scaled since.
+  bool holds_raw_bytes() const { return holds_raw_bytes_; }
+
+  // These throw `ShapeError` if the row has no such axis.
+
+  /// `given` counts the batch axis, if there is one.
+  int channel_axis(std::optional<int> given = std::nullopt) const;
+  int height_axis() const;
+  int width_axis() const;
+
+  /// The first of the random numbers that the next op may use.
+  std::uint64_t stream() const { return stream_; }
+  void set_stream(std::uint64_t stream) { stream_ = stream; }
+
+  void cast(DType to);
+  void apply(plan::PointwiseOp op);
+  /// Adds a step to the height or the width, filling in its `size_before`. Constant padding has a `fill`.
+  void move(int axis, plan::AxisStep step, const std::vector<double>& fill = {});
+  void reorder(const Dims& order, std::string letters);
+  void one_hot(std::int64_t classes);
+
+  const plan::Plan& plan() const { return plan_; }
+
+ private:
+  /// The last segment if `suits` it, else a new one.
+  template <class Suits>
+  plan::Segment& segment(const Suits& suits);
+  int spatial_axis(char letter, int from_end, std::string_view what) const;
+
+  plan::Plan plan_;
+  DType dtype_;
+  Shape shape_;
+  std::string letters_;
+  bool batched_;
+  bool holds_raw_bytes_;
+  std::uint64_t stream_ = 0;
+};
+
+}  // namespace batchtree

@@ -1,0 +1,160 @@
+// The ops that crop, pad and flip.
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "batchtree/transforms/ops.h"
+#include "core/fail.h"
+#include "transforms/op.h"
+
+namespace batchtree::transforms {
+namespace {
+
+using Kind = plan::AxisStep::Kind;
+
+constexpr std::int64_t kMaxSide = std::int64_t{1} << 31;
+
+struct Mode {
+  std::string_view name;
+  Kind kind;
+};
+constexpr auto kModes = std::to_array<Mode>({{"constant", Kind::pad_constant},
+                                             {"edge", Kind::pad_edge},
+                                             {"reflect", Kind::pad_reflect},
+                                             {"symmetric", Kind::pad_symmetric}});
+
+void check_size(std::string_view op, const Size& size) {
+  if (std::min(size.height, size.width) < 1 || std::max(size.height, size.width) > kMaxSide) {
+    fail<ArgumentError>("{}: expected a size from 1 to 2^31 but got [{}, {}]", op, size.height, size.width);
+  }
+}
+
+void check_padding(std::string_view op, const Padding& padding, const PadOptions& options) {
+  for (const std::int64_t side : {padding.left, padding.top, padding.right, padding.bottom}) {
+    if (side < -kMaxSide || side > kMaxSide) fail<ArgumentError>("{}: padding {} is beyond 2^31", op, side);
+  }
+  if (options.fill.values.empty()) fail<ArgumentError>("{}: fill has no values", op);
+  if (options.fill.values.size() > 1 && options.padding_mode != PaddingMode::constant) {
+    fail<ArgumentError>("{}: a fill for each channel needs the padding mode \"constant\"", op);
+  }
+}
+
+void check_fill(const Planner& planner, const std::vector<double>& fill) {
+  if (fill.size() > 1) {
+    const bool has_channels = !planner.letters().empty() || planner.shape().size() > 2;
+    if (!has_channels || std::ssize(fill) != planner.shape()[planner.channel_axis()]) {
+      fail<ShapeError>("{} fill values do not match the channels of shape {}", fill.size(), planner.describe_shape());
+    }
+  }
+  const DType dtype = planner.dtype();
+  for (const double value : fill) {
+    if (is_integer(dtype) && !(value >= static_cast<double>(lowest_value(dtype)) &&
+                               value <= static_cast<double>(highest_value(dtype)))) {
+      fail<ArgumentError>("fill {} is outside the range of {}", value, name(dtype));
+    }
+  }
+}
+
+void pad_axis(Planner& planner, int axis, std::int64_t before, std::int64_t after, const PadOptions& options) {
+  if (before == 0 && after == 0) return;
+  const Mode mode = kModes[static_cast<std::size_t>(options.padding_mode)];
+  const std::int64_t size = planner.shape()[axis];
+  const std::int64_t widest = std::max(before, after);
+  if (size + before + after < 1) {
+    fail<ShapeError>("padding by {} and {} leaves nothing of shape {}", before, after, planner.describe_shape());
+  }
+  if ((mode.kind == Kind::pad_edge && size == 0) || (mode.kind == Kind::pad_reflect && widest >= size) ||
+      (mode.kind == Kind::pad_symmetric && widest > size)) {
+    fail<ShapeError>("{} padding by {} needs a longer side than {} in shape {}", mode.name, widest, size,
+                     planner.describe_shape());
+  }
+  const bool fills = mode.kind == Kind::pad_constant && widest > 0;
+  if (fills) check_fill(planner, options.fill.values);
+  planner.move(axis, {.kind = mode.kind, .size_after = size + before + after, .offset = -before},
+               fills ? options.fill.values : std::vector<double>{});
+}
+
+void center_crop_axis(Planner& planner, int axis, std::int64_t size) {
+  const std::int64_t spare = planner.shape()[axis] - size;
+  if (spare <= 0) {
+    pad_axis(planner, axis, -spare / 2, (1 - spare) / 2, {});
+    return;
+  }
+  // Half of what is spare, with halves rounded to even as torchvision does.
+  planner.move(axis, {.kind = Kind::crop, .size_after = size, .offset = spare / 2 + (spare % 4 == 3 ? 1 : 0)});
+}
+
+Op pad_op(const Padding& padding, const PadOptions& options) {
+  check_padding("Pad", padding, options);
+  return {"Pad", [=](Planner& planner) {
+            pad_axis(planner, planner.height_axis(), padding.top, padding.bottom, options);
+            pad_axis(planner, planner.width_axis(), padding.left, padding.right, options);
+          }};
+}
+
+Op center_crop_op(const Size& size) {
+  check_size("CenterCrop", size);
+  return {"CenterCrop", [=](Planner& planner) {
+            center_crop_axis(planner, planner.height_axis(), size.height);
+            center_crop_axis(planner, planner.width_axis(), size.width);
+          }};
+}
+
+Op random_crop_op(const Size& size, const RandomCropOptions& options) {
+  const PadOptions pad{options.fill, options.padding_mode};
+  check_size("RandomCrop", size);
+  check_padding("RandomCrop", options.padding, pad);
+  const auto describe = [=](Planner& planner) {
+    const std::string given = planner.describe_shape();
+    std::uint64_t stream = planner.stream();
+    const auto crop_axis = [&](int axis, std::int64_t wanted, std::int64_t before, std::int64_t after) {
+      const std::int64_t lacking = std::max<std::int64_t>(wanted - (planner.shape()[axis] + before + after), 0);
+      if (lacking > 0 && !options.pad_if_needed) {
+        fail<ShapeError>("the crop [{}, {}] is larger than the image in shape {} with its padding", size.height,
+                         size.width, given);
+      }
+      pad_axis(planner, axis, before + lacking, after + lacking, pad);
+      planner.move(axis, {.kind = Kind::random_crop, .size_after = wanted, .stream = stream++});
+    };
+    crop_axis(planner.height_axis(), size.height, options.padding.top, options.padding.bottom);
+    crop_axis(planner.width_axis(), size.width, options.padding.left, options.padding.right);
+  };
+  return {.name = "RandomCrop", .describe = describe, .is_random = true};
+}
+
+Op flip_op(std::string_view name, int (Planner::*find_axis)() const, double p) {
+  if (!(p >= 0 && p <= 1)) fail<ArgumentError>("{}: expected p from 0 to 1 but got {}", name, p);
+  const auto describe = [=](Planner& planner) {
+    const int axis = (planner.*find_axis)();
+    planner.move(axis, {.kind = Kind::flip,
+                        .size_after = planner.shape()[axis],
+                        .probability = p,
+                        .stream = planner.stream()});
+  };
+  return {.name = name, .describe = describe, .is_random = true};
+}
+
+}  // namespace
+
+PaddingMode parse_padding_mode(std::string_view text) {
+  const auto* found = std::ranges::find(kModes, text, &Mode::name);
+  if (found == kModes.end()) {
+    fail<ArgumentError>("padding_mode {:?} is not one of constant, edge, reflect, symmetric", text);
+  }
+  return static_cast<PaddingMode>(found - kModes.begin());
+}
+
+Pad::Pad(const Padding& padding, const PadOptions& options) : Transform(step_of(pad_op(padding, options))) {}
+
+CenterCrop::CenterCrop(const Size& size) : Transform(step_of(center_crop_op(size))) {}
+
+RandomCrop::RandomCrop(const Size& size, const RandomCropOptions& options)
+    : Transform(step_of(random_crop_op(size, options))) {}
+
+RandomHorizontalFlip::RandomHorizontalFlip(double p)
+    : Transform(step_of(flip_op("RandomHorizontalFlip", &Planner::width_axis, p))) {}
+
+RandomVerticalFlip::RandomVerticalFlip(double p)
+    : Transform(step_of(flip_op("RandomVerticalFlip", &Planner::height_axis, p))) {}
+
+}  // namespace batchtree::transforms
