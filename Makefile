@@ -32,6 +32,7 @@ test: build
 
 bench: build
 	$(BIN)/python benchmarks/loader.py
+	$(BIN)/python benchmarks/memory.py
 
 lint: build
 	@scripts/install-packages lint

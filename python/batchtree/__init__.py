@@ -3,7 +3,7 @@
 This package needs only NumPy. `batchtree.torch` has the same names for code written against torch.
 """
 
-from batchtree import datasets, transforms
+from batchtree import _core, datasets, transforms
 from batchtree._core import (
     ArgumentError,
     DTypeError,
@@ -15,12 +15,13 @@ from batchtree._core import (
     ShapeError,
     Tensor,
     TensorDict,
-    __version__,
     dtype,
     format,
 )
 from batchtree._loader import DataLoader
 from batchtree._tensor_dataset import TensorDataset
+
+__version__: str = _core.version
 
 __all__ = [
     "ArgumentError",
@@ -41,3 +42,7 @@ __all__ = [
     "format",
     "transforms",
 ]
+
+# Pickles name a class by its module, so that is the public one.
+for _cls in (DataLoader, TensorDataset):
+    _cls.__module__ = __name__

@@ -67,19 +67,27 @@ class DataLoader:
         num_threads: int | None = None,
         framework: str | None = None,
     ) -> None:
-        for name, value in (("sampler", sampler), ("batch_sampler", batch_sampler), ("collate_fn", collate_fn)):
+        for name, value in (
+            ("sampler", sampler),
+            ("batch_sampler", batch_sampler),
+            ("collate_fn", collate_fn),
+        ):
             if value is not None:
                 raise NotImplementedError(f"DataLoader: {name} is not supported")
         if batch_size is None:
             raise NotImplementedError("DataLoader: batch_size=None is not supported")
         if isinstance(batch_size, bool) or not hasattr(batch_size, "__index__"):
-            raise _core.ArgumentError(f"DataLoader: batch_size should be a positive integer, but got {batch_size!r}")
+            raise _core.ArgumentError(
+                f"DataLoader: batch_size should be a positive integer, but got {batch_size!r}"
+            )
         if not isinstance(drop_last, bool):
             raise _core.ArgumentError(f"DataLoader: drop_last should be a boolean, but got {drop_last!r}")
         if num_workers < 0 or timeout < 0:
             raise _core.ArgumentError("DataLoader: num_workers and timeout should be non-negative")
         if batch_transform is not None and not callable(batch_transform):
-            raise _core.DTypeError(f"DataLoader: batch_transform must be callable, not {type(batch_transform).__name__}")
+            raise _core.DTypeError(
+                f"DataLoader: batch_transform must be callable, not {type(batch_transform).__name__}"
+            )
         _core.check_framework(framework)
         if pin_memory:
             warnings.warn("DataLoader: pin_memory is not supported, so batches are not pinned", stacklevel=2)
@@ -88,7 +96,9 @@ class DataLoader:
         self.batch_size = operator.index(batch_size)
         self.drop_last = drop_last
         schedule = _core.Schedule(min(self.batch_size, sys.maxsize), bool(shuffle), drop_last)
-        self.sampler = EpochSampler(dataset, schedule, seed, generator, from_torch=self._own_framework == "torch")
+        self.sampler = EpochSampler(
+            dataset, schedule, seed, generator, from_torch=self._own_framework == "torch"
+        )
         self.transforms = transforms
         self.batch_transform = batch_transform
         self.num_threads = _core.thread_count(num_threads)
@@ -134,12 +144,14 @@ class DataLoader:
         bases = [_core.TensorDict, TensorDataset, *([torch_data.TensorDataset] if torch_data else [])]
         base = next((base for base in bases if isinstance(dataset, base)), None)
         if base is None:
-            raise _core.DTypeError(f"DataLoader: expected a TensorDataset or a TensorDict but got {type(dataset).__name__}")
+            raise _core.DTypeError(
+                f"DataLoader: expected a TensorDataset or a TensorDict but got {type(dataset).__name__}"
+            )
         for method in ("__getitem__", "__getitems__", "__len__"):
             if getattr(type(dataset), method, None) is not getattr(base, method, None):
                 raise NotImplementedError(
-                    f"DataLoader: {type(dataset).__name__} overrides {method}, which the loader would not call; "
-                    "use transforms= instead"
+                    f"DataLoader: {type(dataset).__name__} overrides {method}, which the loader "
+                    "would not call; use transforms= instead"
                 )
         if base is _core.TensorDict:
             return dataset, self._dict_type if type(dataset) is _core.TensorDict else type(dataset)
@@ -151,7 +163,8 @@ class DataLoader:
             return []
         if not isinstance(self.transforms, Mapping):
             raise _core.DTypeError(
-                f"DataLoader: transforms must map fields to steps, as in {{0: step}}, not be {type(self.transforms).__name__}"
+                "DataLoader: transforms must map fields to steps, as in {0: step}, "
+                f"but is a {type(self.transforms).__name__}"
             )
         steps = []
         for field, step in self.transforms.items():

@@ -44,7 +44,7 @@ END = object()
 def batch_source(
     native: _core.Pass,
     steps: object,
-    structure: type,
+    structure: type[Any],
     batch_transform: Callable[[Any], Any] | None,
     framework: str | None,
 ) -> Callable[[], Any]:

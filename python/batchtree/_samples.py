@@ -17,10 +17,16 @@ from batchtree._versions import PICKLE_VERSION, check_pickle_version
 def checked_names(names: Iterable[str]) -> tuple[str, ...]:
     """`names` as a tuple, if each can be an attribute of a namedtuple."""
     if isinstance(names, str | bytes | set | frozenset):
-        raise ArgumentError(f"TensorDataset: names must be a sequence with a name for each tensor, not {names!r}")
+        raise ArgumentError(
+            f"TensorDataset: names must be a sequence with a name for each tensor, not {names!r}"
+        )
     names = tuple(names)
     for name in names:
-        if not isinstance(name, str) or not name.isidentifier() or unicodedata.normalize("NFKC", name) != name:
+        if (
+            not isinstance(name, str)
+            or not name.isidentifier()
+            or unicodedata.normalize("NFKC", name) != name
+        ):
             raise ArgumentError(f"TensorDataset: the name {name!r} is not a Python identifier")
         if keyword.iskeyword(name):
             raise ArgumentError(f"TensorDataset: the name {name!r} is a Python keyword")
@@ -32,7 +38,8 @@ def checked_names(names: Iterable[str]) -> tuple[str, ...]:
 @functools.cache
 def sample_type(names: tuple[str, ...]) -> type[tuple[Any, ...]]:
     """One class for each tuple of names. It pickles by those names, so any process can rebuild it."""
-    cls: Any = collections.namedtuple("Sample", names)  # type: ignore[misc]
+    make: Any = collections.namedtuple
+    cls = make("Sample", names)
     cls.__reduce__ = lambda sample: (restore_sample, (PICKLE_VERSION, names, tuple(map(compact, sample))))
     cls.__copy__ = lambda sample: cls._make(sample)
     return cls  # type: ignore[no-any-return]

@@ -39,7 +39,9 @@ class Transform:
         return f"{type(self).__name__}({arguments})"
 
     def __getstate__(self) -> tuple[int, dict[str, Any], dict[str, Any]]:
-        others = {name: value for name, value in vars(self).items() if name not in ("_steps", "_argument_names")}
+        others = {
+            name: value for name, value in vars(self).items() if name not in ("_steps", "_argument_names")
+        }
         return PICKLE_VERSION, {name: others.pop(name) for name in self._argument_names}, others
 
     def __setstate__(self, state: tuple[int, dict[str, Any], dict[str, Any]]) -> None:

@@ -9,7 +9,9 @@ from batchtree import _core
 __all__ = ["mnist"]
 
 
-def mnist(folder: str | os.PathLike[str], train: bool = True, *, framework: str = "numpy") -> _core.TensorDict:
+def mnist(
+    folder: str | os.PathLike[str], train: bool = True, *, framework: str = "numpy"
+) -> _core.TensorDict:
     """MNIST or Fashion-MNIST from the IDX files in `folder`, gzipped or not.
 
     The result has `image` (uint8, N x 1 x 28 x 28) and `label` (int64).

@@ -42,7 +42,9 @@ def _each(argument: str, values: Any, convert: Callable[[Any], Any]) -> list[Any
     kinds = (int, float) if convert is float else int
     if isinstance(values, str | bytes) or not all(isinstance(item, kinds) for item in items):
         noun = "number" if convert is float else "integer"
-        raise _core.DTypeError(f"{argument} must be one {noun} or a flat sequence of them, not {values!r:.80}")
+        raise _core.DTypeError(
+            f"{argument} must be one {noun} or a flat sequence of them, not {values!r:.80}"
+        )
     return [convert(item) for item in items]
 
 
@@ -88,7 +90,9 @@ class Clip(Transform):
     def __init__(self, min: float | None = None, max: float | None = None) -> None:
         min, max = _plain(min), _plain(max)
         if not all(bound is None or isinstance(bound, int | float) for bound in (min, max)):
-            raise _core.DTypeError(f"Clip: min and max must be numbers or None, not {min!r:.40} and {max!r:.40}")
+            raise _core.DTypeError(
+                f"Clip: min and max must be numbers or None, not {min!r:.40} and {max!r:.40}"
+            )
         self._define([Op.clip(min, max)], min=min, max=max)
 
 
@@ -100,7 +104,9 @@ class ToFormat(Transform):
 
     def __init__(self, format: Any, source: Any = None) -> None:
         op = Op.to_format(format, source)
-        self._define([op], format=_core.format(format), source=None if source is None else _core.format(source))
+        self._define(
+            [op], format=_core.format(format), source=None if source is None else _core.format(source)
+        )
 
 
 class Pad(Transform):
@@ -111,7 +117,9 @@ class Pad(Transform):
 
     def __init__(self, padding: int | Sequence[int], fill: Any = 0, padding_mode: str = "constant") -> None:
         padding, fill = _integers("Pad: padding", padding), _reals("Pad: fill", 0 if fill is None else fill)
-        self._define([Op.pad(padding, fill, padding_mode)], padding=padding, fill=fill, padding_mode=padding_mode)
+        self._define(
+            [Op.pad(padding, fill, padding_mode)], padding=padding, fill=fill, padding_mode=padding_mode
+        )
 
 
 class CenterCrop(Transform):
@@ -178,5 +186,7 @@ class Compose(Transform):
 
     def __init__(self, transforms: Sequence[Callable[[Any], Any]]) -> None:
         if not isinstance(transforms, Sequence):
-            raise _core.DTypeError(f"Compose: expected a sequence of steps but got {type(transforms).__name__}")
+            raise _core.DTypeError(
+                f"Compose: expected a sequence of steps but got {type(transforms).__name__}"
+            )
         self._define(to_steps(tuple(transforms)), transforms=tuple(transforms))

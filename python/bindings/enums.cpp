@@ -22,7 +22,9 @@ void behave_as_names(nb::enum_<Enum>& members, Enum (*parse)(nb::handle)) {
           },
           "other"_a.none())
       .def("__reduce_ex__",
-           [](Enum member, nb::handle) { return nb::make_tuple(nb::cast(member).type(), nb::make_tuple(to_str(name(member)))); })
+           [](Enum member, nb::handle) {
+             return nb::make_tuple(nb::cast(member).type(), nb::make_tuple(to_str(name(member))));
+           })
       .def_static("_missing_", [parse](nb::handle value) { return parse(value); }, "value"_a.none());
 }
 
@@ -31,7 +33,8 @@ void behave_as_names(nb::enum_<Enum>& members, Enum (*parse)(nb::handle)) {
 DType to_dtype(nb::handle dtype) {
   if (DType member{}; nb::try_cast(dtype, member, false)) return member;
   if (nb::isinstance<nb::str>(dtype)) return parse_dtype(text_of(dtype));
-  if (const nb::handle torch = imported("torch"); torch && nb::isinstance(dtype, nb::getattr(torch, "dtype"))) {
+  if (const nb::handle torch = imported("torch");
+      torch && nb::isinstance(dtype, nb::getattr(torch, "dtype"))) {
     return parse_dtype(text_of(nb::str(dtype).attr("removeprefix")("torch.")));
   }
   const nb::object numpy_dtype = nb::module_::import_("numpy").attr("dtype");
@@ -49,12 +52,14 @@ Format to_format(nb::handle format) {
 }
 
 void bind_enums(nb::module_& module) {
-  nb::enum_<DType> dtypes(module, "dtype", "An element type. It equals its name, and NumPy's and torch's like it.");
+  nb::enum_<DType> dtypes(module, "dtype",
+                          "An element type. It equals its name, and NumPy's and torch's like it.");
   for (const DTypeInfo& entry : kDTypes) dtypes.value(std::string(entry.name).c_str(), entry.dtype);
   behave_as_names(dtypes, to_dtype);
 
   nb::enum_<Format> formats(module, "format", "What a tensor's axes mean. It equals its name.");
-  for (const std::string_view text : kFormatNames) formats.value(std::string(text).c_str(), parse_format(text));
+  for (const std::string_view text : kFormatNames)
+    formats.value(std::string(text).c_str(), parse_format(text));
   behave_as_names(formats, to_format);
 }
 

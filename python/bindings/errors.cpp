@@ -25,11 +25,14 @@ void add_context(nb::handle exception, const nb::str& prefix) {
   const nb::object arguments = exception.attr("args");
   const nb::object to_text = exception.type().attr("__str__");
   const auto is_that_of = [&](PyObject* type) { return to_text.is(nb::getattr(type, "__str__")); };
-  const bool is_plain = nb::len(arguments) == 0 || (nb::len(arguments) == 1 && nb::isinstance<nb::str>(arguments[0]));
+  const bool is_plain =
+      nb::len(arguments) == 0 || (nb::len(arguments) == 1 && nb::isinstance<nb::str>(arguments[0]));
   const nb::object place = prefix.attr("removesuffix")(": ");
-  if (is_plain && (is_that_of(PyExc_Exception) || is_that_of(PyExc_KeyError) || is_that_of(PyExc_AttributeError) ||
-                   (is_that_of(PyExc_OSError) && nb::getattr(exception, "errno", nb::none()).is_none()))) {
-    exception.attr("args") = nb::make_tuple(nb::len(arguments) == 0 ? place : prefix + nb::object(arguments[0]));
+  if (is_plain &&
+      (is_that_of(PyExc_Exception) || is_that_of(PyExc_KeyError) || is_that_of(PyExc_AttributeError) ||
+       (is_that_of(PyExc_OSError) && nb::getattr(exception, "errno", nb::none()).is_none()))) {
+    exception.attr("args") =
+        nb::make_tuple(nb::len(arguments) == 0 ? place : prefix + nb::object(arguments[0]));
   } else {
     exception.attr("add_note")(nb::str("raised in {}").format(place));
   }
@@ -52,7 +55,8 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   } catch (const PythonError& error) {
     const nb::handle exception = error.exception();
     add_context(exception, message_of(error));
-    PyErr_Restore(exception.type().inc_ref().ptr(), exception.inc_ref().ptr(), PyException_GetTraceback(exception.ptr()));
+    PyErr_Restore(exception.type().inc_ref().ptr(), exception.inc_ref().ptr(),
+                  PyException_GetTraceback(exception.ptr()));
   } catch (const FileError& error) {
     // Given a number, OSError picks its own subclass, such as FileNotFoundError.
     PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.code().value(), message_of(error)).ptr());
@@ -64,7 +68,8 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
 template <class... Bases>
 nb::handle define(nb::module_& module, const char* name, const char* doc, Bases... bases) {
   const std::string qualified = fmt::format("{}.{}", text_of(module.attr("__name__")), name);
-  PyObject* type = PyErr_NewExceptionWithDoc(qualified.c_str(), doc, nb::make_tuple(nb::handle(bases)...).ptr(), nullptr);
+  PyObject* type =
+      PyErr_NewExceptionWithDoc(qualified.c_str(), doc, nb::make_tuple(nb::handle(bases)...).ptr(), nullptr);
   if (type == nullptr) throw nb::python_error();
   module.attr(name) = nb::handle(type);
   return type;
@@ -78,15 +83,19 @@ void raise_not_implemented(const std::string& message) {
 }
 
 void bind_errors(nb::module_& module) {
-  const nb::handle error = classes.error = define(module, "Error", "The base of batchtree's errors.", PyExc_Exception);
-  classes.argument = define(module, "ArgumentError", "An argument with a senseless value.", error, PyExc_ValueError);
-  classes.dtype = define(module, "DTypeError", "A dtype or kind of array that will not do.", error, PyExc_TypeError);
+  const nb::handle error = classes.error =
+      define(module, "Error", "The base of batchtree's errors.", PyExc_Exception);
+  classes.argument =
+      define(module, "ArgumentError", "An argument with a senseless value.", error, PyExc_ValueError);
+  classes.dtype =
+      define(module, "DTypeError", "A dtype or kind of array that will not do.", error, PyExc_TypeError);
   classes.shape =
       define(module, "ShapeError", "A shape that does not fit.", error, PyExc_RuntimeError, PyExc_ValueError);
-  classes.length =
-      define(module, "LengthError", "Fields that differ in their number of rows.", classes.shape, PyExc_AssertionError);
+  classes.length = define(module, "LengthError", "Fields that differ in their number of rows.", classes.shape,
+                          PyExc_AssertionError);
   classes.missing_key = define(module, "MissingKeyError", "A key that is not there.", error, PyExc_KeyError);
-  classes.out_of_range = define(module, "OutOfRangeError", "An index that is not valid.", error, PyExc_IndexError);
+  classes.out_of_range =
+      define(module, "OutOfRangeError", "An index that is not valid.", error, PyExc_IndexError);
   classes.file_format =
       define(module, "FileFormatError", "A file whose content is not as expected.", error, PyExc_ValueError);
   nb::register_exception_translator(translate);

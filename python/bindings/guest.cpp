@@ -16,7 +16,8 @@ class PythonGuest final : public Guest {
 
   Shape shape() const override {
     return calling_python([&] {
-      return kind_ == Kind::sequence ? Shape{static_cast<std::int64_t>(nb::len(array()))} : to_dims(array().attr("shape"));
+      return kind_ == Kind::sequence ? Shape{static_cast<std::int64_t>(nb::len(array()))}
+                                     : to_dims(array().attr("shape"));
     });
   }
 
@@ -24,14 +25,16 @@ class PythonGuest final : public Guest {
     if (kind_ == Kind::sequence) return class_name(array());
     std::string details = fmt::format("shape={}, dtype={}", to_string(shape()), attribute("dtype"));
     if (kind_ == Kind::torch) {
-      details += fmt::format(", device={}{}", attribute("device"), needs_grad() ? ", requires_grad=True" : "");
+      details +=
+          fmt::format(", device={}{}", attribute("device"), needs_grad() ? ", requires_grad=True" : "");
     }
     return fmt::format("{}({})", class_name(array()), details);
   }
 
   Leaf row(std::int64_t index) const override {
     // The ellipsis keeps NumPy from returning a scalar.
-    return indexed(kind_ == Kind::numpy ? nb::object(nb::make_tuple(index, nb::ellipsis())) : nb::int_(index));
+    return indexed(kind_ == Kind::numpy ? nb::object(nb::make_tuple(index, nb::ellipsis()))
+                                        : nb::int_(index));
   }
 
   Leaf slice(const Range& rows) const override {
@@ -51,15 +54,19 @@ class PythonGuest final : public Guest {
       std::optional<Tensor> values;
       if (kind_ == Kind::torch) values = view_torch(as_plain_torch());
       if (kind_ == Kind::jax) values = view_numpy(numpy().attr("asarray")(array()));
-      if (kind_ == Kind::numpy && is_plain_numpy_array(array())) values = view_numpy(in_native_order(array()));
-      if (!values) fail<DTypeError>("expected a dense array of real numbers on the CPU but got {}", description());
+      if (kind_ == Kind::numpy && is_plain_numpy_array(array()))
+        values = view_numpy(in_native_order(array()));
+      if (!values)
+        fail<DTypeError>("expected a dense array of real numbers on the CPU but got {}", description());
       return *values;
     });
   }
 
  private:
   nb::handle array() const { return held(array_); }
-  std::string attribute(const char* name) const { return std::string(text_of(nb::str(array().attr(name)))); }
+  std::string attribute(const char* name) const {
+    return std::string(text_of(nb::str("{}").format(array().attr(name))));
+  }
   bool needs_grad() const { return kind_ == Kind::torch && nb::cast<bool>(array().attr("requires_grad")); }
 
   nb::object as_plain_torch() const {
@@ -79,7 +86,9 @@ class PythonGuest final : public Guest {
 
 }  // namespace
 
-std::shared_ptr<const Guest> make_guest(nb::handle array, Kind kind) { return std::make_shared<PythonGuest>(array, kind); }
+std::shared_ptr<const Guest> make_guest(nb::handle array, Kind kind) {
+  return std::make_shared<PythonGuest>(array, kind);
+}
 
 nb::object in_native_order(nb::handle array) {
   const nb::object dtype = array.attr("dtype").attr("newbyteorder")("=");

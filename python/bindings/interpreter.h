@@ -16,7 +16,9 @@ namespace nb = nanobind;
 
 /// A reference that C++ may keep and drop on any thread. `get()` is the `PyObject*`.
 std::shared_ptr<void> hold(nb::handle object);
-inline nb::handle held(const std::shared_ptr<void>& reference) { return static_cast<PyObject*>(reference.get()); }
+inline nb::handle held(const std::shared_ptr<void>& reference) {
+  return static_cast<PyObject*>(reference.get());
+}
 
 /// The module if the program has imported it, else null. Nothing can be one of its arrays before then.
 nb::handle imported(const char* module);

@@ -35,8 +35,10 @@ Leaf from_array(nb::handle array, Kind kind) {
 
 nb::object export_tensor(const Tensor& tensor, Kind kind) {
   if (kind == Kind::torch) return to_torch(tensor);
-  if (kind == Kind::jax) return nb::module_::import_("jax.numpy").attr("asarray")(to_numpy(follow_owner(tensor)));
-  const bool numpy_has_it = kind == Kind::numpy_with_bfloat16 || (kind == Kind::numpy && tensor.dtype() != DType::bfloat16);
+  if (kind == Kind::jax)
+    return nb::module_::import_("jax.numpy").attr("asarray")(to_numpy(follow_owner(tensor)));
+  const bool numpy_has_it =
+      kind == Kind::numpy_with_bfloat16 || (kind == Kind::numpy && tensor.dtype() != DType::bfloat16);
   return numpy_has_it ? to_numpy(follow_owner(tensor)) : nb::cast(tensor, nb::rv_policy::copy);
 }
 
@@ -47,7 +49,8 @@ std::optional<Kind> to_framework(nb::handle name) {
   for (const auto& [text, kind] : kFrameworks) {
     if (nb::isinstance<nb::str>(name) && text_of(name) == text) return kind;
   }
-  fail<ArgumentError>(R"(framework {} is not one of "torch", "numpy", "jax", "batchtree")", text_of(nb::repr(name)));
+  fail<ArgumentError>(R"(framework {} is not one of "torch", "numpy", "jax", "batchtree")",
+                      text_of(nb::repr(name)));
 }
 
 nb::object framework_name(std::optional<Kind> framework) {
@@ -76,7 +79,8 @@ Leaf to_leaf(nb::handle value, bool beside_torch) {
     }
     if (!beside_torch) return from_array(array, Kind::numpy);
     // torch has its own default dtype for Python's floats.
-    if (nb::hasattr(value, "__array__") || only_dlpack) return converted(from_array(array, Kind::numpy), Kind::torch);
+    if (nb::hasattr(value, "__array__") || only_dlpack)
+      return converted(from_array(array, Kind::numpy), Kind::torch);
     return from_array(nb::module_::import_("torch").attr("as_tensor")(value), Kind::torch);
   });
 }
@@ -85,10 +89,12 @@ void refresh(Leaf& leaf) {
   if (leaf.guest() != nullptr) return;
   const Tensor tensor = leaf.tensor();
   if (kind_of(leaf) == Kind::torch) {
-    const nb::object object = leaf.origin().object || owner_needs_grad(tensor) ? object_of(leaf) : nb::object();
+    const nb::object object =
+        leaf.origin().object || owner_needs_grad(tensor) ? object_of(leaf) : nb::object();
     if (object && !still_views(tensor, object)) {
       Leaf current = from_array(object, Kind::torch);
-      if (current.guest() == nullptr) current = Leaf(current.tensor().with_format(tensor.format()), current.origin());
+      if (current.guest() == nullptr)
+        current = Leaf(current.tensor().with_format(tensor.format()), current.origin());
       leaf = std::move(current);
     }
     if (object) return;
@@ -116,13 +122,15 @@ nb::object object_of(Leaf& leaf) {
   const Kind kind = kind_of(leaf);
   nb::object object = export_tensor(tensor, kind);
   // NumPy's view of torch's memory would not follow it when it moves.
-  if (kind == Kind::torch || kind == Kind::batchtree || !has_torch_owner(tensor)) leaf.origin().object = hold(object);
+  if (kind == Kind::torch || kind == Kind::batchtree || !has_torch_owner(tensor))
+    leaf.origin().object = hold(object);
   return object;
 }
 
 nb::object give_object(const Leaf& leaf) {
   if (leaf.origin().object) return nb::borrow(held(leaf.origin().object));
-  return kind_of(leaf) == Kind::torch ? give_to_torch(leaf.tensor()) : export_tensor(leaf.tensor(), kind_of(leaf));
+  return kind_of(leaf) == Kind::torch ? give_to_torch(leaf.tensor())
+                                      : export_tensor(leaf.tensor(), kind_of(leaf));
 }
 
 }  // namespace batchtree::python

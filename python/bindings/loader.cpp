@@ -18,14 +18,17 @@ namespace {
 FieldRef to_field(nb::handle field) {
   if (std::optional<Key> key = as_key(field)) return *std::move(key);
   if (int position = 0; !PyBool_Check(field.ptr()) && nb::try_cast(field, position)) return position;
-  fail<MissingKeyError>("transforms: a field is a name, a nested key or a position, not {}", text_of(nb::repr(field)));
+  fail<MissingKeyError>("transforms: a field is a name, a nested key or a position, not {}",
+                        text_of(nb::repr(field)));
 }
 
 /// `transforms` holds pairs of a field and its list of steps.
-std::vector<Transform> to_transforms(std::span<const Key> keys, const nb::list& transforms, std::optional<Kind> shown_as) {
+std::vector<Transform> to_transforms(std::span<const Key> keys, const nb::list& transforms,
+                                     std::optional<Kind> shown_as) {
   std::vector<FieldTransform> given;
   for (const nb::handle pair : transforms) {
-    given.push_back({to_field(nb::object(pair[0])), to_transform(nb::cast<nb::list>(pair[1]), true, shown_as)});
+    given.push_back(
+        {to_field(nb::object(pair[0])), to_transform(nb::cast<nb::list>(pair[1]), true, shown_as)});
   }
   return transforms_by_field(keys, given);
 }
@@ -61,7 +64,8 @@ class PyPass {
   // None once the pass is over.
   template <class Present>
   nb::object next(const Present& present) {
-    if (busy_) fail<ArgumentError>("the iterator is already making a batch, on another thread or further up this one");
+    if (busy_)
+      fail<ArgumentError>("the iterator is already making a batch, on another thread or further up this one");
     if (pass_ && pass_->done()) pass_.reset();
     if (!pass_) return nb::none();
     busy_ = true;
@@ -114,14 +118,18 @@ void bind_loader(nb::module_& module) {
           },
           "batch_size"_a, "shuffle"_a, "drop_last"_a)
       .def_prop_ro("shuffle", [](const Schedule& self) { return self.batching().shuffle; })
-      .def("batch_count", [](const Schedule& self, std::int64_t length) { return self.batching().batch_count(length); })
+      .def("batch_count",
+           [](const Schedule& self, std::int64_t length) { return self.batching().batch_count(length); })
       .def("set_epoch", &Schedule::set_epoch, "epoch"_a)
       .def("begin_epoch", &Schedule::begin_epoch, "length"_a, "seed"_a);
 
-  nb::class_<BufferPool>(module, "BufferPool").def("__init__", [](BufferPool* self) { new (self) BufferPool(backend_for({})); });
+  nb::class_<BufferPool>(module, "BufferPool").def("__init__", [](BufferPool* self) {
+    new (self) BufferPool(backend_for({}));
+  });
 
   nb::class_<PyPass>(module, "Pass")
-      .def(nb::init<PyDict&, const nb::list&, Schedule&, std::uint64_t, int, const BufferPool&, nb::handle, nb::handle>(),
+      .def(nb::init<PyDict&, const nb::list&, Schedule&, std::uint64_t, int, const BufferPool&, nb::handle,
+                    nb::handle>(),
            "data"_a, "transforms"_a, "schedule"_a, "seed"_a, "num_threads"_a, "pool"_a, "shown_as"_a.none(),
            "framework"_a.none())
       .def("next_fields", &PyPass::next_fields, nb::sig("def next_fields(self) -> list[typing.Any] | None"))
@@ -131,7 +139,9 @@ void bind_loader(nb::module_& module) {
   module.def("check_framework", [](nb::handle framework) { to_framework(framework); }, "framework"_a.none());
   module.def(
       "check_loadable",
-      [](const PyDict& data, const nb::list& transforms) { to_transforms(Source(data.dict).keys, transforms, std::nullopt); },
+      [](const PyDict& data, const nb::list& transforms) {
+        to_transforms(Source(data.dict).keys, transforms, std::nullopt);
+      },
       "data"_a, "transforms"_a);
 }
 

@@ -9,7 +9,7 @@ NB_MODULE(_core, module) {
 
   // A batch may outlive the interpreter's modules inside another framework's tensor.
   nb::set_leak_warnings(false);
-  module.attr("__version__") = BATCHTREE_VERSION;
+  module.attr("version") = BATCHTREE_VERSION;
   bind_errors(module);
   bind_enums(module);
   bind_tensor(module);

@@ -14,7 +14,9 @@ namespace {
 // NumPy puts a prefix on the code of a swapped or unaligned array, and that matches nothing here.
 std::optional<DType> dtype_of_buffer(const Py_buffer& buffer) {
   const std::string_view code = buffer.format;
-  const auto is_one_of = [&](std::string_view codes) { return code.size() == 1 && codes.find(code) != codes.npos; };
+  const auto is_one_of = [&](std::string_view codes) {
+    return code.size() == 1 && codes.find(code) != codes.npos;
+  };
   const int bits = static_cast<int>(buffer.itemsize) * 8;
   if (is_one_of("?")) return DType::boolean;
   if (is_one_of("bhilq")) return from_dlpack_type(kDLInt, bits);
@@ -40,7 +42,8 @@ std::optional<Tensor> view_buffer(nb::handle array, std::optional<DType> as) {
     shape.push_back(buffer.shape[axis]);
     strides.push_back(stride / buffer.itemsize);
   }
-  return Tensor::from_memory(buffer.buf, as.value_or(*dtype), shape, strides, hold(array), buffer.readonly == 0);
+  return Tensor::from_memory(buffer.buf, as.value_or(*dtype), shape, strides, hold(array),
+                             buffer.readonly == 0);
 }
 
 template <class... Traits>
@@ -48,7 +51,8 @@ nb::object make_array(const Tensor& tensor, DType dtype) {
   std::array<std::size_t, kMaxRank> shape{};
   std::ranges::copy(tensor.shape(), shape.begin());
   using Keeper = std::shared_ptr<Storage>;
-  const nb::capsule keeper(new Keeper(tensor.storage()), [](void* kept) noexcept { delete static_cast<Keeper*>(kept); });
+  const nb::capsule keeper(new Keeper(tensor.storage()),
+                           [](void* kept) noexcept { delete static_cast<Keeper*>(kept); });
   const DLDataType type = to_dlpack_type(dtype);
   return nb::ndarray<Traits...>(tensor.data(), tensor.rank(), shape.data(), keeper, tensor.strides().begin(),
                                 {type.code, type.bits, type.lanes}, nb::device::cpu::value)
@@ -57,7 +61,8 @@ nb::object make_array(const Tensor& tensor, DType dtype) {
 
 template <class Framework>
 nb::object make_view(const Tensor& tensor, DType dtype) {
-  return tensor.storage()->writable() ? make_array<Framework>(tensor, dtype) : make_array<Framework, nb::ro>(tensor, dtype);
+  return tensor.storage()->writable() ? make_array<Framework>(tensor, dtype)
+                                      : make_array<Framework, nb::ro>(tensor, dtype);
 }
 
 }  // namespace
@@ -83,10 +88,18 @@ std::optional<Tensor> view_numpy(nb::handle array) {
 }
 
 nb::object to_numpy(const Tensor& tensor) {
-  if (tensor.dtype() != DType::bfloat16) return make_view<nb::numpy>(tensor, tensor.dtype());
-  return make_view<nb::numpy>(tensor, DType::uint16).attr("view")(nb::module_::import_("ml_dtypes").attr("bfloat16"));
+  const DType dtype = tensor.dtype();
+  if (dtype == DType::bfloat16) {
+    return make_view<nb::numpy>(tensor, DType::uint16)
+        .attr("view")(nb::module_::import_("ml_dtypes").attr("bfloat16"));
+  }
+  nb::object array = make_view<nb::numpy>(tensor, dtype);
+  // nanobind gives C's long long, whose scalars are not instances of numpy.int64.
+  return is_integer(dtype) && item_size(dtype) == 8 ? array.attr("view")(to_str(name(dtype))) : array;
 }
 
-nb::object to_dlpack_provider(const Tensor& tensor) { return make_view<nb::array_api>(tensor, tensor.dtype()); }
+nb::object to_dlpack_provider(const Tensor& tensor) {
+  return make_view<nb::array_api>(tensor, tensor.dtype());
+}
 
 }  // namespace batchtree::python

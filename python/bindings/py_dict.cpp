@@ -26,7 +26,8 @@ bool append_parts(nb::handle key, int depth, std::vector<std::string>& parts) {
 
 bool is_mapping(nb::handle value) {
   return PyDict_Check(value.ptr()) ||
-         (!array_kind(value) && nb::isinstance(value, nb::getattr(nb::module_::import_("collections.abc"), "Mapping")));
+         (!array_kind(value) &&
+          nb::isinstance(value, nb::getattr(nb::module_::import_("collections.abc"), "Mapping")));
 }
 
 bool has_torch_leaf(const TensorDict& dict) {
@@ -34,6 +35,25 @@ bool has_torch_leaf(const TensorDict& dict) {
     const auto* nested = std::get_if<TensorDict>(&value);
     return nested != nullptr ? has_torch_leaf(*nested) : kind_of(std::get<Leaf>(value)) == Kind::torch;
   });
+}
+
+// Works on copies, because calling torch may let another thread set entries, which moves them.
+void refresh_below(TensorDict dict, const Key& path) {
+  for (std::size_t i = 0; i < dict.names().size(); ++i) {
+    if (const auto* nested = std::get_if<TensorDict>(&dict.values()[i])) {
+      refresh_below(*nested, path.child(dict.names()[i]));
+      continue;
+    }
+    const Leaf before = std::get<Leaf>(dict.values()[i]);
+    Leaf after = before;
+    try {
+      refresh(after);
+      check_batch_shape(after, dict.batch_shape());
+    } catch (...) {
+      rethrow_with_context(to_string(path.child(dict.names()[i])));
+    }
+    replace_if_unchanged(dict.values_unchecked()[i], before, std::move(after));
+  }
 }
 
 /// Turns Python values into entries of a dict.
@@ -48,7 +68,9 @@ class Builder {
         refresh(leaf);
         return converted(std::move(leaf), framework_);
       };
-      target_.set(key, !framework_ || nested.framework == framework_ ? nested.dict : nested.dict.map_leaves(0, {}, convert));
+      target_.set(key, !framework_ || nested.framework == framework_
+                           ? nested.dict
+                           : nested.dict.map_leaves(0, {}, convert));
     } else if (is_mapping(value)) {
       const TensorDict::Value* present = target_.find(key);
       if (present == nullptr || std::holds_alternative<Leaf>(*present)) target_.set(key, TensorDict());
@@ -65,7 +87,9 @@ class Builder {
   void add_items(const Key& path, nb::handle mapping) {
     for (const nb::handle item : nb::list(mapping.attr("items")())) {
       const std::optional<Key> key = as_key(nb::object(item[0]));
-      if (!key) fail<MissingKeyError>("TensorDict: keys are strings or tuples of them, not {}", text_of(nb::repr(item[0])));
+      if (!key)
+        fail<MissingKeyError>("TensorDict: keys are strings or tuples of them, not {}",
+                              text_of(nb::repr(item[0])));
       Key full = path;
       for (const std::string& part : key->parts()) full = full.child(part);
       add(full, nb::object(item[1]));
@@ -75,7 +99,8 @@ class Builder {
   /// Numbers and lists become torch tensors if the dict, or `beside`, has any.
   void finish(const TensorDict& beside) {
     if (plain_values_.empty()) return;
-    const bool beside_torch = framework_ ? framework_ == Kind::torch : has_torch_leaf(target_) || has_torch_leaf(beside);
+    const bool beside_torch =
+        framework_ ? framework_ == Kind::torch : has_torch_leaf(target_) || has_torch_leaf(beside);
     for (const auto& [key, value] : plain_values_) add_leaf(key, value, beside_torch);
   }
 
@@ -117,30 +142,18 @@ nb::object to_python(const Key& key) {
   return nb::tuple(parts);
 }
 
-void refresh(TensorDict& dict) {
-  for (std::size_t i = 0; i < dict.names().size(); ++i) {
-    try {
-      if (auto* nested = std::get_if<TensorDict>(&dict.values_unchecked()[i])) {
-        TensorDict kept = *nested;
-        refresh(kept);
-        continue;
-      }
-      // On a copy: calling torch may let another thread set entries, which moves them.
-      Leaf leaf = std::get<Leaf>(dict.values()[i]);
-      const std::shared_ptr<void> object = leaf.origin().object;
-      const Storage* storage = leaf.guest() == nullptr ? leaf.tensor().storage().get() : nullptr;
-      refresh(leaf);
-      check_batch_shape(leaf, dict.batch_shape());
-      auto* stored = std::get_if<Leaf>(&dict.values_unchecked()[i]);
-      if (stored != nullptr && stored->guest() == nullptr && stored->tensor().storage().get() == storage &&
-          stored->origin().object == object) {
-        std::swap(*stored, leaf);
-      }
-    } catch (...) {
-      rethrow_with_context(to_string(Key(dict.names()[i])));
-    }
+void replace_if_unchanged(TensorDict::Value& entry, const Leaf& before, Leaf after) {
+  auto* stored = std::get_if<Leaf>(&entry);
+  if (stored == nullptr || stored->guest() != nullptr || before.guest() != nullptr) return;
+  const Tensor& now = stored->tensor();
+  const Tensor& then = before.tensor();
+  if (stored->origin().object == before.origin().object && now.storage() == then.storage() &&
+      now.offset() == then.offset() && now.shape() == then.shape() && now.strides() == then.strides()) {
+    std::swap(*stored, after);
   }
 }
+
+void refresh(TensorDict& dict) { refresh_below(dict, {}); }
 
 void set_entry(PyDict& target, const Key& key, nb::handle value) {
   // Built aside under the same path, so that errors name it whole and leave the target alone.
@@ -160,10 +173,12 @@ PyDict make_dict(nb::handle source, nb::handle batch_size, std::optional<Kind> f
   if (is_dict) {
     TensorDict given = nb::cast<const PyDict&>(source).dict;
     refresh(given);
-    const TensorDict own = given.map_leaves(0, {}, [&](const Leaf& leaf) { return converted(leaf, framework); });
+    const TensorDict own =
+        given.map_leaves(0, {}, [&](const Leaf& leaf) { return converted(leaf, framework); });
     for (std::size_t i = 0; i < own.names().size(); ++i) result.dict.set(own.names()[i], own.values()[i]);
   } else if (!source.is_none()) {
-    if (!is_mapping(source)) fail<DTypeError>("TensorDict: expected a mapping but got {}", class_name(source));
+    if (!is_mapping(source))
+      fail<DTypeError>("TensorDict: expected a mapping but got {}", class_name(source));
     Builder builder(result.dict, framework);
     builder.add_items({}, source);
     builder.finish(result.dict);
@@ -184,7 +199,8 @@ PyDict make_dict_of_fields(nb::handle tensors, nb::handle names, std::optional<K
       leaves.push_back(converted(to_leaf(tensor, beside_torch), framework));
     } catch (...) {
       const std::size_t i = leaves.size();
-      rethrow_with_context(fmt::format("TensorDataset: field {:?}", i < texts.size() ? texts[i] : std::to_string(i)));
+      rethrow_with_context(
+          fmt::format("TensorDataset: field {:?}", i < texts.size() ? texts[i] : std::to_string(i)));
     }
   }
   return {dict_of_fields(leaves, texts), framework};

@@ -21,6 +21,9 @@ nb::object wrap(nb::handle type, PyDict contents);
 std::optional<Key> as_key(nb::handle key);
 nb::object to_python(const Key& key);
 
+/// Stores `after`, a later state of the leaf `before`, unless another thread has set the entry meanwhile.
+void replace_if_unchanged(TensorDict::Value& entry, const Leaf& before, Leaf after);
+
 /// Refreshes every leaf, and throws if one no longer fits the batch shape.
 void refresh(TensorDict& dict);
 

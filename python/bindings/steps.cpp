@@ -14,7 +14,8 @@ Leaf to_result(const nb::object& result, bool batched) {
   if (array_kind(result)) return to_leaf(result);
   const bool is_sequence = PyList_Check(result.ptr()) || PyTuple_Check(result.ptr());
   if (batched && !is_sequence) {
-    fail<DTypeError>("a step returned {}; expected an array, or a list with an item for each row", class_name(result));
+    fail<DTypeError>("a step returned {}; expected an array, or a list with an item for each row",
+                     class_name(result));
   }
   return {make_guest(result, Kind::sequence), {static_cast<std::uint8_t>(Kind::sequence), hold(result)}};
 }

@@ -35,16 +35,20 @@ Tensor index(const Tensor& self, nb::handle given) {
       return follow_owner(self).gather(*rows);
     }
     const auto* slice = std::get_if<Slice>(&parsed);
-    result = slice != nullptr ? result.slice(axis++, *slice) : result.select(axis, std::get<std::int64_t>(parsed));
+    result =
+        slice != nullptr ? result.slice(axis++, *slice) : result.select(axis, std::get<std::int64_t>(parsed));
   }
   return result;
 }
 
 // Sizes given one by one or as one sequence.
-Dims dims_of(const nb::args& sizes) { return to_dims(sizes.size() == 1 ? nb::handle(sizes[0]) : nb::handle(sizes)); }
+Dims dims_of(const nb::args& sizes) {
+  return to_dims(sizes.size() == 1 ? nb::handle(sizes[0]) : nb::handle(sizes));
+}
 
 nb::object as_numpy(const Tensor& self) {
-  return to_numpy(self.dtype() == DType::bfloat16 ? follow_owner(self).to(DType::float32) : follow_owner(self));
+  return to_numpy(self.dtype() == DType::bfloat16 ? follow_owner(self).to(DType::float32)
+                                                  : follow_owner(self));
 }
 
 nb::object as_array(const Tensor& self, nb::handle dtype, nb::handle copy) {
@@ -55,15 +59,18 @@ nb::object as_array(const Tensor& self, nb::handle dtype, nb::handle copy) {
 }
 
 // torch aborts on negative strides and would write to read-only memory, and DLPack does not say who asks.
-nb::object as_dlpack(const Tensor& self, nb::handle stream, nb::handle max_version, nb::handle dl_device, nb::handle copy) {
+nb::object as_dlpack(const Tensor& self, nb::handle stream, nb::handle max_version, nb::handle dl_device,
+                     nb::handle copy) {
   const bool must_copy = has_negative_strides(self) || !self.storage()->writable();
   if (must_copy && copy.ptr() == Py_False) {
     throw nb::buffer_error("a tensor that is read-only or has negative strides is exported only as a copy");
   }
-  const Tensor exported = must_copy || copy.ptr() == Py_True ? follow_owner(self).clone() : follow_owner(self);
+  const Tensor exported =
+      must_copy || copy.ptr() == Py_True ? follow_owner(self).clone() : follow_owner(self);
   // A view made by torch follows the memory when torch moves it.
   const nb::object provider = has_torch_owner(exported) ? to_torch(exported) : to_dlpack_provider(exported);
-  return provider.attr("__dlpack__")("stream"_a = stream, "max_version"_a = max_version, "dl_device"_a = dl_device);
+  return provider.attr("__dlpack__")("stream"_a = stream, "max_version"_a = max_version,
+                                     "dl_device"_a = dl_device);
 }
 
 nb::bytes to_bytes(const Tensor& self) {
@@ -75,7 +82,8 @@ Tensor from_bytes(const nb::bytes& data, nb::handle dtype, nb::handle shape, nb:
   const Shape sizes = to_dims(shape);
   const DType type = to_dtype(dtype);
   if (std::cmp_not_equal(data.size(), element_count(sizes) * item_size(type))) {
-    fail<ShapeError>("{} bytes do not make a {} tensor of shape {}", data.size(), name(type), to_string(sizes));
+    fail<ShapeError>("{} bytes do not make a {} tensor of shape {}", data.size(), name(type),
+                     to_string(sizes));
   }
   const Tensor tensor = Tensor::empty(sizes, type);
   std::copy_n(static_cast<const std::byte*>(data.data()), data.size(), tensor.data());
@@ -90,12 +98,14 @@ std::int64_t length(const Tensor& self) {
 }  // namespace
 
 void bind_tensor(nb::module_& module) {
-  nb::class_<Tensor>(module, "Tensor", nb::is_weak_referenceable(),
-                     "A strided view of memory, with a dtype and a format.\n\n"
-                     "It shares the memory of a NumPy array or torch tensor unless `dtype` asks for a conversion.")
+  nb::class_<Tensor>(
+      module, "Tensor", nb::is_weak_referenceable(),
+      "A strided view of memory, with a dtype and a format.\n\n"
+      "It shares the memory of a NumPy array or torch tensor unless `dtype` asks for a conversion.")
       .def("__init__", &construct, "data"_a, "dtype"_a = nb::none(), "format"_a = nb::none())
       .def_prop_ro("shape", [](const Tensor& self) { return to_tuple(self.shape()); })
-      .def_prop_ro("strides", [](const Tensor& self) { return to_tuple(self.strides()); }, "In elements.")
+      .def_prop_ro(
+          "strides", [](const Tensor& self) { return to_tuple(self.strides()); }, "In elements.")
       .def_prop_ro("ndim", &Tensor::rank)
       .def_prop_ro("dtype", &Tensor::dtype)
       .def_prop_ro("format", &Tensor::format)
@@ -104,17 +114,23 @@ void bind_tensor(nb::module_& module) {
       .def("is_contiguous", &Tensor::is_contiguous)
       .def("contiguous", [](const Tensor& self) { return follow_owner(self).contiguous(); })
       .def("clone", [](const Tensor& self) { return follow_owner(self).clone(); })
-      .def("permute", [](const Tensor& self, const nb::args& dims) { return self.permute(dims_of(dims)); }, "dims"_a)
       .def(
-          "reshape", [](const Tensor& self, const nb::args& shape) { return follow_owner(self).reshape(dims_of(shape)); },
+          "permute", [](const Tensor& self, const nb::args& dims) { return self.permute(dims_of(dims)); },
+          "dims"_a)
+      .def(
+          "reshape",
+          [](const Tensor& self, const nb::args& shape) {
+            return follow_owner(self).reshape(dims_of(shape));
+          },
           "shape"_a, "A view if the tensor is contiguous, else a copy.")
       .def(
-          "to", [](const Tensor& self, nb::handle dtype) { return follow_owner(self).to(to_dtype(dtype)); }, "dtype"_a,
-          "The values in another dtype. Float to integer truncates, saturates and sends NaN to 0.")
+          "to", [](const Tensor& self, nb::handle dtype) { return follow_owner(self).to(to_dtype(dtype)); },
+          "dtype"_a, "The values in another dtype. Float to integer truncates, saturates and sends NaN to 0.")
       .def(
           "to_format",
           [](const Tensor& self, nb::handle format, bool transpose) {
-            return transpose ? follow_owner(self).to_format(to_format(format)) : self.with_format(to_format(format));
+            return transpose ? follow_owner(self).to_format(to_format(format))
+                             : self.with_format(to_format(format));
           },
           "format"_a.none(), "transpose"_a = true,
           "The tensor in another format, transposed unless either format is \"default\". A format of another "
@@ -123,13 +139,16 @@ void bind_tensor(nb::module_& module) {
            "A NumPy view. bfloat16, which NumPy lacks, is copied to float32.")
       .def("torch", &to_torch, nb::sig("def torch(self) -> typing.Any"),
            "A torch view. Read-only memory and negative strides are copied.")
-      .def("tolist", [](const Tensor& self) { return as_numpy(self).attr("tolist")(); }, nb::sig("def tolist(self) -> typing.Any"))
+      .def(
+          "tolist", [](const Tensor& self) { return as_numpy(self).attr("tolist")(); },
+          nb::sig("def tolist(self) -> typing.Any"))
       .def("__getitem__", &index, "index"_a.none())
       .def("__len__", &length)
-      .def("__iter__", [](nb::handle self) {
-        length(nb::cast<const Tensor&>(self));
-        return nb::steal<nb::iterator>(PySeqIter_New(self.ptr()));
-      })
+      .def("__iter__",
+           [](nb::handle self) {
+             length(nb::cast<const Tensor&>(self));
+             return nb::steal<nb::iterator>(PySeqIter_New(self.ptr()));
+           })
       .def("__bool__", [](const Tensor& self) { return static_cast<bool>(nb::bool_(as_numpy(self))); })
       .def("__repr__", [](const Tensor& self) { return to_string(self); })
       .def("__array__", &as_array, "dtype"_a = nb::none(), "copy"_a = nb::none())
@@ -137,10 +156,14 @@ void bind_tensor(nb::module_& module) {
            "dl_device"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack_device__", [](const Tensor&) { return nb::make_tuple(1, 0); })
       // Comparing identities would be a silent wrong answer to code that expects elementwise results.
-      .def("__eq__", [](const Tensor&, nb::handle) -> bool { raise_not_implemented("compare tensors through numpy()"); },
-           "other"_a.none())
+      .def(
+          "__eq__",
+          [](const Tensor&, nb::handle) -> bool { raise_not_implemented("compare tensors through numpy()"); },
+          "other"_a.none())
       .def("__copy__", [](const Tensor& self) { return self; })
-      .def("__reduce__", [](nb::handle self) { return nb::module_::import_("batchtree._pickling").attr("reduce_tensor")(self); });
+      .def("__reduce__", [](nb::handle self) {
+        return nb::module_::import_("batchtree._pickling").attr("reduce_tensor")(self);
+      });
 
   module.def("tensor_to_bytes", &to_bytes, "tensor"_a);
   module.def("tensor_from_bytes", &from_bytes, "data"_a, "dtype"_a, "shape"_a, "format"_a);
@@ -148,7 +171,9 @@ void bind_tensor(nb::module_& module) {
   module.def("is_torch_tensor", &is_torch_tensor, "value"_a.none());
   module.def(
       "convert",
-      [](nb::handle value, nb::handle framework) { return give_object(converted(to_leaf(value), to_framework(framework))); },
+      [](nb::handle value, nb::handle framework) {
+        return give_object(converted(to_leaf(value), to_framework(framework)));
+      },
       "value"_a, "framework"_a.none());
 }
 

@@ -12,7 +12,9 @@ namespace {
 
 using Self = nb::pointer_and_handle<PyDict>;
 
-nb::object derived(const Self& self, const TensorDict& dict) { return wrap(self.h.type(), {dict, self.p->framework}); }
+nb::object derived(const Self& self, const TensorDict& dict) {
+  return wrap(self.h.type(), {dict, self.p->framework});
+}
 
 Key required_key(nb::handle key) {
   if (std::optional<Key> parsed = as_key(key)) return *std::move(parsed);
@@ -24,12 +26,11 @@ nb::object entry(const Self& self, const Key& key) {
   if (const auto* nested = std::get_if<TensorDict>(&value)) return derived(self, *nested);
   if (const auto& object = std::get<Leaf>(value).origin().object) return nb::borrow(held(object));
   // On a copy: making the object may let another thread set entries, which moves them.
-  Leaf leaf = std::get<Leaf>(value);
-  nb::object object = object_of(leaf);
-  const auto* stored = std::get_if<Leaf>(self.p->dict.find(key));
-  if (stored != nullptr && !stored->origin().object && stored->tensor().storage() == leaf.tensor().storage()) {
-    self.p->dict.set(key, std::move(leaf));
-  }
+  const Leaf before = std::get<Leaf>(value);
+  Leaf after = before;
+  nb::object object = object_of(after);
+  if (TensorDict::Value* stored = self.p->dict.find_unchecked(key))
+    replace_if_unchanged(*stored, before, std::move(after));
   return object;
 }
 
@@ -51,7 +52,8 @@ void set_item(PyDict& self, nb::handle key, nb::handle value) {
   set_entry(self, *parsed, value);
 }
 
-void append_keys(const TensorDict& dict, const Key& path, bool include_nested, bool leaves_only, std::vector<Key>& keys) {
+void append_keys(const TensorDict& dict, const Key& path, bool include_nested, bool leaves_only,
+                 std::vector<Key>& keys) {
   for (std::size_t i = 0; i < dict.names().size(); ++i) {
     const Key key = path.child(dict.names()[i]);
     const auto* nested = std::get_if<TensorDict>(&dict.values()[i]);
@@ -77,7 +79,8 @@ nb::dict to_dict(const Self& self) {
   nb::dict result;
   for (const std::string& name : std::vector(self.p->dict.names())) {
     const nb::object value = entry(self, name);
-    result[to_str(name)] = nb::isinstance<PyDict>(value) ? to_dict({nb::inst_ptr<PyDict>(value), value}) : value;
+    result[to_str(name)] =
+        nb::isinstance<PyDict>(value) ? to_dict({nb::inst_ptr<PyDict>(value), value}) : value;
   }
   return result;
 }
@@ -86,7 +89,8 @@ nb::dict formats_of(const PyDict& self) {
   nb::dict formats;
   for (std::size_t i = 0; i < self.dict.names().size(); ++i) {
     const auto* leaf = std::get_if<Leaf>(&self.dict.values()[i]);
-    if (leaf == nullptr || leaf->guest() != nullptr || leaf->tensor().format() == Format::unspecified) continue;
+    if (leaf == nullptr || leaf->guest() != nullptr || leaf->tensor().format() == Format::unspecified)
+      continue;
     formats[to_str(self.dict.names()[i])] = to_str(name(leaf->tensor().format()));
   }
   return formats;
@@ -107,11 +111,12 @@ void bind_tensor_dict(nb::module_& module) {
   const auto nested = "include_nested"_a = false;
   const auto leaves = "leaves_only"_a = false;
 
-  nb::class_<PyDict>(module, "TensorDict", nb::is_weak_referenceable(),
-                     "Named, nested arrays whose shapes all begin with `batch_size`.\n\n"
-                     "An array is not copied, and comes back as the kind it went in as unless `framework` names "
-                     "another. Index with a key for an entry, with an integer or a slice for a view of rows, and "
-                     "with a list, an array or a mask for a copy of rows.")
+  nb::class_<PyDict>(
+      module, "TensorDict", nb::is_weak_referenceable(),
+      "Named, nested arrays whose shapes all begin with `batch_size`.\n\n"
+      "An array is not copied, and comes back as the kind it went in as unless `framework` names "
+      "another. Index with a key for an entry, with an integer or a slice for a view of rows, and "
+      "with a list, an array or a mask for a copy of rows.")
       .def(
           "__init__",
           [](PyDict* self, nb::handle source, nb::handle sizes, nb::handle framework) {
@@ -128,7 +133,8 @@ void bind_tensor_dict(nb::module_& module) {
             const Key parsed = required_key(key);
             return self.p->dict.contains(parsed) ? entry(self, parsed) : nb::borrow(absent);
           },
-          "key"_a, "default"_a = nb::none(), nb::sig("def get(self, key: object, default: object = None) -> typing.Any"))
+          "key"_a, "default"_a = nb::none(),
+          nb::sig("def get(self, key: object, default: object = None) -> typing.Any"))
       .def(
           "set",
           [](const Self& self, nb::handle key, nb::handle value) {
@@ -143,23 +149,35 @@ void bind_tensor_dict(nb::module_& module) {
       .def("to_dict", &to_dict)
       .def("copy", copy, nb::sig("def copy(self) -> typing.Self"), "Dicts of its own over the same arrays.")
       .def("__copy__", copy)
-      .def("__getitem__", &get_item, "index"_a.none(), nb::sig("def __getitem__(self, index: object) -> typing.Any"))
+      .def("__getitem__", &get_item, "index"_a.none(),
+           nb::sig("def __getitem__(self, index: object) -> typing.Any"))
       .def("__setitem__", &set_item, "key"_a.none(), "value"_a.none())
-      .def("__contains__", [](const PyDict& self, nb::handle key) { return self.dict.contains(required_key(key)); }, "key"_a)
-      .def("__len__", [](const PyDict& self) { return self.dict.batch_shape().empty() ? 0 : self.dict.length(); })
+      .def(
+          "__contains__",
+          [](const PyDict& self, nb::handle key) { return self.dict.contains(required_key(key)); }, "key"_a)
+      .def("__len__",
+           [](const PyDict& self) { return self.dict.batch_shape().empty() ? 0 : self.dict.length(); })
       .def("__iter__", [](nb::handle self) { return nb::steal<nb::iterator>(PySeqIter_New(self.ptr())); })
       .def("__repr__", [](const PyDict& self) { return to_string(self.dict); })
       // Comparing identities would be a silent wrong answer to code that expects elementwise results.
-      .def("__eq__", [](const PyDict&, nb::handle) -> bool { raise_not_implemented("compare a TensorDict entry by entry"); },
-           "other"_a.none())
-      .def("__reduce__", [](nb::handle self) { return nb::module_::import_("batchtree._pickling").attr("reduce_dict")(self); });
+      .def(
+          "__eq__",
+          [](const PyDict&, nb::handle) -> bool {
+            raise_not_implemented("compare a TensorDict entry by entry");
+          },
+          "other"_a.none())
+      .def("__reduce__", [](nb::handle self) {
+        return nb::module_::import_("batchtree._pickling").attr("reduce_dict")(self);
+      });
 
   module.def("framework_of", [](const PyDict& dict) { return framework_name(dict.framework); }, "dict"_a);
   module.def("formats_of", &formats_of, "dict"_a);
   module.def("set_format", &set_format, "dict"_a, "key"_a, "format"_a);
   module.def(
       "converted_dict",
-      [](const Self& dict, nb::handle framework) { return wrap(dict.h.type(), make_dict(dict.h, nb::none(), to_framework(framework))); },
+      [](const Self& dict, nb::handle framework) {
+        return wrap(dict.h.type(), make_dict(dict.h, nb::none(), to_framework(framework)));
+      },
       "dict"_a, "framework"_a);
   module.def(
       "dict_of_fields",

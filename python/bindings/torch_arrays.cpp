@@ -25,9 +25,18 @@ const Torch& torch() {
   const nb::handle tensor_type = nb::getattr(module, "Tensor").release();
   // The public function is a Python wrapper around this one, and costs as much again.
   const nb::handle from_dlpack = nb::getattr(nb::getattr(module, "_C"), "_from_dlpack").release();
-  api = {module.release(), tensor_type, nb::getattr(dlpack, "to_dlpack").release(), from_dlpack,
-         intern("requires_grad"), intern("is_cpu"), intern("is_neg"), intern("dtype"), intern("untyped_storage"),
-         intern("data_ptr"), intern("nbytes"), intern("as_strided")};
+  api = {module.release(),
+         tensor_type,
+         nb::getattr(dlpack, "to_dlpack").release(),
+         from_dlpack,
+         intern("requires_grad"),
+         intern("is_cpu"),
+         intern("is_neg"),
+         intern("dtype"),
+         intern("untyped_storage"),
+         intern("data_ptr"),
+         intern("nbytes"),
+         intern("as_strided")};
   return api;
 }
 
@@ -53,7 +62,9 @@ struct TorchOwner final : Storage::Owner {
   std::shared_ptr<void> tensor, storage, dtype;
 };
 
-const TorchOwner* owner_of(const Tensor& tensor) { return static_cast<const TorchOwner*>(tensor.storage()->owner()); }
+const TorchOwner* owner_of(const Tensor& tensor) {
+  return static_cast<const TorchOwner*>(tensor.storage()->owner());
+}
 
 struct Geometry {
   std::byte* data;
@@ -82,8 +93,9 @@ std::optional<Geometry> geometry_of(nb::handle tensor) {
   const auto rank = static_cast<std::size_t>(described.ndim);
   const Shape shape(std::span<const std::int64_t>(described.shape, rank));
   return Geometry{static_cast<std::byte*>(described.data) + described.byte_offset, *dtype, shape,
-                  described.strides == nullptr ? contiguous_strides(shape)
-                                               : Strides(std::span<const std::int64_t>(described.strides, rank))};
+                  described.strides == nullptr
+                      ? contiguous_strides(shape)
+                      : Strides(std::span<const std::int64_t>(described.strides, rank))};
 }
 
 // The deleter drops only the memory, so torch may call it on any thread.
@@ -96,15 +108,16 @@ nb::object through_dlpack(const Tensor& tensor) {
   };
   const nb::handle from_dlpack = torch().from_dlpack;
   auto* exported = new Export{{}, tensor.storage()->memory(), tensor.shape(), tensor.strides()};
-  exported->managed = {.dl_tensor = {.data = tensor.data(),
-                                     .device = {kDLCPU, 0},
-                                     .ndim = tensor.rank(),
-                                     .dtype = to_dlpack_type(tensor.dtype()),
-                                     .shape = &exported->shape[0],
-                                     .strides = &exported->strides[0],
-                                     .byte_offset = 0},
-                       .manager_ctx = exported,
-                       .deleter = [](DLManagedTensor* self) { delete static_cast<Export*>(self->manager_ctx); }};
+  exported->managed = {
+      .dl_tensor = {.data = tensor.data(),
+                    .device = {kDLCPU, 0},
+                    .ndim = tensor.rank(),
+                    .dtype = to_dlpack_type(tensor.dtype()),
+                    .shape = &exported->shape[0],
+                    .strides = &exported->strides[0],
+                    .byte_offset = 0},
+      .manager_ctx = exported,
+      .deleter = [](DLManagedTensor* self) { delete static_cast<Export*>(self->manager_ctx); }};
   const nb::object capsule = nb::steal(PyCapsule_New(&exported->managed, "dltensor", [](PyObject* self) {
     // A consumer renames the capsule when it takes over.
     if (PyCapsule_IsValid(self, "dltensor") == 0) return;
@@ -118,14 +131,18 @@ nb::object through_dlpack(const Tensor& tensor) {
   return from_dlpack(capsule);
 }
 
-bool torch_can_share(const Tensor& tensor) { return tensor.storage()->writable() && !has_negative_strides(tensor); }
+bool torch_can_share(const Tensor& tensor) {
+  return tensor.storage()->writable() && !has_negative_strides(tensor);
+}
 
 nb::object view_of_owner(const Tensor& tensor) {
   const TorchOwner& owner = *owner_of(follow_owner(tensor));
   const nb::tuple shape = to_tuple(tensor.shape());
   const nb::tuple strides = to_tuple(tensor.strides());
-  if (owner.tensor_is_over_storage()) return held(owner.tensor).attr(torch().as_strided)(shape, strides, tensor.offset());
-  const nb::object view = torch().module.attr("empty")(0, nb::arg("dtype") = held(owner.dtype), nb::arg("device") = "cpu");
+  if (owner.tensor_is_over_storage())
+    return held(owner.tensor).attr(torch().as_strided)(shape, strides, tensor.offset());
+  const nb::object view =
+      torch().module.attr("empty")(0, nb::arg("dtype") = held(owner.dtype), nb::arg("device") = "cpu");
   return view.attr("set_")(held(owner.storage), tensor.offset(), shape, strides);
 }
 
@@ -155,8 +172,8 @@ bool still_views(const Tensor& view, nb::handle tensor) {
   const std::optional<Geometry> now = owner == nullptr ? std::nullopt : geometry_of(tensor);
   if (!now) return false;
   owner->locate(*view.storage());
-  return view.fits_storage() && now->data == view.data() && now->dtype == view.dtype() && now->shape == view.shape() &&
-         now->strides == view.strides();
+  return view.fits_storage() && now->data == view.data() && now->dtype == view.dtype() &&
+         now->shape == view.shape() && now->strides == view.strides();
 }
 
 bool has_torch_owner(const Tensor& tensor) { return owner_of(tensor) != nullptr; }
@@ -200,8 +217,9 @@ nb::object to_torch(const Tensor& tensor) {
 
   Storage& storage = *tensor.storage();
   const bool is_whole = tensor.is_contiguous() && tensor.nbytes() == storage.nbytes();
-  nb::object owner = through_dlpack(
-      is_whole ? tensor : Tensor(tensor.storage(), tensor.dtype(), {storage.nbytes() / item_size(tensor.dtype())}, {1}));
+  nb::object owner = through_dlpack(is_whole ? tensor
+                                             : Tensor(tensor.storage(), tensor.dtype(),
+                                                      {storage.nbytes() / item_size(tensor.dtype())}, {1}));
   storage.set_owner(std::make_unique<TorchOwner>(owner));
   return is_whole ? owner : view_of_owner(tensor);
 }

@@ -13,20 +13,22 @@ namespace batchtree::python {
 namespace {
 
 namespace ops = transforms;
-using Integers = std::vector<std::int64_t>;
 using Reals = std::vector<double>;
 
-ops::Size to_size(const Integers& sides) {
-  if (sides.empty() || sides.size() > 2) fail<ArgumentError>("expected a size of 1 or 2 numbers but got {}", sides.size());
-  return {sides.front(), sides.back()};
+ops::Size to_size(nb::handle given) {
+  const Dims sides = to_dims(given);
+  if (sides.empty() || sides.size() > 2)
+    fail<ArgumentError>("expected a size of 1 or 2 numbers but got {}", sides.size());
+  return {sides[0], sides[sides.size() - 1]};
 }
 
-ops::Padding to_padding(const Integers& sides) {
+ops::Padding to_padding(nb::handle given) {
+  const Dims sides = to_dims(given);
   if (sides.size() == 4) return {sides[0], sides[1], sides[2], sides[3]};
   if (sides.empty() || sides.size() > 2) {
     fail<ArgumentError>("expected a padding of 1, 2 or 4 numbers but got {}", sides.size());
   }
-  return {sides.front(), sides.back()};
+  return {sides[0], sides[sides.size() - 1]};
 }
 
 std::optional<ops::Number> to_number(nb::handle number) {
@@ -36,7 +38,8 @@ std::optional<ops::Number> to_number(nb::handle number) {
 }
 
 nb::object apply(const nb::list& steps, nb::handle array, bool batched, std::optional<std::uint64_t> seed) {
-  return give_object(apply_transform(to_transform(steps, batched, std::nullopt), to_leaf(array), batched, seed));
+  return give_object(
+      apply_transform(to_transform(steps, batched, std::nullopt), to_leaf(array), batched, seed));
 }
 
 }  // namespace
@@ -44,34 +47,42 @@ nb::object apply(const nb::list& steps, nb::handle array, bool batched, std::opt
 void bind_transforms(nb::module_& module) {
   nb::class_<Transform>(module, "Op")
       .def_prop_ro("is_random", &Transform::is_random)
-      .def_static("to_dtype",
-                  [](nb::handle dtype, bool scale) -> Transform { return ops::ToDtype(to_dtype(dtype), {scale}); },
-                  "dtype"_a.none(), "scale"_a)
-      .def_static("normalize",
-                  [](const Reals& mean, const Reals& std, std::optional<int> axis) -> Transform {
-                    return ops::Normalize(mean, std, {axis});
-                  },
-                  "mean"_a, "std"_a, "axis"_a.none())
-      .def_static("clip", [](nb::handle min, nb::handle max) -> Transform { return ops::Clip(to_number(min), to_number(max)); },
-                  "min"_a.none(), "max"_a.none())
-      .def_static("to_format",
-                  [](nb::handle format, nb::handle source) -> Transform {
-                    return ops::ToFormat(to_format(format), {to_format(source)});
-                  },
-                  "format"_a.none(), "source"_a.none())
+      .def_static(
+          "to_dtype",
+          [](nb::handle dtype, bool scale) -> Transform { return ops::ToDtype(to_dtype(dtype), {scale}); },
+          "dtype"_a.none(), "scale"_a)
+      .def_static(
+          "normalize",
+          [](const Reals& mean, const Reals& std, std::optional<int> axis) -> Transform {
+            return ops::Normalize(mean, std, {axis});
+          },
+          "mean"_a, "std"_a, "axis"_a.none())
+      .def_static(
+          "clip",
+          [](nb::handle min, nb::handle max) -> Transform {
+            return ops::Clip(to_number(min), to_number(max));
+          },
+          "min"_a.none(), "max"_a.none())
+      .def_static(
+          "to_format",
+          [](nb::handle format, nb::handle source) -> Transform {
+            return ops::ToFormat(to_format(format), {to_format(source)});
+          },
+          "format"_a.none(), "source"_a.none())
       .def_static("pad",
-                  [](const Integers& padding, const Reals& fill, std::string_view mode) -> Transform {
+                  [](nb::handle padding, const Reals& fill, std::string_view mode) -> Transform {
                     return ops::Pad(to_padding(padding), {fill, ops::parse_padding_mode(mode)});
                   })
-      .def_static("center_crop", [](const Integers& size) -> Transform { return ops::CenterCrop(to_size(size)); })
+      .def_static("center_crop", [](nb::handle size) -> Transform { return ops::CenterCrop(to_size(size)); })
       .def_static("random_crop",
-                  [](const Integers& size, const Integers& padding, bool pad_if_needed, const Reals& fill,
+                  [](nb::handle size, nb::handle padding, bool pad_if_needed, const Reals& fill,
                      std::string_view mode) -> Transform {
-                    return ops::RandomCrop(to_size(size), {to_padding(padding), pad_if_needed, fill, ops::parse_padding_mode(mode)});
+                    return ops::RandomCrop(to_size(size), {to_padding(padding), pad_if_needed, fill,
+                                                           ops::parse_padding_mode(mode)});
                   })
       .def_static("horizontal_flip", [](double p) -> Transform { return ops::RandomHorizontalFlip(p); })
       .def_static("vertical_flip", [](double p) -> Transform { return ops::RandomVerticalFlip(p); })
-      .def_static("one_hot", [](std::int64_t classes) -> Transform { return ops::OneHot(classes); });
+      .def_static("one_hot", [](nb::handle classes) -> Transform { return ops::OneHot(to_int64(classes)); });
 
   module.def("apply", &apply, "steps"_a, "array"_a.none(), "batched"_a, "seed"_a.none());
 }

@@ -11,7 +11,15 @@ namespace batchtree::plan {
 
 /// One crop, pad or flip of one axis.
 struct AxisStep {
-  enum class Kind : std::uint8_t { crop, random_crop, flip, pad_constant, pad_edge, pad_reflect, pad_symmetric };
+  enum class Kind : std::uint8_t {
+    crop,
+    random_crop,
+    flip,
+    pad_constant,
+    pad_edge,
+    pad_reflect,
+    pad_symmetric
+  };
 
   Kind kind;
   std::int64_t size_before = 0;

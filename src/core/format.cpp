@@ -12,10 +12,13 @@ namespace batchtree {
 
 Format format_with_letters(std::string_view letters) {
   const auto* found = std::ranges::find(kFormatNames, letters);
-  return found == kFormatNames.end() ? Format::unspecified : static_cast<Format>(found - kFormatNames.begin());
+  return found == kFormatNames.end() ? Format::unspecified
+                                     : static_cast<Format>(found - kFormatNames.begin());
 }
 
-Format batch_format(std::string_view row_letters) { return format_with_letters(fmt::format("n{}", row_letters)); }
+Format batch_format(std::string_view row_letters) {
+  return format_with_letters(fmt::format("n{}", row_letters));
+}
 
 Format parse_format(std::string_view text) {
   const std::string lower = to_lower(text);

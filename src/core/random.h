@@ -18,7 +18,8 @@ class RandomKey {
 
   /// Uniform in [0, bound).
   constexpr std::int64_t below(std::int64_t bound) const {
-    return static_cast<std::int64_t>((static_cast<__uint128_t>(bits_) * static_cast<std::uint64_t>(bound)) >> 64);
+    return static_cast<std::int64_t>((static_cast<__uint128_t>(bits_) * static_cast<std::uint64_t>(bound)) >>
+                                     64);
   }
 
   constexpr bool chance(double probability) const {
@@ -38,7 +39,9 @@ class RandomKey {
   std::uint64_t bits_ = 0;
 };
 
-constexpr RandomKey order_key(std::uint64_t seed, std::int64_t epoch) { return RandomKey(seed).at(epoch).at(0); }
+constexpr RandomKey order_key(std::uint64_t seed, std::int64_t epoch) {
+  return RandomKey(seed).at(epoch).at(0);
+}
 
 constexpr RandomKey augmentation_key(std::uint64_t seed, std::int64_t epoch) {
   return RandomKey(seed).at(epoch).at(1);

@@ -26,7 +26,9 @@ Dims Dims::permuted(const Dims& order) const {
   return result;
 }
 
-std::string to_string(const Dims& dims) { return fmt::format("[{}]", fmt::join(dims.begin(), dims.end(), ", ")); }
+std::string to_string(const Dims& dims) {
+  return fmt::format("[{}]", fmt::join(dims.begin(), dims.end(), ", "));
+}
 
 std::int64_t element_count(const Shape& shape) {
   // Sizes beside a zero are bounded too, because strides are made from them.
@@ -84,13 +86,15 @@ Extent extent_of(const Shape& shape, const Strides& strides) {
     (reach < 0 ? extent.begin : extent.end) += reach;
   }
   if (extent.end - extent.begin > kMaxElements) {
-    fail<ShapeError>("strides {} of shape {} span more than 2^56 elements", to_string(strides), to_string(shape));
+    fail<ShapeError>("strides {} of shape {} span more than 2^56 elements", to_string(strides),
+                     to_string(shape));
   }
   return extent;
 }
 
 std::int64_t resolve_index(std::int64_t index, std::int64_t size) {
-  if (index < -size || index >= size) fail<OutOfRangeError>("index {} is out of range for size {}", index, size);
+  if (index < -size || index >= size)
+    fail<OutOfRangeError>("index {} is out of range for size {}", index, size);
   return index < 0 ? index + size : index;
 }
 
@@ -106,7 +110,8 @@ Range resolve_slice(const Slice& slice, std::int64_t size) {
   const std::int64_t past_last = step > 0 ? size : -1;
   const auto bound = [&](std::optional<std::int64_t> given, std::int64_t absent) {
     if (!given) return absent;
-    return std::clamp(*given < 0 ? *given + size : *given, std::min(first, past_last), std::max(first, past_last));
+    return std::clamp(*given < 0 ? *given + size : *given, std::min(first, past_last),
+                      std::max(first, past_last));
   };
   const std::int64_t start = bound(slice.start, first);
   const std::int64_t distance = (bound(slice.stop, past_last) - start) * (step > 0 ? 1 : -1);

@@ -104,7 +104,8 @@ void TensorDict::set(const Key& key, Value value) {
   for (; rest.size() > 1 && parent->find(rest.front()) != nullptr; rest = rest.subspan(1)) {
     const auto* nested = std::get_if<TensorDict>(parent->find(rest.front()));
     if (nested == nullptr) {
-      fail<MissingKeyError>("set: {}: {:?} is a tensor and cannot hold entries", to_string(key), rest.front());
+      fail<MissingKeyError>("set: {}: {:?} is a tensor and cannot hold entries", to_string(key),
+                            rest.front());
     }
     parent = nested->node_;
   }
@@ -131,7 +132,9 @@ void TensorDict::set(const Key& key, Value value) {
 
 std::vector<Key> TensorDict::leaf_keys() const {
   std::vector<Key> keys;
-  for_each_leaf(*this, {}, [&](const Key& path, const std::string& name, const Leaf&) { keys.push_back(path.child(name)); });
+  for_each_leaf(*this, {}, [&](const Key& path, const std::string& name, const Leaf&) {
+    keys.push_back(path.child(name));
+  });
   return keys;
 }
 

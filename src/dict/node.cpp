@@ -29,10 +29,12 @@ bool TensorDict::Node::holds(const Node& other) const {
 
 bool TensorDict::Node::fits_at(int new_depth) const {
   if (new_depth <= depth) return true;
-  return new_depth < kMaxNesting && std::ranges::all_of(values, [&](const Value& value) {
-           const auto* dict = std::get_if<TensorDict>(&value);
-           return dict == nullptr || dict->node_->fits_at(new_depth + 1);
-         });
+  return new_depth < kMaxNesting && std::ranges::all_of(
+                                        values,
+                                        [&](const Value& value) {
+                                          const auto* dict = std::get_if<TensorDict>(&value);
+                                          return dict == nullptr || dict->node_->fits_at(new_depth + 1);
+                                        });
 }
 
 void TensorDict::Node::deepen(int new_depth) {
@@ -47,8 +49,8 @@ void check_batch_shape(const Leaf& leaf, const Shape& batch_shape) {
   if (leaf.guest() == nullptr && !leaf.tensor().defined()) fail<ArgumentError>("the tensor is undefined");
   const Shape shape = leaf.shape();
   if (!shape.starts_with(batch_shape)) {
-    fail<ShapeError>("expected a shape that begins with the batch shape {} but got {}", to_string(batch_shape),
-                     to_string(shape));
+    fail<ShapeError>("expected a shape that begins with the batch shape {} but got {}",
+                     to_string(batch_shape), to_string(shape));
   }
 }
 

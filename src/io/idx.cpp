@@ -19,7 +19,8 @@ constexpr std::int64_t kMaxExpansion = 1032;
 // zlib passes a file that is not gzipped through unchanged.
 class Reader {
  public:
-  explicit Reader(const std::filesystem::path& path) : path_(path.string()), file_(gzopen(path.c_str(), "rb"), gzclose) {
+  explicit Reader(const std::filesystem::path& path)
+      : path_(path.string()), file_(gzopen(path.c_str(), "rb"), gzclose) {
     if (!file_) fail_to_read();
   }
 
@@ -50,7 +51,8 @@ class Reader {
     int status = Z_OK;
     gzerror(file_.get(), &status);
     if (status == Z_ERRNO) fail_to_read();
-    if (status != Z_OK) refuse(status == Z_BUF_ERROR ? "its gzip stream is cut short" : "its gzip stream is corrupt");
+    if (status != Z_OK)
+      refuse(status == Z_BUF_ERROR ? "its gzip stream is cut short" : "its gzip stream is corrupt");
     return count;
   }
 
@@ -61,9 +63,11 @@ class Reader {
 Shape read_shape(const Reader& reader) {
   std::array<std::byte, 4> word{};
   reader.read(word, "header");
-  if (word[0] != std::byte{0} || word[1] != std::byte{0}) reader.refuse("it does not begin with two zero bytes");
+  if (word[0] != std::byte{0} || word[1] != std::byte{0})
+    reader.refuse("it does not begin with two zero bytes");
   if (word[2] != kUnsignedByte) {
-    reader.refuse(fmt::format("expected unsigned bytes (type 0x08) but got type {:#04x}", std::to_integer<int>(word[2])));
+    reader.refuse(fmt::format("expected unsigned bytes (type 0x08) but got type {:#04x}",
+                              std::to_integer<int>(word[2])));
   }
   const int rank = std::to_integer<int>(word[3]);
   if (rank > kMaxRank) reader.refuse(fmt::format("it has {} axes, and the limit is {}", rank, kMaxRank));

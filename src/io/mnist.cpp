@@ -23,11 +23,14 @@ std::string plain_name(const fs::path& path) {
 std::vector<fs::path> find_copies(const fs::path& folder, const std::string& file) {
   std::vector<fs::path> found;
   std::error_code code;
-  for (fs::directory_iterator entry(folder, code); !code && entry != fs::directory_iterator(); entry.increment(code)) {
+  for (fs::directory_iterator entry(folder, code); !code && entry != fs::directory_iterator();
+       entry.increment(code)) {
     std::error_code unreadable;
-    if (plain_name(entry->path()) == file && entry->is_regular_file(unreadable)) found.push_back(entry->path());
+    if (plain_name(entry->path()) == file && entry->is_regular_file(unreadable))
+      found.push_back(entry->path());
   }
-  if (code) throw FileError(fmt::format("mnist: cannot list {:?}: {}", folder.string(), code.message()), code);
+  if (code)
+    throw FileError(fmt::format("mnist: cannot list {:?}: {}", folder.string(), code.message()), code);
   if (found.empty()) {
     throw FileError(fmt::format("mnist: {:?} has no {} or {}.gz", folder.string(), file, file),
                     std::make_error_code(std::errc::no_such_file_or_directory));
@@ -53,8 +56,8 @@ Part read_part(const fs::path& folder, const std::string& file, int rank) {
     const Tensor other = read_idx(path);
     if (other.shape() != part.values.shape() ||
         !std::ranges::equal(other.values<const std::uint8_t>(), part.values.values<const std::uint8_t>())) {
-      fail<FileFormatError>("mnist: {:?} and {:?} differ; remove the one that is not wanted", part.path.string(),
-                            path.string());
+      fail<FileFormatError>("mnist: {:?} and {:?} differ; remove the one that is not wanted",
+                            part.path.string(), path.string());
     }
   }
   return part;
@@ -71,9 +74,10 @@ TensorDict mnist(const fs::path& folder, const MnistOptions& options) {
     fail<FileFormatError>("mnist: {:?} has {} images but {:?} has {} labels", images.path.string(), shape[0],
                           labels.path.string(), labels.values.size(0));
   }
-  return TensorDict({{"image", images.values.reshape({shape[0], 1, shape[1], shape[2]}).with_format(Format::nchw)},
-                     {"label", labels.values.to(DType::int64)}},
-                    {shape[0]});
+  return TensorDict(
+      {{"image", images.values.reshape({shape[0], 1, shape[1], shape[2]}).with_format(Format::nchw)},
+       {"label", labels.values.to(DType::int64)}},
+      {shape[0]});
 }
 
 }  // namespace batchtree::datasets

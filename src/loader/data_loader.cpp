@@ -62,7 +62,8 @@ DataLoader::~DataLoader() = default;
 
 std::int64_t DataLoader::size() const {
   const auto* dict = std::get_if<TensorDict>(&state_->data);
-  return state_->schedule.batching().batch_count(dict != nullptr ? dict->length() : std::get<1>(state_->data)->length());
+  return state_->schedule.batching().batch_count(dict != nullptr ? dict->length()
+                                                                 : std::get<1>(state_->data)->length());
 }
 
 std::uint64_t DataLoader::seed() const noexcept { return state_->seed; }

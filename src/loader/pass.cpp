@@ -36,7 +36,8 @@ int resolve_thread_count(std::optional<int> requested) {
   return *requested;
 }
 
-Pass::Pass(Source source, std::span<const Transform> transforms, Epoch epoch, int num_threads, BufferPool pool)
+Pass::Pass(Source source, std::span<const Transform> transforms, Epoch epoch, int num_threads,
+           BufferPool pool)
     : source_(std::move(source)), epoch_(std::move(epoch)), pool_(std::move(pool)) {
   // In floating point, since the sum may be absurd. Allocation refuses that later.
   double row_bytes = 0;
@@ -48,8 +49,8 @@ Pass::Pass(Source source, std::span<const Transform> transforms, Epoch epoch, in
     });
     if (field.gather) row_bytes += static_cast<double>(field.gather->output_row_bytes());
   }
-  const auto batch_bytes =
-      static_cast<std::int64_t>(std::clamp(row_bytes * static_cast<double>(epoch_.largest_batch()), 1.0, 0x1p48));
+  const auto batch_bytes = static_cast<std::int64_t>(
+      std::clamp(row_bytes * static_cast<double>(epoch_.largest_batch()), 1.0, 0x1p48));
   if (num_threads > 0) {
     window_ = std::clamp<std::int64_t>(kBudgetBytes / batch_bytes, 2, kBatchesPerThread * (num_threads + 1));
     // The consumer produces a batch whenever it would wait, so it stands in for the thread on the last core.
@@ -91,7 +92,8 @@ Prefetcher::Batch Pass::produce(std::int64_t batch) const {
     const std::optional<FusedPass>& gather = fields_[i].gather;
     tensors.push_back(in_field(source_.keys[i], [&] {
       if (!gather) return Tensor();
-      return gather->run(source_.dataset ? read[i] : source_.columns[i].tensor(), rows, epoch_.draws(batch), pool_);
+      return gather->run(source_.dataset ? read[i] : source_.columns[i].tensor(), rows, epoch_.draws(batch),
+                         pool_);
     }));
   }
   return tensors;
@@ -100,14 +102,15 @@ Prefetcher::Batch Pass::produce(std::int64_t batch) const {
 // A child has the parent's objects but not its threads. Joining them would hang and their locks may be
 // held, so the prefetcher is leaked.
 void Pass::forget_inherited_threads() {
-  if (std::exchange(fork_generation_, fork_generation()) != fork_generation()) std::ignore = prefetcher_.release();
+  if (std::exchange(fork_generation_, fork_generation()) != fork_generation())
+    std::ignore = prefetcher_.release();
 }
 
 Prefetcher& Pass::prefetcher() {
   forget_inherited_threads();
   if (!prefetcher_) {
-    prefetcher_ = std::make_unique<Prefetcher>([this](std::int64_t batch) { return produce(batch); }, next_batch_,
-                                               epoch_.batch_count(), threads_, window_);
+    prefetcher_ = std::make_unique<Prefetcher>([this](std::int64_t batch) { return produce(batch); },
+                                               next_batch_, epoch_.batch_count(), threads_, window_);
   }
   return *prefetcher_;
 }
@@ -128,7 +131,8 @@ Pass::Batch Pass::next() {
       if (field.gather) {
         Tensor& tensor = gathered[i];
         return field.pipeline.finish(
-            source_.dataset ? Leaf(std::move(tensor)) : source_.columns[i].derived(std::move(tensor)), draws, pool_);
+            source_.dataset ? Leaf(std::move(tensor)) : source_.columns[i].derived(std::move(tensor)), draws,
+            pool_);
       }
       if (!guest_rows) guest_rows.emplace(epoch_.rows(number), epoch_.length());
       return field.pipeline.run(source_.columns[i].gather(*guest_rows), draws, pool_);

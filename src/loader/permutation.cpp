@@ -43,9 +43,11 @@ void Permutation::encrypt(std::span<std::int64_t, kCount> values) const {
       // The sum modulo `high_size_`: if it is already below, the difference wraps to something huge.
       high[i] = std::min(sum, sum - high_size_);
     }
-    for (std::size_t i = 0; i < kCount; ++i) low[i] ^= scramble(high[i], round_keys_[round + 1]) >> (64 - low_bits_);
+    for (std::size_t i = 0; i < kCount; ++i)
+      low[i] ^= scramble(high[i], round_keys_[round + 1]) >> (64 - low_bits_);
   }
-  for (std::size_t i = 0; i < kCount; ++i) values[i] = static_cast<std::int64_t>(high[i] << low_bits_ | low[i]);
+  for (std::size_t i = 0; i < kCount; ++i)
+    values[i] = static_cast<std::int64_t>(high[i] << low_bits_ | low[i]);
 }
 
 void Permutation::read(std::int64_t first, std::span<std::int64_t> out) const {

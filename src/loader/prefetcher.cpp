@@ -24,13 +24,16 @@ void wait_until(std::mutex& mutex, std::condition_variable& changed, std::atomic
 // Taking the lock ensures that a thread which has counted itself as sleeping is already waiting.
 void wake_one(std::mutex& mutex, std::condition_variable& changed, const std::atomic<int>& sleepers) {
   if (sleepers == 0) return;
-  { const std::scoped_lock lock(mutex); }
+  {
+    const std::scoped_lock lock(mutex);
+  }
   changed.notify_one();
 }
 
 }  // namespace
 
-Prefetcher::Prefetcher(Produce produce, std::int64_t first, std::int64_t end, int threads, std::int64_t window)
+Prefetcher::Prefetcher(Produce produce, std::int64_t first, std::int64_t end, int threads,
+                       std::int64_t window)
     : produce_(std::move(produce)), end_(end), slots_(window), claimed_(first), taken_(first) {
   try {
     for (int i = 0; i < threads; ++i) threads_.emplace_back([this] { work(); });
@@ -71,7 +74,8 @@ bool Prefetcher::produce_one() {
 void Prefetcher::work() {
   while (!stopping_ && claimed_ < end_) {
     if (!produce_one()) {
-      wait_until(mutex_, room_made_, sleeping_workers_, [this] { return stopping_ || claimed_ >= end_ || has_room(); });
+      wait_until(mutex_, room_made_, sleeping_workers_,
+                 [this] { return stopping_ || claimed_ >= end_ || has_room(); });
     }
   }
 }

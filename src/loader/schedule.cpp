@@ -26,7 +26,8 @@ std::vector<std::int64_t> Epoch::rows_at(std::int64_t first, std::int64_t count)
 
 Schedule::Schedule(const Batching& batching) : batching_(batching) {
   if (batching.batch_size < 1) {
-    fail<ArgumentError>("DataLoader: batch_size should be a positive integer, but got {}", batching.batch_size);
+    fail<ArgumentError>("DataLoader: batch_size should be a positive integer, but got {}",
+                        batching.batch_size);
   }
 }
 

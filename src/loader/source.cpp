@@ -15,18 +15,26 @@ namespace {
   std::vector<std::string> shown;
   for (const Key& known : keys.first(std::min(keys.size(), kShown))) shown.push_back(to_string(known));
   if (keys.size() > kShown) shown.emplace_back("...");
-  fail<MissingKeyError>("transforms: there is no field {}; the fields are {}", to_string(key), fmt::join(shown, ", "));
+  fail<MissingKeyError>("transforms: there is no field {}; the fields are {}", to_string(key),
+                        fmt::join(shown, ", "));
 }
 
 }  // namespace
 
 Source::Source(const TensorDict& data)
-    : length(data.length()), structure(data.copy()), keys(structure.leaf_keys()), columns(structure.leaves()) {}
+    : length(data.length()),
+      structure(data.copy()),
+      keys(structure.leaf_keys()),
+      columns(structure.leaves()) {}
 
 Source::Source(std::shared_ptr<const Dataset> data)
-    : length(data->length()), structure(Shape{0}), dataset(std::move(data)), dataset_fields(dataset->fields()) {
+    : length(data->length()),
+      structure(Shape{0}),
+      dataset(std::move(data)),
+      dataset_fields(dataset->fields()) {
   for (const FieldInfo& field : dataset_fields) {
-    if (structure.contains(field.key)) fail<ArgumentError>("Dataset: field {} is repeated", to_string(field.key));
+    if (structure.contains(field.key))
+      fail<ArgumentError>("Dataset: field {} is repeated", to_string(field.key));
     if (!fits_rank(field.format, field.shape.size())) {
       fail<ShapeError>("Dataset: field {} has format {} but items of shape {}", to_string(field.key),
                        name(field.format), to_string(field.shape));
@@ -47,7 +55,8 @@ TensorDict Source::assemble(std::vector<Leaf> fields, std::int64_t rows) const {
   return structure.map_leaves(1, {rows}, [&](const Leaf&) { return std::move(*next++); });
 }
 
-std::vector<Transform> transforms_by_field(std::span<const Key> keys, std::span<const FieldTransform> transforms) {
+std::vector<Transform> transforms_by_field(std::span<const Key> keys,
+                                           std::span<const FieldTransform> transforms) {
   std::vector<Transform> by_field(keys.size());
   if (transforms.empty()) return by_field;
   std::map<Key, std::int64_t> positions;
@@ -72,7 +81,8 @@ std::vector<Transform> transforms_by_field(std::span<const Key> keys, std::span<
   return by_field;
 }
 
-void check_against_fields(std::span<const Tensor> tensors, std::span<const FieldInfo> fields, const Shape& leading) {
+void check_against_fields(std::span<const Tensor> tensors, std::span<const FieldInfo> fields,
+                          const Shape& leading) {
   if (tensors.size() != fields.size()) {
     fail<ShapeError>("expected a tensor for each of {} fields but got {}", fields.size(), tensors.size());
   }

@@ -28,10 +28,12 @@ struct Source {
 };
 
 /// One transform for each key. Throws for a field that is not there or is named twice.
-std::vector<Transform> transforms_by_field(std::span<const Key> keys, std::span<const FieldTransform> transforms);
+std::vector<Transform> transforms_by_field(std::span<const Key> keys,
+                                           std::span<const FieldTransform> transforms);
 
 /// Throws, naming the field, unless there is a tensor for each field, with its dtype and with its shape
 /// after `leading`.
-void check_against_fields(std::span<const Tensor> tensors, std::span<const FieldInfo> fields, const Shape& leading);
+void check_against_fields(std::span<const Tensor> tensors, std::span<const FieldInfo> fields,
+                          const Shape& leading);
 
 }  // namespace batchtree

@@ -26,8 +26,9 @@ TensorDict dict_of_fields(const std::vector<Leaf>& leaves, const std::vector<std
     if (shape.empty()) fail<ShapeError>("TensorDataset: field {:?} has shape [] and so no rows", field);
     if (i == 0) dict = TensorDict(shape.first(1));
     if (shape[0] != dict.length()) {
-      fail<LengthError>("TensorDataset: Size mismatch between tensors: field {:?} has {} rows but field {:?} has {}",
-                        field, shape[0], dict.names().front(), dict.length());
+      fail<LengthError>(
+          "TensorDataset: Size mismatch between tensors: field {:?} has {} rows but field {:?} has {}", field,
+          shape[0], dict.names().front(), dict.length());
     }
     dict.set(field, leaves[i]);
   }

@@ -19,8 +19,8 @@ RowSource one_row_of(const Tensor& tensor) {
 
 Tensor tensor_over(std::shared_ptr<void> memory, const Shape& shape, DType dtype) {
   void* data = memory.get();
-  return {std::make_shared<Storage>(data, element_count(shape) * item_size(dtype), std::move(memory)), dtype, shape,
-          contiguous_strides(shape)};
+  return {std::make_shared<Storage>(data, element_count(shape) * item_size(dtype), std::move(memory)), dtype,
+          shape, contiguous_strides(shape)};
 }
 
 }  // namespace batchtree

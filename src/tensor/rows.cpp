@@ -27,7 +27,8 @@ Rows::Rows(const Tensor& index, std::int64_t axis_size) : shape_(index.shape()),
   }
   const Tensor integers = index.to(DType::int64).contiguous();
   const auto values = integers.values<const std::int64_t>();
-  if (index.dtype() == DType::uint64 && std::ranges::any_of(values, [](std::int64_t wrapped) { return wrapped < 0; })) {
+  if (index.dtype() == DType::uint64 &&
+      std::ranges::any_of(values, [](std::int64_t wrapped) { return wrapped < 0; })) {
     fail<OutOfRangeError>("an index of 2^63 or more is out of range for size {}", axis_size);
   }
   assign(values);

@@ -12,8 +12,8 @@ Tensor::Tensor(std::shared_ptr<Storage> storage, DType dtype, const Shape& shape
                std::int64_t offset)
     : storage_(std::move(storage)), shape_(shape), strides_(strides), offset_(offset), dtype_(dtype) {
   if (!fits_storage()) {
-    fail<ShapeError>("Tensor: shape {} with strides {} and offset {} reaches outside its {} bytes", to_string(shape),
-                     to_string(strides), offset, storage_->nbytes());
+    fail<ShapeError>("Tensor: shape {} with strides {} and offset {} reaches outside its {} bytes",
+                     to_string(shape), to_string(strides), offset, storage_->nbytes());
   }
   // Strides that are never stepped along could be anything, and later arithmetic on them must not overflow.
   if (numel() == 0) {
@@ -40,8 +40,9 @@ Tensor Tensor::from_memory(void* data, DType dtype, const Shape& shape, const St
   if (data == nullptr || reinterpret_cast<std::uintptr_t>(data) % size != 0) {
     fail<ArgumentError>("from_memory: the address is null or not aligned for {}", name(dtype));
   }
-  auto storage = std::make_shared<Storage>(static_cast<std::byte*>(data) + extent.begin * size,
-                                           (extent.end - extent.begin) * size, std::move(keep_alive), writable);
+  auto storage =
+      std::make_shared<Storage>(static_cast<std::byte*>(data) + extent.begin * size,
+                                (extent.end - extent.begin) * size, std::move(keep_alive), writable);
   return {std::move(storage), dtype, shape, strides, -extent.begin};
 }
 
@@ -58,7 +59,8 @@ const Storage& Tensor::defined_storage() const {
 
 void Tensor::check_flat_access(DType dtype, bool writes) const {
   if (writes && !defined_storage().writable()) fail<ArgumentError>("values: the memory is read-only");
-  if (dtype != dtype_) fail<DTypeError>("values: asked for {} but the tensor holds {}", name(dtype), name(dtype_));
+  if (dtype != dtype_)
+    fail<DTypeError>("values: asked for {} but the tensor holds {}", name(dtype), name(dtype_));
   if (!is_contiguous()) fail<ShapeError>("values: the tensor is not contiguous; call contiguous() first");
 }
 

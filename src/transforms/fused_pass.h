@@ -31,7 +31,8 @@ class FusedPass {
 
   /// The chosen rows of `source`, finished, in a buffer from `pool`. If the layout is not batched,
   /// `source` is the only row and `rows` is ignored.
-  Tensor run(const Tensor& source, std::span<const std::int64_t> rows, Draws draws, const BufferPool& pool) const;
+  Tensor run(const Tensor& source, std::span<const std::int64_t> rows, Draws draws,
+             const BufferPool& pool) const;
 
  private:
   RowLayout input_;

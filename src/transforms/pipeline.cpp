@@ -28,7 +28,8 @@ Leaf Pipeline::run(const Leaf& leaf, Draws draws, const BufferPool& pool) {
 }
 
 Leaf Pipeline::finish(Leaf leaf, Draws draws, const BufferPool& pool) {
-  for (Stage& stage : std::span(stages_).subspan(1)) leaf = run_ops(stage, call(stage.function, leaf), draws, pool);
+  for (Stage& stage : std::span(stages_).subspan(1))
+    leaf = run_ops(stage, call(stage.function, leaf), draws, pool);
   return leaf;
 }
 
@@ -37,8 +38,9 @@ Leaf Pipeline::call(const Transform::Function& function, const Leaf& leaf) const
   Leaf result = function(leaf);
   const Shape returned = result.shape();
   if (batched_ && !given.empty() && !returned.starts_with(given.first(1))) {
-    fail<ShapeError>("a step was given {} rows but returned shape {}; only batch_transform may change the rows",
-                     given[0], to_string(returned));
+    fail<ShapeError>(
+        "a step was given {} rows but returned shape {}; only batch_transform may change the rows", given[0],
+        to_string(returned));
   }
   // Other frameworks' arrays have no format, and losing it would send later ops to the wrong axes.
   const bool both_native = leaf.guest() == nullptr && result.guest() == nullptr;
@@ -63,7 +65,8 @@ Leaf Pipeline::run_ops(Stage& stage, const Leaf& leaf, Draws draws, const Buffer
   return leaf.derived(stage.compiled->run(source, rows, draws, pool));
 }
 
-Leaf apply_transform(const Transform& transform, const Leaf& leaf, bool batched, std::optional<std::uint64_t> seed) {
+Leaf apply_transform(const Transform& transform, const Leaf& leaf, bool batched,
+                     std::optional<std::uint64_t> seed) {
   if (!seed) seed = transform.is_random() ? fresh_seed() : 0;
   return Pipeline(transform, 0, batched).run(leaf, {augmentation_key(*seed, 0)}, BufferPool(backend_for({})));
 }

@@ -40,6 +40,7 @@ class Pipeline {
 };
 
 /// Applies a transform outside a loader.
-Leaf apply_transform(const Transform& transform, const Leaf& leaf, bool batched, std::optional<std::uint64_t> seed);
+Leaf apply_transform(const Transform& transform, const Leaf& leaf, bool batched,
+                     std::optional<std::uint64_t> seed);
 
 }  // namespace batchtree

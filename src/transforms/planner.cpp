@@ -15,7 +15,8 @@ constexpr auto kAnySegment = [](const plan::Segment&) { return true; };
 bool commutes_with_chain(const plan::Segment& segment, std::int64_t source_axis, bool fills) {
   return std::ranges::none_of(segment.chain, [&](const plan::PointwiseOp& op) {
     const auto* standardize = std::get_if<plan::Standardize>(&op);
-    return fills || (standardize != nullptr && standardize->mean.size() > 1 && standardize->axis == source_axis);
+    return fills ||
+           (standardize != nullptr && standardize->mean.size() > 1 && standardize->axis == source_axis);
   });
 }
 
@@ -92,7 +93,8 @@ void Planner::apply(plan::PointwiseOp op) {
   if (standardize != nullptr && standardize->mean.size() > 1) {
     standardize->axis = static_cast<int>(last.order[standardize->axis]);
   }
-  const bool clamps = std::holds_alternative<plan::ClampFloat>(op) || std::holds_alternative<plan::ClampInteger>(op);
+  const bool clamps =
+      std::holds_alternative<plan::ClampFloat>(op) || std::holds_alternative<plan::ClampInteger>(op);
   holds_raw_bytes_ = holds_raw_bytes_ && clamps;
   last.chain.push_back(std::move(op));
 }

@@ -43,7 +43,8 @@ void check_fill(const Planner& planner, const std::vector<double>& fill) {
   if (fill.size() > 1) {
     const bool has_channels = !planner.letters().empty() || planner.shape().size() > 2;
     if (!has_channels || std::ssize(fill) != planner.shape()[planner.channel_axis()]) {
-      fail<ShapeError>("{} fill values do not match the channels of shape {}", fill.size(), planner.describe_shape());
+      fail<ShapeError>("{} fill values do not match the channels of shape {}", fill.size(),
+                       planner.describe_shape());
     }
   }
   const DType dtype = planner.dtype();
@@ -55,13 +56,15 @@ void check_fill(const Planner& planner, const std::vector<double>& fill) {
   }
 }
 
-void pad_axis(Planner& planner, int axis, std::int64_t before, std::int64_t after, const PadOptions& options) {
+void pad_axis(Planner& planner, int axis, std::int64_t before, std::int64_t after,
+              const PadOptions& options) {
   if (before == 0 && after == 0) return;
   const Mode mode = kModes[static_cast<std::size_t>(options.padding_mode)];
   const std::int64_t size = planner.shape()[axis];
   const std::int64_t widest = std::max(before, after);
   if (size + before + after < 1) {
-    fail<ShapeError>("padding by {} and {} leaves nothing of shape {}", before, after, planner.describe_shape());
+    fail<ShapeError>("padding by {} and {} leaves nothing of shape {}", before, after,
+                     planner.describe_shape());
   }
   if ((mode.kind == Kind::pad_edge && size == 0) || (mode.kind == Kind::pad_reflect && widest >= size) ||
       (mode.kind == Kind::pad_symmetric && widest > size)) {
@@ -81,7 +84,8 @@ void center_crop_axis(Planner& planner, int axis, std::int64_t size) {
     return;
   }
   // Half of what is spare, with halves rounded to even as torchvision does.
-  planner.move(axis, {.kind = Kind::crop, .size_after = size, .offset = spare / 2 + (spare % 4 == 3 ? 1 : 0)});
+  planner.move(axis,
+               {.kind = Kind::crop, .size_after = size, .offset = spare / 2 + (spare % 4 == 3 ? 1 : 0)});
 }
 
 Op pad_op(const Padding& padding, const PadOptions& options) {
@@ -108,10 +112,11 @@ Op random_crop_op(const Size& size, const RandomCropOptions& options) {
     const std::string given = planner.describe_shape();
     std::uint64_t stream = planner.stream();
     const auto crop_axis = [&](int axis, std::int64_t wanted, std::int64_t before, std::int64_t after) {
-      const std::int64_t lacking = std::max<std::int64_t>(wanted - (planner.shape()[axis] + before + after), 0);
+      const std::int64_t lacking =
+          std::max<std::int64_t>(wanted - (planner.shape()[axis] + before + after), 0);
       if (lacking > 0 && !options.pad_if_needed) {
-        fail<ShapeError>("the crop [{}, {}] is larger than the image in shape {} with its padding", size.height,
-                         size.width, given);
+        fail<ShapeError>("the crop [{}, {}] is larger than the image in shape {} with its padding",
+                         size.height, size.width, given);
       }
       pad_axis(planner, axis, before + lacking, after + lacking, pad);
       planner.move(axis, {.kind = Kind::random_crop, .size_after = wanted, .stream = stream++});

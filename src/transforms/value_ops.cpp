@@ -63,7 +63,8 @@ plan::Standardize checked_statistics(std::vector<double> mean, std::vector<doubl
 }
 
 Op normalize_op(const plan::Standardize& statistics, std::optional<int> axis) {
-  const bool expects_unit_range = std::ranges::any_of(statistics.std, [](double value) { return std::abs(value) < 1; });
+  const bool expects_unit_range =
+      std::ranges::any_of(statistics.std, [](double value) { return std::abs(value) < 1; });
   return {"Normalize", [=, warned = std::make_shared<std::atomic<bool>>(false)](Planner& planner) {
             plan::Standardize op = statistics;
             if (const std::int64_t channels = std::ssize(op.mean); channels > 1) {
@@ -75,8 +76,9 @@ Op normalize_op(const plan::Standardize& statistics, std::optional<int> axis) {
               }
             }
             if (expects_unit_range && planner.holds_raw_bytes() && !warned->exchange(true)) {
-              warn("Normalize: a std below 1 meets uint8 values, which run from 0 to 255. If mean and std are "
-                   "meant for 0 to 1, put ToDtype(float32, scale=True) first.");
+              warn(
+                  "Normalize: a std below 1 meets uint8 values, which run from 0 to 255. If mean and std are "
+                  "meant for 0 to 1, put ToDtype(float32, scale=True) first.");
             }
             apply_as_float(planner, std::move(op));
           }};
@@ -87,7 +89,8 @@ double as_double(const std::optional<Number>& number, double absent) {
 }
 
 // Bounds beyond the dtype's range on their own side cannot bite, so they are dropped.
-plan::ClampInteger integer_bounds(const std::optional<Number>& min, const std::optional<Number>& max, DType dtype) {
+plan::ClampInteger integer_bounds(const std::optional<Number>& min, const std::optional<Number>& max,
+                                  DType dtype) {
   plan::ClampInteger bounds;
   if (min) bounds.low = std::get<std::int64_t>(min->value);
   if (max) bounds.high = std::get<std::int64_t>(max->value);
@@ -95,7 +98,8 @@ plan::ClampInteger integer_bounds(const std::optional<Number>& min, const std::o
   const auto above = [&](std::optional<std::int64_t> bound) {
     return bound && std::cmp_greater(*bound, highest_value(dtype));
   };
-  if (above(bounds.low) || below(bounds.high)) fail<ArgumentError>("no {} lies between the bounds", name(dtype));
+  if (above(bounds.low) || below(bounds.high))
+    fail<ArgumentError>("no {} lies between the bounds", name(dtype));
   if (below(bounds.low)) bounds.low.reset();
   if (above(bounds.high)) bounds.high.reset();
   return bounds;
@@ -108,7 +112,9 @@ Op clip_op(const std::optional<Number>& min, const std::optional<Number>& max) {
   if (!(bounds.low <= bounds.high)) {
     fail<ArgumentError>("Clip: expected min <= max but got {} and {}", bounds.low, bounds.high);
   }
-  const auto is_float = [](const auto& bound) { return bound && std::holds_alternative<double>(bound->value); };
+  const auto is_float = [](const auto& bound) {
+    return bound && std::holds_alternative<double>(bound->value);
+  };
   return {"Clip", [=](Planner& planner) {
             if (is_floating(planner.dtype()) || is_float(min) || is_float(max)) {
               apply_as_float(planner, bounds);
@@ -122,7 +128,8 @@ Op clip_op(const std::optional<Number>& min, const std::optional<Number>& max) {
 Op one_hot_op(std::int64_t classes) {
   if (classes < 1) fail<ArgumentError>("OneHot: expected a positive num_classes but got {}", classes);
   return {"OneHot", [=](Planner& planner) {
-            if (is_floating(planner.dtype())) fail<DTypeError>("expected integers but got {}", name(planner.dtype()));
+            if (is_floating(planner.dtype()))
+              fail<DTypeError>("expected integers but got {}", name(planner.dtype()));
             planner.one_hot(classes);
           }};
 }

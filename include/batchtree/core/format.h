@@ -10,7 +10,20 @@
 namespace batchtree {
 
 /// What a tensor's axes mean, one letter each: batch (n), channel, depth, height and width.
-enum class Format : std::uint8_t { unspecified, nc, chw, hwc, ncw, nwc, nchw, nhwc, chwn, ncdhw, ndhwc, cdhwn };
+enum class Format : std::uint8_t {
+  unspecified,
+  nc,
+  chw,
+  hwc,
+  ncw,
+  nwc,
+  nchw,
+  nhwc,
+  chwn,
+  ncdhw,
+  ndhwc,
+  cdhwn
+};
 
 inline constexpr auto kFormatNames = std::to_array<std::string_view>(
     {"default", "nc", "chw", "hwc", "ncw", "nwc", "nchw", "nhwc", "chwn", "ncdhw", "ndhwc", "cdhwn"});

@@ -41,7 +41,8 @@ class Leaf {
   Leaf() = default;
   Leaf(Tensor tensor) : tensor_(std::move(tensor)) {}
   Leaf(Tensor tensor, Origin origin) : tensor_(std::move(tensor)), origin_(std::move(origin)) {}
-  Leaf(std::shared_ptr<const Guest> guest, Origin origin) : guest_(std::move(guest)), origin_(std::move(origin)) {}
+  Leaf(std::shared_ptr<const Guest> guest, Origin origin)
+      : guest_(std::move(guest)), origin_(std::move(origin)) {}
 
   /// Null for a tensor.
   const Guest* guest() const noexcept { return guest_.get(); }

@@ -39,6 +39,7 @@ class TensorDict {
   std::span<const Value> values() const noexcept;
   /// For a binding to keep leaves in step with their owners. Use `set` to change an entry.
   std::span<Value> values_unchecked() noexcept;
+  Value* find_unchecked(const Key& key) noexcept { return const_cast<Value*>(find(key)); }
 
   /// Null if absent.
   const Value* find(const Key& key) const noexcept;

@@ -8,28 +8,22 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 import torch.utils.data as _torch_data
 
 import batchtree as _batchtree
-from batchtree import (
-    ArgumentError,
-    DTypeError,
-    Error,
-    FileFormatError,
-    LengthError,
-    MissingKeyError,
-    OutOfRangeError,
-    ShapeError,
-    Tensor,
-    __version__,
-    dtype,
-    format,
-    transforms,
-)
-from batchtree.torch import datasets
-from batchtree.torch._classes import DataLoader, TensorDataset, TensorDict
+from batchtree.torch import datasets as datasets
+from batchtree.torch._classes import DataLoader as DataLoader
+from batchtree.torch._classes import TensorDataset as TensorDataset
+from batchtree.torch._classes import TensorDict as TensorDict
 
-# Last for type checkers, which keep the first meaning of a name. At run time ours must win as well.
+# The names above win. Type checkers keep a name's first meaning, but a star import would replace it.
 if _TYPE_CHECKING:
     from torch.utils.data import *  # type: ignore[assignment]  # noqa: F403
-else:
-    globals().update({name: getattr(_torch_data, name) for name in _torch_data.__all__ if name not in globals()})
 
-__all__ = sorted({*_torch_data.__all__, *_batchtree.__all__})
+    from batchtree import *  # type: ignore[assignment, no-redef]  # noqa: F403
+else:
+    __all__ = sorted({*_batchtree.__all__, *_torch_data.__all__})
+    for _module in (_batchtree, _torch_data):
+        for _name in _module.__all__:
+            globals().setdefault(_name, getattr(_module, _name))
+
+    # Pickles name a class by its module, so that is the public one.
+    for _cls in (DataLoader, TensorDataset, TensorDict):
+        _cls.__module__ = __name__

@@ -14,7 +14,9 @@ import batchtree
 class TensorDict(batchtree.TensorDict):
     """A `batchtree.TensorDict` whose arrays all come back as torch tensors."""
 
-    def __init__(self, source: Any = None, batch_size: Any = None, *, framework: str | None = "torch") -> None:
+    def __init__(
+        self, source: Any = None, batch_size: Any = None, *, framework: str | None = "torch"
+    ) -> None:
         super().__init__(source, batch_size, framework=framework)
 
     @property
@@ -48,9 +50,9 @@ class DataLoader(batchtree.DataLoader, torch_data.DataLoader[Any]):  # type: ign
     _iterator = None
 
     @functools.cached_property
-    def batch_sampler(self) -> torch_data.BatchSampler:
+    def batch_sampler(self) -> torch_data.BatchSampler:  # type: ignore[override]
         return torch_data.BatchSampler(self.sampler, self.batch_size, self.drop_last)
 
     @property
-    def collate_fn(self) -> Any:
+    def collate_fn(self) -> Any:  # type: ignore[override]
         return _refuse_to_collate if self.transforms or self.batch_transform else torch_data.default_collate

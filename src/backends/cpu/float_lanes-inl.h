@@ -64,7 +64,9 @@ struct Float32Lanes {
 struct BFloat16Lanes {
   using Stored = std::uint16_t;
 
-  static HWY_INLINE Floats load(const Stored* from) { return floats_of(hn::ShiftLeft<16>(load_widened(from))); }
+  static HWY_INLINE Floats load(const Stored* from) {
+    return floats_of(hn::ShiftLeft<16>(load_widened(from)));
+  }
 
   static HWY_INLINE void store(Floats x, Stored* to) {
     const Bits magnitude = hn::And(bits_of(x), splat(0x7FFFFFFF));
@@ -94,7 +96,8 @@ struct Float16Lanes {
     const Bits half = load_widened(from);
     const Bits magnitude = hn::And(half, splat(0x7FFF));
     const Bits widened = hn::ShiftLeft<13>(magnitude);
-    const Bits subnormal = bits_of(hn::Mul(hn::ConvertTo(FloatTag(), magnitude), hn::Set(FloatTag(), 0x1p-24F)));
+    const Bits subnormal =
+        bits_of(hn::Mul(hn::ConvertTo(FloatTag(), magnitude), hn::Set(FloatTag(), 0x1p-24F)));
     Bits result = hn::Add(widened, splat(kExponentShift));
     result = hn::IfThenElse(hn::Lt(magnitude, splat(0x0400)), subnormal, result);
     result = hn::IfThenElse(hn::Gt(magnitude, splat(0x7BFF)), hn::Or(widened, splat(kInfinityBits)), result);

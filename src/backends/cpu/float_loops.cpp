@@ -20,7 +20,8 @@ class ChainRunner {
   using In = typename From::Stored;
   using Out = typename To::Stored;
 
-  static void run(const std::byte* in_bytes, std::byte* out_bytes, std::int64_t count, const FloatChain& chain) {
+  static void run(const std::byte* in_bytes, std::byte* out_bytes, std::int64_t count,
+                  const FloatChain& chain) {
     const auto* in = reinterpret_cast<const In*>(in_bytes);
     auto* out = reinterpret_cast<Out*>(out_bytes);
     if (count >= kLanes) {
@@ -66,7 +67,11 @@ class ChainRunner {
   // The last vector overlaps the one before it.
   template <bool kClamps>
   HWY_INLINE void sweep(const In* in, Out* out, std::int64_t count) const {
-    for (std::int64_t at = 0; at < count - kLanes; at += kLanes) step<kClamps>(in, out, at);
+    std::int64_t at = 0;
+    for (; at < count - 4 * kLanes; at += 4 * kLanes) {
+      for (int i = 0; i < 4; ++i) step<kClamps>(in, out, at + i * kLanes);
+    }
+    for (; at < count - kLanes; at += kLanes) step<kClamps>(in, out, at);
     step<kClamps>(in, out, count - kLanes);
   }
 

@@ -11,7 +11,9 @@ namespace {
 
 constexpr std::size_t kHugePage = std::size_t{2} << 20;
 
-std::size_t round_up(std::size_t size, std::size_t multiple) { return (size + multiple - 1) / multiple * multiple; }
+std::size_t round_up(std::size_t size, std::size_t multiple) {
+  return (size + multiple - 1) / multiple * multiple;
+}
 
 // Mapped directly, so that freeing returns the memory and the advice does not stay on the heap.
 std::shared_ptr<void> map_huge_pages(std::size_t size) {

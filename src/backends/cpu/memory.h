@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 
@@ -14,6 +15,8 @@ std::shared_ptr<void> allocate(std::int64_t nbytes);
 inline void prefetch(const std::byte* data, std::int64_t nbytes) {
   for (std::int64_t at = 0; at < nbytes - 1; at += kCacheLine) __builtin_prefetch(data + at);
   __builtin_prefetch(data + nbytes - 1);
+  // GCC takes a function that only prefetches to have no effect, and drops the calls to it.
+  asm volatile("");
 }
 
 }  // namespace batchtree::cpu

@@ -21,7 +21,8 @@ struct Exactly {
   static HWY_INLINE void move(const std::byte* from, std::byte* to, std::int64_t /*nbytes*/ = kBytes) {
     if constexpr (kBytes >= 16 && kBytes <= HWY_MAX_BYTES && HWY_TARGET != HWY_SCALAR) {
       const hn::CappedTag<std::uint8_t, kBytes> d;
-      hn::StoreU(hn::LoadU(d, reinterpret_cast<const std::uint8_t*>(from)), d, reinterpret_cast<std::uint8_t*>(to));
+      hn::StoreU(hn::LoadU(d, reinterpret_cast<const std::uint8_t*>(from)), d,
+                 reinterpret_cast<std::uint8_t*>(to));
     } else {
       std::memcpy(to, from, kBytes);
     }
@@ -72,7 +73,10 @@ struct Gather {
     const RowSource source = rows;
     // Past its first lines, the processor's own prefetcher follows a long row.
     const std::int64_t wanted = std::min<std::int64_t>(row_bytes, 1024);
-    const std::int64_t ahead = std::min(row_bytes <= 128 ? std::int64_t{24} : row_bytes <= 512 ? 8 : 3, source.size());
+    const std::int64_t ahead = std::min(row_bytes <= 128   ? std::int64_t{24}
+                                        : row_bytes <= 512 ? 8
+                                                           : 3,
+                                        source.size());
     if (first == 0) {
       for (std::int64_t i = 0; i < ahead; ++i) prefetch(source.row(i), wanted);
     }
@@ -166,7 +170,8 @@ MirrorTables::MirrorTables(std::int64_t pixel_size)
     body[at] = static_cast<std::uint8_t>(spare + mirrored);
     last_pixels[spare + at] = static_cast<std::uint8_t>(mirrored);
   }
-  for (std::int64_t at = 0; at < spare; ++at) last_partial_pixel[at] = static_cast<std::uint8_t>(whole_bytes + at);
+  for (std::int64_t at = 0; at < spare; ++at)
+    last_partial_pixel[at] = static_cast<std::uint8_t>(whole_bytes + at);
 }
 
 }  // namespace batchtree::cpu

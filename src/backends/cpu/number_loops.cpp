@@ -119,7 +119,8 @@ struct Clamp {
   }
 };
 
-void multiply(const std::byte* in_bytes, std::byte* out_bytes, std::int64_t count, const plan::PointwiseOp& op) {
+void multiply(const std::byte* in_bytes, std::byte* out_bytes, std::int64_t count,
+              const plan::PointwiseOp& op) {
   const double factor = std::get<plan::Multiply>(op).factor;
   const auto* HWY_RESTRICT in = reinterpret_cast<const double*>(in_bytes);
   auto* HWY_RESTRICT out = reinterpret_cast<double*>(out_bytes);
@@ -154,7 +155,9 @@ HWY_EXPORT(divide_float_loop);
 HWY_EXPORT(divide_double_loop);
 
 CastLoop select_cast(DType from, DType to) { return HWY_DYNAMIC_DISPATCH(cast_loop)(from, to); }
-OpLoop select_op(const plan::PointwiseOp& op, DType dtype) { return HWY_DYNAMIC_DISPATCH(op_loop)(&op, dtype); }
+OpLoop select_op(const plan::PointwiseOp& op, DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(op_loop)(&op, dtype);
+}
 DivideLoop<float> select_divide(float /*tag*/) { return HWY_DYNAMIC_DISPATCH(divide_float_loop)(); }
 DivideLoop<double> select_divide(double /*tag*/) { return HWY_DYNAMIC_DISPATCH(divide_double_loop)(); }
 

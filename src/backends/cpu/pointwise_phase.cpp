@@ -93,8 +93,9 @@ class ChainCompiler {
   }
 
   bool can_multiply(const plan::Standardize& op) const {
-    return !exact_division_ &&
-           std::ranges::all_of(op.std, [](double value) { return std::isnormal(1 / static_cast<float>(value)); });
+    return !exact_division_ && std::ranges::all_of(op.std, [](double value) {
+      return std::isnormal(1 / static_cast<float>(value));
+    });
   }
 
   // Takes as many ops as one float loop can do. Empty if that is none.
@@ -122,9 +123,9 @@ class ChainCompiler {
     }
     if (ops_.size() == ops_before) return {};
 
-    return [loop = select_float_loop(from, dtype_, table.per_element()), chain, table, in_size = item_size(from),
-            out_size = item_size(dtype_)](const std::byte* in, std::byte* out, std::int64_t count,
-                                          std::int64_t position) {
+    return [loop = select_float_loop(from, dtype_, table.per_element()), chain, table,
+            in_size = item_size(from), out_size = item_size(dtype_)](
+               const std::byte* in, std::byte* out, std::int64_t count, std::int64_t position) {
       FloatChain numbers = chain;
       table.for_each_span(position, count, [&](auto done, auto length, auto* subtract, auto* multiply) {
         numbers.subtract = subtract;
@@ -136,11 +137,11 @@ class ChainCompiler {
 
   template <class T>
   Run divide_loop(const plan::Standardize& op) const {
-    return [loop = select_divide(T{}), table = table_for<T>(op, false)](const std::byte* in, std::byte* out,
-                                                                        std::int64_t count, std::int64_t position) {
+    return [loop = select_divide(T{}), table = table_for<T>(op, false)](
+               const std::byte* in, std::byte* out, std::int64_t count, std::int64_t position) {
       table.for_each_span(position, count, [&](auto done, auto length, auto* subtract, auto* divide) {
-        loop(reinterpret_cast<const T*>(in) + done, reinterpret_cast<T*>(out) + done, length, subtract, divide,
-             table.per_element());
+        loop(reinterpret_cast<const T*>(in) + done, reinterpret_cast<T*>(out) + done, length, subtract,
+             divide, table.per_element());
       });
     };
   }
@@ -150,13 +151,14 @@ class ChainCompiler {
       return dtype_ == DType::float32 ? divide_loop<float>(*op) : divide_loop<double>(*op);
     }
     if (const auto* op = take<plan::Cast>()) {
-      return [loop = select_cast(std::exchange(dtype_, op->to), op->to)](auto* in, auto* out, auto count, auto) {
-        loop(in, out, count);
-      };
+      return [loop = select_cast(std::exchange(dtype_, op->to), op->to)](auto* in, auto* out, auto count,
+                                                                         auto) { loop(in, out, count); };
     }
     const plan::PointwiseOp& op = ops_.front();
     ops_ = ops_.subspan(1);
-    return [loop = select_op(op, dtype_), op](auto* in, auto* out, auto count, auto) { loop(in, out, count, op); };
+    return [loop = select_op(op, dtype_), op](auto* in, auto* out, auto count, auto) {
+      loop(in, out, count, op);
+    };
   }
 
   Shape shape_;
@@ -167,7 +169,8 @@ class ChainCompiler {
 };
 
 // Between loops the values stay in two small tiles, however long the row.
-void run_through_tiles(const std::vector<Loop>& loops, const std::byte* in, std::byte* out, std::int64_t count) {
+void run_through_tiles(const std::vector<Loop>& loops, const std::byte* in, std::byte* out,
+                       std::int64_t count) {
   constexpr std::int64_t kTile = 1024;
   alignas(kCacheLine) std::array<std::array<std::byte, kTile * sizeof(double)>, 2> tiles;
   for (std::int64_t position = 0; position < count; position += kTile) {

@@ -22,8 +22,10 @@ constexpr std::int64_t kStackScratch = 16384;
 
 Phase reorder_phase(const RowType& input, const Dims& order) {
   const RowType output{input.dtype, input.shape.permuted(order)};
-  const StridedCopy copy(output.shape, contiguous_strides(input.shape).permuted(order), item_size(input.dtype));
-  return {output, [copy, nbytes = input.nbytes()](const std::byte* in, std::byte* out, std::int64_t rows, Draws) {
+  const StridedCopy copy(output.shape, contiguous_strides(input.shape).permuted(order),
+                         item_size(input.dtype));
+  return {output,
+          [copy, nbytes = input.nbytes()](const std::byte* in, std::byte* out, std::int64_t rows, Draws) {
             for (std::int64_t row = 0; row < rows; ++row) copy(in + row * nbytes, out + row * nbytes);
           }};
 }
@@ -80,8 +82,10 @@ class RowKernel final : public Kernel {
 
     reads_in_place_ = !strided_ && in_bytes_ >= kWideRow;
     std::int64_t widest = reads_in_place_ ? 0 : in_bytes_;
-    for (std::size_t i = 0; i + 1 < phases_.size(); ++i) widest = std::max(widest, phases_[i].output.nbytes());
-    tile_rows_ = reads_in_place_ ? 1 : std::max<std::int64_t>(1, kTileBytes / std::max<std::int64_t>(widest, 1));
+    for (std::size_t i = 0; i + 1 < phases_.size(); ++i)
+      widest = std::max(widest, phases_[i].output.nbytes());
+    tile_rows_ =
+        reads_in_place_ ? 1 : std::max<std::int64_t>(1, kTileBytes / std::max<std::int64_t>(widest, 1));
     scratch_bytes_ = (tile_rows_ * widest + kCacheLine - 1) / kCacheLine * kCacheLine;
   }
 
@@ -92,7 +96,8 @@ class RowKernel final : public Kernel {
       return;
     }
     alignas(kCacheLine) std::array<std::byte, 2 * kStackScratch> stack;
-    const std::shared_ptr<void> heap = scratch_bytes_ > kStackScratch ? allocate(2 * scratch_bytes_) : nullptr;
+    const std::shared_ptr<void> heap =
+        scratch_bytes_ > kStackScratch ? allocate(2 * scratch_bytes_) : nullptr;
     std::byte* const scratch = heap ? static_cast<std::byte*>(heap.get()) : stack.data();
 
     for (std::int64_t first = 0; first < source.size(); first += tile_rows_) {

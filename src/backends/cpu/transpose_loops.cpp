@@ -112,7 +112,8 @@ template <class T>
 void transpose_few_columns(const Typed<T> m) {
   constexpr std::int64_t kN = kSide<T>;
   std::int64_t r = 0;
-  for (; (r + kN - 1) * m.columns + kN <= m.rows * m.columns; r += kN) transpose_square(m, r, 0, kN, m.columns);
+  for (; (r + kN - 1) * m.columns + kN <= m.rows * m.columns; r += kN)
+    transpose_square(m, r, 0, kN, m.columns);
   transpose_elements(m, r, 0);
 }
 

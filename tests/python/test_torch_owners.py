@@ -1,0 +1,83 @@
+"""What torch does to a tensor after batchtree has seen it."""
+
+import numpy as np
+import pytest
+import torch
+
+import batchtree as bt
+from support import assert_same
+
+
+@pytest.mark.parametrize("origin", ["torch", "gathered", "numpy"])
+def test_overwriting_a_leaf_used_in_a_forward_pass_is_torchs_error(origin):
+    values = torch.full((4, 2), 2.0)
+    tree = bt.TensorDict({"x": values.numpy() if origin == "numpy" else values}, [4], framework="torch")
+    if origin == "gathered":
+        tree = tree[[0, 1, 2, 3]]
+    weight = torch.ones((), requires_grad=True)
+    loss = (tree[:1]["x"] * weight).sum()
+    tree["x"].fill_(10)
+    with pytest.raises(RuntimeError, match="inplace operation"):
+        loss.backward()
+
+
+def test_memory_is_followed_when_it_moves():
+    values = torch.arange(300_000).reshape(-1, 3)
+    tree, tensor = bt.TensorDict({"x": values}, [100_000]), bt.Tensor(values)
+    part, as_numpy = tree[5:], bt.TensorDict(tree, framework="numpy")
+    assert as_numpy["x"][7].tolist() == [21, 22, 23]
+    values.share_memory_().add_(1)
+    for result in (tree[[7]]["x"][0], part[[2]]["x"][0], part[2]["x"], tensor[7].clone(), as_numpy["x"][7]):
+        assert result.tolist() == [22, 23, 24]
+
+
+def test_a_rebound_tensor_is_read_anew_and_its_earlier_views_stay():
+    values = torch.zeros(3, 2)
+    tree = bt.TensorDict({"x": values}, [3])
+    earlier = tree[1:]
+    values.data = torch.ones(3, 5, dtype=torch.float64)
+    assert_same(tree[[0]]["x"], torch.ones(1, 5, dtype=torch.float64))
+    assert_same(earlier["x"], torch.zeros(2, 2))
+
+
+@pytest.mark.parametrize("shrink", [lambda x: x.resize_(2), lambda x: x.untyped_storage().resize_(0)])
+def test_a_shrunken_tensor_is_an_error_that_names_its_key(shrink):
+    values = torch.zeros(100_000)
+    tree = bt.TensorDict({"outer": {"x": values}}, [100_000])
+    shrink(values)
+    with pytest.raises(bt.ShapeError, match=r'\("outer", "x"\)'):
+        tree[[99_999]]
+
+
+def test_a_view_of_freed_storage_is_an_error():
+    values = torch.zeros(100_000)
+    tensor = bt.Tensor(values)[5:]
+    values.untyped_storage().resize_(0)
+    for read in (tensor.clone, tensor.numpy, tensor.torch, tensor.__dlpack__, lambda: tensor.to("int8")):
+        with pytest.raises(bt.ShapeError, match="shrunk"):
+            read()
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_gradients_flow_through_rows_slices_and_gathers(late):
+    values = torch.ones(4, requires_grad=not late)
+    tree = bt.TensorDict({"x": values}, [4])
+    tail, backwards = tree[2:], tree[::-1]
+    values.requires_grad_()
+    parts = (tree[0], tree[[0, 1]], tail[[1]], backwards[:1])
+    sum(part["x"].sum() for part in parts).backward()
+    assert values.grad.tolist() == [2, 1, 0, 2]
+
+
+def test_a_pass_follows_memory_that_moves_between_batches():
+    values = torch.arange(200_000)
+    batches = iter(bt.DataLoader(bt.TensorDataset(x=values), 50_000, num_threads=0))
+    next(batches)
+    values.share_memory_().neg_()
+    np.testing.assert_array_equal(next(batches).x, -np.arange(50_000, 100_000))
+    values = torch.arange(200_000)
+    batches = iter(bt.DataLoader(bt.TensorDataset(x=values), 50_000, num_threads=0))
+    next(batches)
+    values.untyped_storage().resize_(8)
+    with pytest.raises(bt.ShapeError, match=r'field "x".*shrunk'):
+        next(batches)
