@@ -1,0 +1,181 @@
+"""The work that the loader benchmark measures, and each contender's way of doing it.
+
+Every contender shuffles, transforms, and hands over each field of each batch as a torch tensor.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import tensordict
+import torch
+from torch.utils import data as torch_data
+
+import batchtree.torch as bt
+from batchtree import transforms as T
+
+Epoch = Callable[[], Iterable[Any]]
+Fields = dict[str, torch.Tensor]
+
+
+@dataclass
+class Workload:
+    fields: Fields
+    batch_size: int
+    steps: list[T.Transform]
+    """batchtree's steps for the first field."""
+    loops: dict[str, Epoch] = field(default_factory=dict)
+    """Hand-written loops. Ratios are to the fastest of them."""
+    libraries: dict[str, Epoch] = field(default_factory=dict)
+
+    @property
+    def rows(self) -> int:
+        return len(next(iter(self.fields.values())))
+
+    def loader(self, num_threads: int | None = None) -> bt.DataLoader:
+        return bt.DataLoader(
+            bt.TensorDataset(**self.fields),
+            self.batch_size,
+            shuffle=True,
+            transforms={0: self.steps},
+            num_threads=num_threads,
+        )
+
+    def index_batches(self) -> Iterable[torch.Tensor]:
+        return torch.split(torch.randperm(self.rows), self.batch_size)
+
+
+def gather_workload(
+    fields: Fields, batch_size: int, steps: list[T.Transform], by_hand: Callable[[torch.Tensor], torch.Tensor]
+) -> Workload:
+    """All fields are gathered and the first is transformed: by `steps` in batchtree, else by `by_hand`."""
+    work = Workload(fields, batch_size, steps)
+    tensors = tuple(fields.values())
+    arrays = tuple(tensor.numpy() for tensor in tensors)
+    tree: Any = tensordict.TensorDict(fields, batch_size=[work.rows])
+
+    def transformed(batches: Iterable[list[torch.Tensor]]) -> Iterator[list[torch.Tensor]]:
+        for batch in batches:
+            batch[0] = by_hand(batch[0])
+            yield batch
+
+    work.loops["torch loop"] = lambda: transformed(
+        [tensor.index_select(0, rows) for tensor in tensors] for rows in work.index_batches()
+    )
+    work.loops["NumPy loop"] = lambda: transformed(
+        [torch.from_numpy(array.take(rows, 0)) for array in arrays]
+        for rows in map(torch.Tensor.numpy, work.index_batches())
+    )
+    work.libraries["tensordict"] = lambda: transformed(
+        [*tree[rows].values()] for rows in work.index_batches()
+    )
+    work.libraries["torch DataLoader"] = lambda: transformed(
+        torch_data.DataLoader(torch_data.TensorDataset(*tensors), batch_size, shuffle=True)
+    )
+    return work
+
+
+def fashion(dtype: torch.dtype = torch.float32) -> Workload:
+    """Fashion-MNIST from uint8 to normalised floats, 256 rows a batch."""
+    train = bt.datasets.mnist(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
+    # Copied, so that the data lies in torch's own memory as it does in the other workloads.
+    fields = {name: train[name].clone() for name in ("image", "label")}
+    mean, std = 72.9, 90.0
+
+    def by_hand(image: torch.Tensor) -> torch.Tensor:
+        image = image.float().sub_(mean).mul_(1 / std)
+        return image if dtype is torch.float32 else image.to(dtype)
+
+    return gather_workload(fields, 256, [T.Normalize(mean, std), T.ToDtype(dtype)], by_hand)
+
+
+def tabular(columns: int = 32, rows: int = 1_000_000) -> Workload:
+    """Float columns to standardise, 8 category columns and a target, 1,024 rows a batch."""
+    fields = {
+        "features": torch.randn(rows, columns),
+        "categories": torch.randint(0, 100, (rows, 8)),
+        "target": torch.randn(rows),
+    }
+    mean, std = torch.randn(columns), torch.rand(columns) + 0.5
+    factor = 1 / std
+    return gather_workload(fields, 1024, [T.Normalize(mean, std)], lambda x: x.sub_(mean).mul_(factor))
+
+
+def replay(rows: int = 1_000_000) -> Workload:
+    """A replay buffer of twelve narrow fields with no transform, 256 rows a batch."""
+    fields = {}
+    for prefix in ("", "next_"):
+        for name, width in (("pos", 17), ("vel", 17), ("goal", 3)):
+            fields[prefix + name] = torch.randn(rows, width)
+    fields.update(
+        action=torch.randn(rows, 6),
+        reward=torch.randn(rows),
+        logp=torch.randn(rows),
+        done=torch.rand(rows) < 0.1,
+        truncated=torch.rand(rows) < 0.1,
+        step=torch.arange(rows),
+    )
+    return gather_workload(fields, 256, [], lambda x: x)
+
+
+def augment(side: int = 32, channels: int = 3, rows: int = 50_000) -> Workload:
+    """NHWC uint8, each image cropped (padding 4) and flipped, to normalised NCHW float32, 256 a batch."""
+    border, places = 4, 9
+    images = torch.randint(0, 256, (rows, side, side, channels), dtype=torch.uint8)
+    labels = torch.randint(0, 10, (rows,))
+    mean, std = torch.linspace(114, 125, channels), torch.linspace(62, 67, channels)
+    steps = [
+        T.ToFormat("nchw", source="nhwc"),
+        T.RandomCrop(side, padding=border),
+        T.RandomHorizontalFlip(),
+        T.Normalize(mean, std),
+    ]
+    work = Workload({"image": images, "label": labels}, 256, steps)
+
+    # The others get a head start that batchtree does not: transposed, padded and mirrored copies, made
+    # before the clock starts.
+    padded = torch.nn.functional.pad(images.movedim(3, 1), [border] * 4).contiguous()
+    sides = np.stack([padded.numpy(), padded.numpy()[..., ::-1]])
+    crops = np.lib.stride_tricks.sliding_window_view(sides, (side, side), axis=(3, 4)).transpose(
+        0, 1, 3, 4, 2, 5, 6
+    )
+    shift, factor = mean[:, None, None], 1 / std[:, None, None]
+    random = np.random.default_rng(0)
+
+    def numpy_loop() -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        for batch in work.index_batches():
+            mirrored = random.integers(2, size=len(batch))
+            tops, lefts = random.integers(places, size=(2, len(batch)))
+            chosen = torch.from_numpy(crops[mirrored, batch.numpy(), tops, lefts])
+            yield chosen.float().sub_(shift).mul_(factor), labels.index_select(0, batch)
+
+    class OneByOne(torch_data.Dataset[tuple[torch.Tensor, torch.Tensor]]):
+        def __len__(self) -> int:
+            return rows
+
+        def __getitem__(self, index: int) -> tuple[torch.Tensor, torch.Tensor]:
+            mirrored, place = divmod(int(torch.randint(2 * places * places, ())), places * places)
+            top, left = divmod(place, places)
+            image = padded[index, :, top : top + side, left : left + side]
+            return (image.flip(-1) if mirrored else image).float().sub_(shift).mul_(factor), labels[index]
+
+    work.loops["NumPy loop"] = numpy_loop
+    work.libraries["torch DataLoader"] = lambda: torch_data.DataLoader(
+        OneByOne(), 256, shuffle=True, num_workers=2
+    )
+    return work
+
+
+WORKLOADS: dict[str, Callable[[], Workload]] = {
+    "fashion": fashion,
+    "augment": augment,
+    "tabular": tabular,
+    "replay": replay,
+    "fashion-float16": lambda: fashion(torch.float16),
+    "augment-64x64x4": lambda: augment(side=64, channels=4, rows=20_000),
+    "tabular-7": lambda: tabular(columns=7),
+}
