@@ -5,6 +5,7 @@ option(BATCHTREE_PYTHON "Build the Python extension" OFF)
 option(BATCHTREE_TESTS "Build the C++ tests" OFF)
 option(BATCHTREE_EXAMPLES "Build the C++ examples" OFF)
 option(BATCHTREE_AVX512 "Also compile the kernels for AVX-512" OFF)
+option(BATCHTREE_UNITY "Compile the files of each folder together" ON)
 
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -25,15 +26,29 @@ include(cmake/dependencies.cmake)
 
 set(batchtree_warnings -Wall -Wextra)
 
+# Compiling a folder's files together parses the headers once, which more than halves the build.
+function(batchtree_group_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${BATCHTREE_UNITY} UNITY_BUILD_MODE GROUP)
+  foreach(source ${ARGN})
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    # Highway's files include themselves.
+    if(NOT source MATCHES "_loops\\.cpp$")
+      set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+    endif()
+  endforeach()
+endfunction()
+
 file(GLOB_RECURSE batchtree_sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(batchtree STATIC ${batchtree_sources})
+batchtree_group_by_folder(batchtree ${batchtree_sources})
 add_library(batchtree::batchtree ALIAS batchtree)
 target_compile_features(batchtree PUBLIC cxx_std_20)
 target_include_directories(batchtree PUBLIC include PRIVATE src)
 target_link_libraries(batchtree PRIVATE hwy::hwy fmt::fmt ZLIB::ZLIB Threads::Threads)
 set_target_properties(batchtree PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
-# Without contraction every processor rounds alike. Without traps the compiler vectorises selections.
-target_compile_options(batchtree PRIVATE ${batchtree_warnings} -ffp-contract=off -fno-trapping-math)
+# Without contraction every processor rounds alike. Without traps and errno more loops vectorise.
+target_compile_options(batchtree PRIVATE ${batchtree_warnings} -ffp-contract=off -fno-trapping-math -fno-math-errno)
 
 # The kernels keep vectors in arrays, which SVE forbids. On x86 the targets after AVX2 have the lower bits.
 set(batchtree_disabled_targets "HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128")

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 CLANG_FORMAT ?= clang-format-19
-CLANG_TIDY ?= clang-tidy-19
+RUN_CLANG_TIDY ?= run-clang-tidy-19
 # The folder with Fashion-MNIST's four IDX files.
 export FASHION_MNIST ?= /usr/share/datasets/fashion-mnist
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
@@ -33,6 +33,7 @@ test: build
 bench: build
 	$(BIN)/python benchmarks/loader.py
 	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/tensor.py
 
 lint: build
 	@scripts/install-packages lint
@@ -41,8 +42,7 @@ lint: build
 	$(BIN)/ruff format --check .
 	cp build/dev/python/bindings/_core.pyi python/batchtree/
 	$(BIN)/mypy
-	@echo $(CLANG_TIDY) on $(words $(filter %.cpp,$(CXX_FILES))) files
-	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P $(JOBS) -n 1 $(CLANG_TIDY) -p build/dev --quiet
+	$(RUN_CLANG_TIDY) -p build/dev -j $(JOBS) -quiet '^(?!.*/(nanobind/src|_deps)/)'
 
 format: .venv/installed
 	@scripts/install-packages lint

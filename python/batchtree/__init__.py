@@ -13,12 +13,19 @@ from batchtree._core import (
     MissingKeyError,
     OutOfRangeError,
     ShapeError,
+    SpecError,
     Tensor,
     TensorDict,
+    available_backends,
+    cat,
     dtype,
+    empty,
     format,
+    stack,
+    zeros,
 )
 from batchtree._loader import DataLoader
+from batchtree._spec import Field, Spec
 from batchtree._tensor_dataset import TensorDataset
 
 __version__: str = _core.version
@@ -28,21 +35,29 @@ __all__ = [
     "DTypeError",
     "DataLoader",
     "Error",
+    "Field",
     "FileFormatError",
     "LengthError",
     "MissingKeyError",
     "OutOfRangeError",
     "ShapeError",
+    "Spec",
+    "SpecError",
     "Tensor",
     "TensorDataset",
     "TensorDict",
     "__version__",
+    "available_backends",
+    "cat",
     "datasets",
     "dtype",
+    "empty",
     "format",
+    "stack",
     "transforms",
+    "zeros",
 ]
 
 # Pickles name a class by its module, so that is the public one.
-for _cls in (DataLoader, TensorDataset):
+for _cls in (DataLoader, Field, Spec, TensorDataset):
     _cls.__module__ = __name__

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import sys
 import warnings
@@ -12,6 +13,7 @@ from batchtree import _core
 from batchtree._passes import BatchIterator, batch_source
 from batchtree._sampler import EpochSampler
 from batchtree._samples import sample_type
+from batchtree._seeds import is_generator
 from batchtree._steps import Step, is_random, to_steps
 from batchtree._tensor_dataset import TensorDataset
 
@@ -88,6 +90,10 @@ class DataLoader:
             raise _core.DTypeError(
                 f"DataLoader: batch_transform must be callable, not {type(batch_transform).__name__}"
             )
+        if generator is not None and not is_generator(generator):
+            raise _core.DTypeError(
+                f"DataLoader: generator must be torch's or NumPy's, not {type(generator).__name__}"
+            )
         _core.check_framework(framework)
         if pin_memory:
             warnings.warn("DataLoader: pin_memory is not supported, so batches are not pinned", stacklevel=2)
@@ -99,10 +105,11 @@ class DataLoader:
         self.sampler = EpochSampler(
             dataset, schedule, seed, generator, from_torch=self._own_framework == "torch"
         )
-        self.transforms = transforms
-        self.batch_transform = batch_transform
-        self.num_threads = _core.thread_count(num_threads)
-        self.framework = framework or self._own_framework
+        # The loader reads its own copies, since a subclass written for torch may use these names too.
+        self.transforms = self._transforms = transforms
+        self.batch_transform = self._batch_transform = batch_transform
+        self.num_threads = self._num_threads = _core.thread_count(num_threads)
+        self.framework = self._framework = framework or self._own_framework
         # They matter only to worker processes, which these datasets do not need.
         self.num_workers = num_workers
         self.timeout = timeout
@@ -118,11 +125,15 @@ class DataLoader:
         _core.check_loadable(self._fields()[0], self._steps())
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("dataset", "batch_size", "drop_last", "sampler", "batch_sampler") and name in vars(self):
+        if name == "collate_fn":
+            raise NotImplementedError("DataLoader: collate_fn is not supported")
+        if name in ("dataset", "batch_size", "drop_last", "sampler", "batch_sampler") and "_pool" in vars(
+            self
+        ):
             raise _core.ArgumentError(f"{name} attribute should not be set after DataLoader is initialized")
         super().__setattr__(name, value)
 
-    @property
+    @functools.cached_property
     def seed(self) -> int:
         """The seed of order and augmentation. Reading it draws it if it has not been."""
         return self.sampler.seed
@@ -155,19 +166,20 @@ class DataLoader:
                 )
         if base is _core.TensorDict:
             return dataset, self._dict_type if type(dataset) is _core.TensorDict else type(dataset)
-        names = dataset.names if base is TensorDataset else None
-        return _core.dict_of_fields(dataset.tensors, names), list if names is None else sample_type(names)
+        if base is not TensorDataset:
+            return _core.dict_of_fields(dataset.tensors, None), list
+        return dataset._as_dict(), list if dataset._names is None else sample_type(dataset._names)
 
     def _steps(self) -> list[tuple[Any, list[Step]]]:
-        if self.transforms is None:
+        if self._transforms is None:
             return []
-        if not isinstance(self.transforms, Mapping):
+        if not isinstance(self._transforms, Mapping):
             raise _core.DTypeError(
                 "DataLoader: transforms must map fields to steps, as in {0: step}, "
-                f"but is a {type(self.transforms).__name__}"
+                f"but is a {type(self._transforms).__name__}"
             )
         steps = []
-        for field, step in self.transforms.items():
+        for field, step in self._transforms.items():
             try:
                 steps.append((field, to_steps(step)))
             except _core.Error as error:
@@ -183,10 +195,10 @@ class DataLoader:
             fields,
             steps,
             self.sampler.schedule,
-            self.seed if needs_seed else 0,
-            _core.thread_count(self.num_threads),
+            self.sampler.seed if needs_seed else 0,
+            self._num_threads,
             self._pool,
             shown_as=self._own_framework,
-            framework=self.framework if self.batch_transform is None else self._own_framework,
+            framework=self._framework if self._batch_transform is None else self._own_framework,
         )
-        return batch_source(native, steps, structure, self.batch_transform, self.framework)
+        return batch_source(native, steps, structure, self._batch_transform, self._framework)

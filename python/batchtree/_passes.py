@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
@@ -78,6 +79,11 @@ def _converted(value: Any, framework: str) -> Any:
         return _core.convert(value, framework)
     if isinstance(value, _core.TensorDict):
         return value if _core.framework_of(value) == framework else _core.converted_dict(value, framework)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = copy.copy(value)
+        for field in dataclasses.fields(value):
+            # A frozen one refuses plain assignment.
+            object.__setattr__(value, field.name, _converted(getattr(value, field.name), framework))
     if not isinstance(value, dict | list | tuple):
         return value
     before = list(value.values() if isinstance(value, dict) else value)
@@ -85,7 +91,7 @@ def _converted(value: Any, framework: str) -> Any:
     if all(new is old for new, old in zip(after, before, strict=True)):
         return value
     if isinstance(value, tuple):
-        return tuple.__new__(type(value), after)
+        return getattr(value, "_make", type(value))(after)
     result: Any = copy.copy(value)
     for place, item in zip(value if isinstance(value, dict) else range(len(value)), after, strict=True):
         result[place] = item

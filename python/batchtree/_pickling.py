@@ -11,19 +11,34 @@ from batchtree._versions import PICKLE_VERSION, check_pickle_version
 
 def compact(value: Any) -> Any:
     """`value`, or a copy if it is a torch view, which would pickle all the memory that it is part of."""
-    if not _core.is_torch_tensor(value) or value.requires_grad or value._base is None or value.is_shared():
+    # Shared memory is left alone, because another process is meant to see the same bytes.
+    if not _core.is_torch_tensor(value) or str(value.layout) != "torch.strided" or value.is_shared():
         return value
-    return value.clone() if value.untyped_storage().nbytes() > value.nbytes else value
+    if value.untyped_storage().nbytes() <= value.nbytes:
+        return value
+    return value.detach().clone().requires_grad_(value.requires_grad)
 
 
 def reduce_tensor(tensor: Tensor) -> tuple[Any, ...]:
-    data = _core.tensor_to_bytes(tensor)
-    return restore_tensor, (PICKLE_VERSION, data, str(tensor.dtype), tensor.shape, str(tensor.format))
+    data: Any = None
+    if tensor.defined:
+        data = tensor.reshape(tensor.numel()).tolist() if tensor.dtype == "string" else tensor.tobytes()
+    contents = (data, str(tensor.dtype), tensor.shape, str(tensor.format))
+    return restore_tensor, (PICKLE_VERSION, *contents, *([tensor.grad] if tensor.has_grad() else []))
 
 
 def restore_tensor(version: int, *contents: Any) -> Tensor:
     check_pickle_version(version, "Tensor")
-    return _core.tensor_from_bytes(*contents)
+    data, dtype, shape, format_name, *grad = contents
+    if data is None:
+        return Tensor(dtype=dtype, format=format_name)
+    tensor = (
+        Tensor(data, dtype).reshape(shape) if dtype == "string" else Tensor.from_bytes(data, dtype, shape)
+    )
+    tensor = tensor.to_format(format_name, enforce=True)
+    if grad:
+        tensor.grad = grad[0]
+    return tensor
 
 
 def reduce_dict(tree: TensorDict) -> tuple[Any, ...]:

@@ -18,6 +18,10 @@ def checked_seed(seed: int) -> int:
     return seed % 2**64
 
 
+def is_generator(value: Any) -> bool:
+    return isinstance(value, np.random.Generator | np.random.RandomState) or hasattr(value, "initial_seed")
+
+
 def draw_seed(generator: Any, *, from_torch: bool) -> int:
     """A seed from a torch or NumPy `generator`, or else from torch's or NumPy's global one."""
     if isinstance(generator, np.random.Generator):

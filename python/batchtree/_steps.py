@@ -15,6 +15,13 @@ Step = _core.Op | Callable[[Any], Any]
 class Transform:
     """The base of the ops. An op's arguments are read-only attributes."""
 
+    def __init_subclass__(cls) -> None:
+        is_op = cls.__module__ == "batchtree.transforms" or Transform not in cls.__bases__
+        if cls.__call__ is Transform.__call__ and (not is_op or {"forward", "transform"} & set(vars(cls))):
+            raise _core.DTypeError(
+                f"{cls.__name__} must define __call__, the only method that a loader calls"
+            )
+
     def _define(self, steps: list[Step], **arguments: Any) -> None:
         self.__dict__.update(arguments, _steps=steps, _argument_names=tuple(arguments))
 
@@ -49,7 +56,8 @@ class Transform:
         _, arguments, others = state
         # A subclass may have an `__init__` of its own, with other arguments.
         op: Any = next(cls for cls in type(self).__mro__ if Transform in cls.__bases__)
-        op.__init__(self, **arguments)
+        if arguments:
+            op.__init__(self, **arguments)
         self.__dict__.update(others)
 
 

@@ -19,6 +19,7 @@ __all__ = [
     "CenterCrop",
     "Clip",
     "Compose",
+    "Dequantize",
     "Normalize",
     "OneHot",
     "Pad",
@@ -56,6 +57,12 @@ def _integers(argument: str, values: Any) -> list[int]:
     return _each(argument, values, operator.index)
 
 
+def _axis(axis: int | None) -> int | None:
+    if axis is not None and not (isinstance(_plain(axis), int) and abs(axis) < 2**31):
+        raise _core.DTypeError(f"axis must be a small integer or None, not {axis!r:.40}")
+    return axis
+
+
 class ToDtype(Transform):
     """Converts to `dtype`. With `scale`, an integer dtype's range maps to [0, 1] or to another's, and back.
 
@@ -81,7 +88,24 @@ class Normalize(Transform):
 
     def __init__(self, mean: Any, std: Any, *, axis: int | None = None) -> None:
         mean, std = _reals("Normalize: mean", mean), _reals("Normalize: std", std)
-        self._define([Op.normalize(mean, std, axis)], mean=mean, std=std, axis=axis)
+        self._define([Op.normalize(mean, std, _axis(axis))], mean=mean, std=std, axis=axis)
+
+
+class Dequantize(Transform):
+    """Integers to float32, as `(x - zero_point) * scale`, with one number or one for each channel.
+
+    A packed field is unpacked in the same pass as its gather.
+
+    >>> from batchtree import Tensor
+    >>> Dequantize(0.5, zero_point=1).batched(Tensor([[-7, 7]], "dual_int4")).tolist()
+    [[-4.0, 3.0]]
+    """
+
+    def __init__(self, scale: Any, zero_point: Any = 0, *, axis: int | None = None) -> None:
+        scale, zero_point = _reals("Dequantize: scale", scale), _reals("Dequantize: zero_point", zero_point)
+        self._define(
+            [Op.dequantize(scale, zero_point, _axis(axis))], scale=scale, zero_point=zero_point, axis=axis
+        )
 
 
 class Clip(Transform):
@@ -158,14 +182,14 @@ class RandomHorizontalFlip(Transform):
     """Mirrors left and right with probability `p`."""
 
     def __init__(self, p: float = 0.5) -> None:
-        self._define([Op.horizontal_flip(p)], p=float(p))
+        self._define([Op.horizontal_flip(float(p))], p=float(p))
 
 
 class RandomVerticalFlip(Transform):
     """Mirrors top and bottom with probability `p`."""
 
     def __init__(self, p: float = 0.5) -> None:
-        self._define([Op.vertical_flip(p)], p=float(p))
+        self._define([Op.vertical_flip(float(p))], p=float(p))
 
 
 class OneHot(Transform):

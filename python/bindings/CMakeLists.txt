@@ -3,10 +3,11 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE ${binding_sources})
+set_target_properties(_core PROPERTIES UNITY_BUILD ${BATCHTREE_UNITY} UNITY_BUILD_BATCH_SIZE 10)
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(_core SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
 target_link_libraries(_core PRIVATE batchtree fmt::fmt)
-set_source_files_properties(module.cpp PROPERTIES COMPILE_DEFINITIONS BATCHTREE_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(_core PRIVATE BATCHTREE_VERSION="${PROJECT_VERSION}")
 target_compile_options(_core PRIVATE ${batchtree_warnings} $<$<CONFIG:Release>:-O2>)
 
 nanobind_add_stub(core_stub MODULE _core OUTPUT _core.pyi PYTHON_PATH $<TARGET_FILE_DIR:_core> DEPENDS _core

@@ -41,7 +41,9 @@ DType to_dtype(nb::handle dtype) {
   if (!dtype.is_type() && !nb::isinstance(dtype, numpy_dtype)) {
     fail<DTypeError>("expected a dtype or its name but got {}", class_name(dtype));
   }
-  return parse_dtype(text_of(numpy_dtype(dtype).attr("name")));
+  const nb::object parsed = numpy_dtype(dtype);
+  const std::string kind(text_of(parsed.attr("kind")));
+  return kind == "U" || kind == "T" ? DType::string : parse_dtype(text_of(parsed.attr("name")));
 }
 
 Format to_format(nb::handle format) {

@@ -2,6 +2,8 @@
 
 #include <nanobind/stl/string.h>
 
+#include <cstring>
+
 #include "bindings.h"
 #include "core/fail.h"
 
@@ -10,13 +12,13 @@ namespace {
 
 // The classes live as long as the process.
 struct Classes {
-  nb::handle error, argument, dtype, shape, length, missing_key, out_of_range, file_format;
+  nb::handle error, argument, dtype, shape, length, missing_key, out_of_range, file_format, spec;
 };
 Classes classes;
 
 nb::str message_of(const std::exception& error) {
-  const std::string_view text = error.what();
-  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+  return nb::steal<nb::str>(
+      PyUnicode_DecodeUTF8(error.what(), std::strlen(error.what()), "backslashreplace"));
 }
 
 // Only a plain message can be rewritten. Other exceptions build theirs from arguments that have meanings.
@@ -46,6 +48,7 @@ nb::handle class_of(const Error& error) {
   if (dynamic_cast<const MissingKeyError*>(&error) != nullptr) return classes.missing_key;
   if (dynamic_cast<const OutOfRangeError*>(&error) != nullptr) return classes.out_of_range;
   if (dynamic_cast<const FileFormatError*>(&error) != nullptr) return classes.file_format;
+  if (dynamic_cast<const SpecError*>(&error) != nullptr) return classes.spec;
   return classes.error;
 }
 
@@ -98,6 +101,7 @@ void bind_errors(nb::module_& module) {
       define(module, "OutOfRangeError", "An index that is not valid.", error, PyExc_IndexError);
   classes.file_format =
       define(module, "FileFormatError", "A file whose content is not as expected.", error, PyExc_ValueError);
+  classes.spec = define(module, "SpecError", "Fields that do not meet a Spec.", classes.shape, classes.dtype);
   nb::register_exception_translator(translate);
 
   module.def("add_context", &add_context, "exception"_a, "prefix"_a);

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "core/fail.h"
+#include "enums.h"
 #include "errors.h"
 #include "numpy_arrays.h"
 #include "torch_arrays.h"
@@ -19,6 +20,16 @@ class PythonGuest final : public Guest {
       return kind_ == Kind::sequence ? Shape{static_cast<std::int64_t>(nb::len(array()))}
                                      : to_dims(array().attr("shape"));
     });
+  }
+
+  std::optional<DType> dtype() const override {
+    if (kind_ == Kind::sequence) return std::nullopt;
+
+    try {
+      return to_dtype(nb::getattr(array(), "dtype"));
+    } catch (const DTypeError&) {
+      return std::nullopt;
+    }
   }
 
   std::string description() const override {
@@ -54,10 +65,8 @@ class PythonGuest final : public Guest {
       std::optional<Tensor> values;
       if (kind_ == Kind::torch) values = view_torch(as_plain_torch());
       if (kind_ == Kind::jax) values = view_numpy(numpy().attr("asarray")(array()));
-      if (kind_ == Kind::numpy && is_plain_numpy_array(array()))
-        values = view_numpy(in_native_order(array()));
-      if (!values)
-        fail<DTypeError>("expected a dense array of real numbers on the CPU but got {}", description());
+      if (kind_ == Kind::numpy && is_plain_numpy_array(array())) values = copy_numpy();
+      if (!values) fail<DTypeError>("expected a dense array of numbers on the CPU but got {}", description());
       return *values;
     });
   }
@@ -67,17 +76,33 @@ class PythonGuest final : public Guest {
   std::string attribute(const char* name) const {
     return std::string(text_of(nb::str("{}").format(array().attr(name))));
   }
-  bool needs_grad() const { return kind_ == Kind::torch && nb::cast<bool>(array().attr("requires_grad")); }
+  bool needs_grad() const { return kind_ == Kind::torch && records_gradient(array()); }
+
+  std::optional<Tensor> copy_numpy() const {
+    if (has_dtype_kind(array(), "UTO")) return copy_numpy_strings(array());
+    const std::optional<DType> named = dtype();
+    if (!named) return std::nullopt;
+    // By name, which also gives this machine's byte order. ml_dtypes' narrow integers go through their
+    // carriers.
+    const nb::object own = numpy().attr("array")(array(), nb::arg("dtype") = to_str(name(carrier(*named))),
+                                                 nb::arg("order") = "C");
+    const std::optional<Tensor> values = view_numpy(own);
+    return values ? std::optional(values->to(*named)) : std::nullopt;
+  }
 
   nb::object as_plain_torch() const {
     const nb::object torch = nb::module_::import_("torch");
+    // Other subclasses, such as torchvision's boxes and masks, mean more than their values.
+    const std::string type = class_name(array());
+    if (type != "Tensor" && type != "Parameter" && type != "Image" && type != "Video")
+      return nb::borrow(array());
     if (!array().attr("layout").is(nb::getattr(torch, "strided"))) return nb::borrow(array());
-    // The copy applies a pending negation and aligns the memory.
+    // The copy applies a pending negation or conjugation and aligns the memory.
     return array().attr("as_subclass")(torch.attr("Tensor")).attr("clone")();
   }
 
   Leaf indexed(const nb::object& index) const {
-    return calling_python([&] { return to_leaf(nb::object(array()[index])); });
+    return calling_python([&] { return to_leaf(call_out(nb::getattr(array(), "__getitem__"), index)); });
   }
 
   std::shared_ptr<void> array_;
@@ -88,11 +113,6 @@ class PythonGuest final : public Guest {
 
 std::shared_ptr<const Guest> make_guest(nb::handle array, Kind kind) {
   return std::make_shared<PythonGuest>(array, kind);
-}
-
-nb::object in_native_order(nb::handle array) {
-  const nb::object dtype = array.attr("dtype").attr("newbyteorder")("=");
-  return numpy().attr("array")(array, nb::arg("dtype") = dtype, nb::arg("order") = "C");
 }
 
 }  // namespace batchtree::python

@@ -5,6 +5,20 @@
 #include "core/fail.h"
 
 namespace batchtree::python {
+namespace {
+
+// An exiting interpreter ends a daemon thread by unwinding it, which would run our destructors without the
+// GIL.
+template <class Work>
+void or_sleep_forever(const Work& work) {
+  try {
+    work();
+  } catch (...) {
+    for (;;) pause();
+  }
+}
+
+}  // namespace
 
 std::shared_ptr<void> hold(nb::handle object) {
   return {object.inc_ref().ptr(), [](PyObject* reference) {
@@ -21,12 +35,14 @@ nb::handle imported(const char* module) {
 }
 
 WithoutGil::~WithoutGil() {
-  try {
-    PyEval_RestoreThread(state_);
-  } catch (...) {
-    // An exiting interpreter ends a daemon thread by unwinding it, which would abort in a destructor.
-    for (;;) pause();
-  }
+  or_sleep_forever([&] { PyEval_RestoreThread(state_); });
+}
+
+nb::object call_out(nb::handle function, nb::handle argument) {
+  PyObject* result = nullptr;
+  or_sleep_forever([&] { result = PyObject_CallOneArg(function.ptr(), argument.ptr()); });
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
 }
 
 std::string class_name(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }
@@ -55,7 +71,7 @@ nb::tuple to_tuple(const Dims& dims) {
 }
 
 Dims to_dims(nb::handle sizes) {
-  if (!nb::isinstance<nb::iterable>(sizes)) return {to_int64(sizes)};
+  if (PyLong_Check(sizes.ptr()) || !nb::isinstance<nb::iterable>(sizes)) return {to_int64(sizes)};
   Dims dims;
   for (const nb::handle size : sizes) dims.push_back(to_int64(size));
   return dims;

@@ -35,6 +35,9 @@ class WithoutGil {
   PyThreadState* state_;
 };
 
+/// `function(argument)` for code that may drop the GIL, and so be ended by an exiting interpreter.
+nb::object call_out(nb::handle function, nb::handle argument);
+
 std::string class_name(nb::handle object);
 /// The UTF-8 of a `str`, valid while it lives.
 std::string_view text_of(nb::handle text);

@@ -3,7 +3,9 @@
 #include <array>
 #include <utility>
 
+#include "batchtree/tensor/arithmetic.h"
 #include "core/fail.h"
+#include "enums.h"
 #include "errors.h"
 #include "guest.h"
 #include "numpy_arrays.h"
@@ -19,10 +21,6 @@ Leaf::Origin origin(Kind kind, nb::handle object = {}) {
   return {static_cast<std::uint8_t>(kind), object ? hold(object) : nullptr};
 }
 
-bool has_dtype_kind(nb::handle numpy_array, std::string_view kinds) {
-  return kinds.find(text_of(numpy_array.attr("dtype").attr("kind"))) != std::string_view::npos;
-}
-
 Leaf from_array(nb::handle array, Kind kind) {
   std::optional<Tensor> view;
   if (kind == Kind::batchtree) view = follow_owner(nb::cast<const Tensor&>(array));
@@ -33,13 +31,23 @@ Leaf from_array(nb::handle array, Kind kind) {
   return {*std::move(view), origin(kind, array)};
 }
 
+// JAX narrows 64-bit integers unless it is told not to, and would wrap those that do not fit.
+nb::object to_jax(const Tensor& tensor) {
+  nb::object array = nb::module_::import_("jax.numpy").attr("asarray")(to_numpy(pinned(tensor)));
+  const DType taken = to_dtype(nb::getattr(array, "dtype"));
+  if (is_integer(taken) && !equal(tensor.to(taken).to(tensor.dtype()), tensor)) {
+    fail<DTypeError>("a value does not fit in JAX's {}; turn on jax_enable_x64", name(taken));
+  }
+  return array;
+}
+
 nb::object export_tensor(const Tensor& tensor, Kind kind) {
+  const bool lacks_dtype =
+      !is_ordinary(tensor.dtype()) || (kind == Kind::numpy && tensor.dtype() == DType::bfloat16);
+  if (kind == Kind::batchtree || lacks_dtype || !tensor.device().is_cpu())
+    return nb::cast(tensor, nb::rv_policy::copy);
   if (kind == Kind::torch) return to_torch(tensor);
-  if (kind == Kind::jax)
-    return nb::module_::import_("jax.numpy").attr("asarray")(to_numpy(follow_owner(tensor)));
-  const bool numpy_has_it =
-      kind == Kind::numpy_with_bfloat16 || (kind == Kind::numpy && tensor.dtype() != DType::bfloat16);
-  return numpy_has_it ? to_numpy(follow_owner(tensor)) : nb::cast(tensor, nb::rv_policy::copy);
+  return kind == Kind::jax ? to_jax(tensor) : to_numpy(pinned(tensor));
 }
 
 }  // namespace
@@ -75,7 +83,10 @@ Leaf to_leaf(nb::handle value, bool beside_torch) {
     const bool only_dlpack = nb::hasattr(value, "__dlpack__") && !nb::hasattr(value, "__array__");
     const nb::object array = numpy().attr(only_dlpack ? "from_dlpack" : "asarray")(value);
     if (!has_dtype_kind(array, "biufc") && !view_numpy(array)) {
-      fail<DTypeError>("expected an array, a number or a list of numbers but got {}", class_name(value));
+      fail<DTypeError>(
+          "expected an array, a number or a list of numbers but got {} (as an array, {}); text goes in a "
+          "bt.Tensor",
+          class_name(value), text_of(nb::str("{}").format(array.attr("dtype"))));
     }
     if (!beside_torch) return from_array(array, Kind::numpy);
     // torch has its own default dtype for Python's floats.
@@ -88,6 +99,11 @@ Leaf to_leaf(nb::handle value, bool beside_torch) {
 void refresh(Leaf& leaf) {
   if (leaf.guest() != nullptr) return;
   const Tensor tensor = leaf.tensor();
+  if (leaf.origin().object && nb::isinstance<Tensor>(held(leaf.origin().object))) {
+    // It may have been resized.
+    leaf = Leaf(follow_owner(nb::cast<const Tensor&>(held(leaf.origin().object))), leaf.origin());
+    return;
+  }
   if (kind_of(leaf) == Kind::torch) {
     const nb::object object =
         leaf.origin().object || owner_needs_grad(tensor) ? object_of(leaf) : nb::object();
@@ -105,14 +121,11 @@ void refresh(Leaf& leaf) {
 Leaf converted(Leaf leaf, std::optional<Kind> framework) {
   const Kind kind = kind_of(leaf) == Kind::numpy_with_bfloat16 ? Kind::numpy : kind_of(leaf);
   if (!framework || kind == framework || kind == Kind::sequence) return leaf;
-  if (leaf.guest() != nullptr && kind == Kind::numpy) {
-    const nb::handle array = held(leaf.origin().object);
-    // Strings, dates and objects exist nowhere else.
-    if (has_dtype_kind(array, "OSUTMm")) return leaf;
-    if (framework == Kind::torch && has_dtype_kind(array, "c")) {
-      return to_leaf(nb::module_::import_("torch").attr("from_numpy")(in_native_order(array)));
-    }
-  }
+  // Other frameworks have no strings, dates or objects.
+  const bool is_numpy_only =
+      leaf.guest() != nullptr && kind == Kind::numpy &&
+      has_dtype_kind(held(leaf.origin().object), framework == Kind::batchtree ? "OSMm" : "OSUTMm");
+  if (is_numpy_only) return leaf;
   return {leaf.to_tensor(), origin(*framework)};
 }
 
@@ -129,8 +142,10 @@ nb::object object_of(Leaf& leaf) {
 
 nb::object give_object(const Leaf& leaf) {
   if (leaf.origin().object) return nb::borrow(held(leaf.origin().object));
-  return kind_of(leaf) == Kind::torch ? give_to_torch(leaf.tensor())
-                                      : export_tensor(leaf.tensor(), kind_of(leaf));
+  const Tensor& tensor = leaf.tensor();
+  const bool is_for_torch =
+      kind_of(leaf) == Kind::torch && is_ordinary(tensor.dtype()) && tensor.device().is_cpu();
+  return is_for_torch ? give_to_torch(tensor) : export_tensor(tensor, kind_of(leaf));
 }
 
 }  // namespace batchtree::python

@@ -56,6 +56,11 @@ class PyPass {
 
   nb::object next_dict(nb::type_object_t<PyDict> type) {
     return next([&](Pass::Batch& batch) {
+      for (std::size_t i = 0; i < batch.fields.size(); ++i) {
+        if (kind_of(batch.fields[i]) != Kind::sequence) continue;
+        fail<DTypeError>("field {}: a step returned a list, which a TensorDict cannot hold",
+                         to_string(pass_->source().keys[i]));
+      }
       return wrap(type, {pass_->source().assemble(std::move(batch.fields), batch.rows), framework_});
     });
   }
@@ -135,7 +140,17 @@ void bind_loader(nb::module_& module) {
       .def("next_fields", &PyPass::next_fields, nb::sig("def next_fields(self) -> list[typing.Any] | None"))
       .def("next_dict", &PyPass::next_dict, "type"_a);
 
-  module.def("thread_count", &resolve_thread_count, "requested"_a.none());
+  module.def(
+      "thread_count",
+      [](nb::handle requested) {
+        if (requested.is_none()) return resolve_thread_count(std::nullopt);
+        int count = 0;
+        if (!nb::try_cast(requested, count))
+          fail<ArgumentError>("DataLoader: num_threads must be a small integer, not {}",
+                              text_of(nb::repr(requested)));
+        return resolve_thread_count(count);
+      },
+      "requested"_a.none());
   module.def("check_framework", [](nb::handle framework) { to_framework(framework); }, "framework"_a.none());
   module.def(
       "check_loadable",

@@ -3,6 +3,7 @@
 #include "batchtree/io/datasets.h"
 #include "bindings.h"
 #include "py_dict.h"
+#include "torch_arrays.h"
 
 NB_MODULE(_core, module) {
   using namespace batchtree::python;
@@ -14,9 +15,18 @@ NB_MODULE(_core, module) {
   bind_enums(module);
   bind_tensor(module);
   bind_tensor_dict(module);
+  bind_spec(module);
   bind_transforms(module);
   bind_loader(module);
 
+  module.def("is_array", [](nb::handle value) { return array_kind(value).has_value(); }, "value"_a.none());
+  module.def("is_torch_tensor", &is_torch_tensor, "value"_a.none());
+  module.def(
+      "convert",
+      [](nb::handle value, nb::handle framework) {
+        return give_object(converted(to_leaf(value), to_framework(framework)));
+      },
+      "value"_a, "framework"_a.none());
   module.def(
       "mnist",
       [](const std::filesystem::path& folder, bool train) {

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstring>
 
+#include "core/fail.h"
 #include "dlpack_types.h"
 
 namespace batchtree::python {
@@ -22,6 +23,7 @@ std::optional<DType> dtype_of_buffer(const Py_buffer& buffer) {
   if (is_one_of("bhilq")) return from_dlpack_type(kDLInt, bits);
   if (is_one_of("BHILQ")) return from_dlpack_type(kDLUInt, bits);
   if (is_one_of("efd")) return from_dlpack_type(kDLFloat, bits);
+  if (code == "Zf" || code == "Zd") return from_dlpack_type(kDLComplex, bits);
   return std::nullopt;
 }
 
@@ -33,12 +35,12 @@ std::optional<Tensor> view_buffer(nb::handle array, std::optional<DType> as) {
   }
   const std::unique_ptr<Py_buffer, void (*)(Py_buffer*)> release(&buffer, PyBuffer_Release);
   const std::optional<DType> dtype = dtype_of_buffer(buffer);
-  if (!dtype || reinterpret_cast<std::uintptr_t>(buffer.buf) % buffer.itemsize != 0) return std::nullopt;
+  if (!dtype || reinterpret_cast<std::uintptr_t>(buffer.buf) % alignment(*dtype) != 0) return std::nullopt;
   Shape shape;
   Strides strides;
   for (int axis = 0; axis < buffer.ndim; ++axis) {
-    const Py_ssize_t stride = buffer.shape[axis] > 1 ? buffer.strides[axis] : buffer.itemsize;
-    if (stride % buffer.itemsize != 0) return std::nullopt;
+    const Py_ssize_t stride = buffer.strides[axis];
+    if (stride % buffer.itemsize != 0 && buffer.shape[axis] > 1) return std::nullopt;
     shape.push_back(buffer.shape[axis]);
     strides.push_back(stride / buffer.itemsize);
   }
@@ -75,6 +77,10 @@ nb::handle numpy() {
 
 bool is_numpy_array(nb::handle object) { return nb::isinstance(object, nb::getattr(numpy(), "ndarray")); }
 
+bool has_dtype_kind(nb::handle array, std::string_view kinds) {
+  return kinds.find(text_of(array.attr("dtype").attr("kind"))) != std::string_view::npos;
+}
+
 bool is_plain_numpy_array(nb::handle array) {
   return array.type().is(nb::getattr(numpy(), "ndarray")) || array.type().is(nb::getattr(numpy(), "memmap"));
 }
@@ -96,6 +102,24 @@ nb::object to_numpy(const Tensor& tensor) {
   nb::object array = make_view<nb::numpy>(tensor, dtype);
   // nanobind gives C's long long, whose scalars are not instances of numpy.int64.
   return is_integer(dtype) && item_size(dtype) == 8 ? array.attr("view")(to_str(name(dtype))) : array;
+}
+
+Tensor copy_numpy_strings(nb::handle array) {
+  const Shape shape = to_dims(array.attr("shape"));
+  const nb::object items = array.attr("ravel")().attr("tolist")();
+  std::vector<std::string_view> texts;
+  for (const nb::handle item : items) {
+    if (!nb::isinstance<nb::str>(item))
+      fail<DTypeError>("expected only strings, in lists of equal length, but got {}", class_name(item));
+    texts.push_back(text_of(item));
+  }
+  return Tensor::from_values(texts).reshape(shape);
+}
+
+nb::object strings_to_numpy(const Tensor& tensor) {
+  nb::list texts;
+  for (const std::string& text : tensor.strings()) texts.append(to_str(text));
+  return numpy().attr("array")(texts, "T").attr("reshape")(to_tuple(tensor.shape()));
 }
 
 nb::object to_dlpack_provider(const Tensor& tensor) {

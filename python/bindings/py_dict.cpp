@@ -30,6 +30,13 @@ bool is_mapping(nb::handle value) {
           nb::isinstance(value, nb::getattr(nb::module_::import_("collections.abc"), "Mapping")));
 }
 
+// A TensorDict, ours or tensordict's, has one.
+Shape own_batch_shape(nb::handle mapping) {
+  return PyDict_Check(mapping.ptr()) || !nb::hasattr(mapping, "batch_size")
+             ? Shape()
+             : to_dims(mapping.attr("batch_size"));
+}
+
 bool has_torch_leaf(const TensorDict& dict) {
   return std::ranges::any_of(dict.values(), [](const TensorDict::Value& value) {
     const auto* nested = std::get_if<TensorDict>(&value);
@@ -73,7 +80,8 @@ class Builder {
                            : nested.dict.map_leaves(0, {}, convert));
     } else if (is_mapping(value)) {
       const TensorDict::Value* present = target_.find(key);
-      if (present == nullptr || std::holds_alternative<Leaf>(*present)) target_.set(key, TensorDict());
+      if (present == nullptr || std::holds_alternative<Leaf>(*present))
+        target_.set(key, TensorDict(own_batch_shape(value)));
       add_items(key, value);
     } else if (array_kind(value)) {
       add_leaf(key, value, false);
@@ -86,12 +94,9 @@ class Builder {
 
   void add_items(const Key& path, nb::handle mapping) {
     for (const nb::handle item : nb::list(mapping.attr("items")())) {
-      const std::optional<Key> key = as_key(nb::object(item[0]));
-      if (!key)
-        fail<MissingKeyError>("TensorDict: keys are strings or tuples of them, not {}",
-                              text_of(nb::repr(item[0])));
+      const Key key = required_key(nb::object(item[0]));
       Key full = path;
-      for (const std::string& part : key->parts()) full = full.child(part);
+      for (const std::string& part : key.parts()) full = full.child(part);
       add(full, nb::object(item[1]));
     }
   }
@@ -135,6 +140,11 @@ std::optional<Key> as_key(nb::handle key) {
   return Key(std::move(parts));
 }
 
+Key required_key(nb::handle key) {
+  if (std::optional<Key> parsed = as_key(key)) return *std::move(parsed);
+  fail<MissingKeyError>("keys are strings or tuples of them, not {}", text_of(nb::repr(key)));
+}
+
 nb::object to_python(const Key& key) {
   if (key.parts().size() == 1) return to_str(key.parts().front());
   nb::list parts;
@@ -166,10 +176,7 @@ void set_entry(PyDict& target, const Key& key, nb::handle value) {
 
 PyDict make_dict(nb::handle source, nb::handle batch_size, std::optional<Kind> framework) {
   const bool is_dict = nb::isinstance<PyDict>(source);
-  Shape batch_shape;
-  if (is_dict) batch_shape = nb::cast<const PyDict&>(source).dict.batch_shape();
-  if (!batch_size.is_none()) batch_shape = to_dims(batch_size);
-  PyDict result{TensorDict(batch_shape), framework};
+  PyDict result{TensorDict(batch_size.is_none() ? own_batch_shape(source) : to_dims(batch_size)), framework};
   if (is_dict) {
     TensorDict given = nb::cast<const PyDict&>(source).dict;
     refresh(given);

@@ -19,6 +19,8 @@ nb::object wrap(nb::handle type, PyDict contents);
 
 /// Empty unless `key` is a string, or a tuple that nests only strings.
 std::optional<Key> as_key(nb::handle key);
+/// Throws `MissingKeyError` instead.
+Key required_key(nb::handle key);
 nb::object to_python(const Key& key);
 
 /// Stores `after`, a later state of the leaf `before`, unless another thread has set the entry meanwhile.

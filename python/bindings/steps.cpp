@@ -12,8 +12,7 @@ namespace {
 
 Leaf to_result(const nb::object& result, bool batched) {
   if (array_kind(result)) return to_leaf(result);
-  const bool is_sequence = PyList_Check(result.ptr()) || PyTuple_Check(result.ptr());
-  if (batched && !is_sequence) {
+  if (batched && !PyList_Check(result.ptr())) {
     fail<DTypeError>("a step returned {}; expected an array, or a list with an item for each row",
                      class_name(result));
   }
@@ -30,7 +29,8 @@ Transform to_transform(const nb::list& steps, bool batched, std::optional<Kind> 
       continue;
     }
     const Transform::Function call = [step, batched, kind = std::exchange(shown_as, {})](const Leaf& leaf) {
-      return calling_python([&] { return to_result(step(give_object(converted(leaf, kind))), batched); });
+      return calling_python(
+          [&] { return to_result(call_out(step, give_object(converted(leaf, kind))), batched); });
     };
     parts.emplace_back(Transform::Step(call));
   }

@@ -4,8 +4,8 @@
 #include "core/fail.h"
 #include "enums.h"
 #include "errors.h"
+#include "indices.h"
 #include "py_dict.h"
-#include "row_index.h"
 
 namespace batchtree::python {
 namespace {
@@ -14,11 +14,6 @@ using Self = nb::pointer_and_handle<PyDict>;
 
 nb::object derived(const Self& self, const TensorDict& dict) {
   return wrap(self.h.type(), {dict, self.p->framework});
-}
-
-Key required_key(nb::handle key) {
-  if (std::optional<Key> parsed = as_key(key)) return *std::move(parsed);
-  fail<MissingKeyError>("TensorDict: keys are strings or tuples of them, not {}", text_of(nb::repr(key)));
 }
 
 nb::object entry(const Self& self, const Key& key) {
@@ -89,7 +84,7 @@ nb::dict formats_of(const PyDict& self) {
   nb::dict formats;
   for (std::size_t i = 0; i < self.dict.names().size(); ++i) {
     const auto* leaf = std::get_if<Leaf>(&self.dict.values()[i]);
-    if (leaf == nullptr || leaf->guest() != nullptr || leaf->tensor().format() == Format::unspecified)
+    if (leaf == nullptr || leaf->guest() != nullptr || leaf->tensor().axes_format() == Format::unspecified)
       continue;
     formats[to_str(self.dict.names()[i])] = to_str(name(leaf->tensor().format()));
   }
@@ -157,7 +152,13 @@ void bind_tensor_dict(nb::module_& module) {
           [](const PyDict& self, nb::handle key) { return self.dict.contains(required_key(key)); }, "key"_a)
       .def("__len__",
            [](const PyDict& self) { return self.dict.batch_shape().empty() ? 0 : self.dict.length(); })
-      .def("__iter__", [](nb::handle self) { return nb::steal<nb::iterator>(PySeqIter_New(self.ptr())); })
+      .def("__iter__",
+           [](nb::handle self) {
+             if (nb::cast<const PyDict&>(self).dict.batch_shape().empty())
+               fail<DTypeError>(
+                   "a TensorDict whose batch shape is [] has no rows; use keys() for its entries");
+             return nb::steal<nb::iterator>(PySeqIter_New(self.ptr()));
+           })
       .def("__repr__", [](const PyDict& self) { return to_string(self.dict); })
       // Comparing identities would be a silent wrong answer to code that expects elementwise results.
       .def(

@@ -11,8 +11,10 @@ namespace {
 
 // Looked up once, and kept as long as the process lives.
 struct Torch {
-  nb::handle module, tensor_type, to_dlpack, from_dlpack;
-  nb::handle requires_grad, is_cpu, is_neg, dtype, untyped_storage, data_ptr, nbytes, as_strided;
+  nb::handle module, tensor_type, to_dlpack, from_dlpack, forward_ad, is_grad_enabled,
+      is_inference_mode_enabled;
+  nb::handle requires_grad, is_cpu, is_neg, is_conj, current_level, dtype, untyped_storage, data_ptr, nbytes,
+      as_strided;
 };
 
 const Torch& torch() {
@@ -25,13 +27,21 @@ const Torch& torch() {
   const nb::handle tensor_type = nb::getattr(module, "Tensor").release();
   // The public function is a Python wrapper around this one, and costs as much again.
   const nb::handle from_dlpack = nb::getattr(nb::getattr(module, "_C"), "_from_dlpack").release();
+  const nb::handle forward_ad = nb::module_::import_("torch.autograd.forward_ad").release();
+  const nb::handle grad_mode = nb::getattr(module, "is_grad_enabled").release();
+  const nb::handle inference_mode = nb::getattr(module, "is_inference_mode_enabled").release();
   api = {module.release(),
          tensor_type,
          nb::getattr(dlpack, "to_dlpack").release(),
          from_dlpack,
+         forward_ad,
+         grad_mode,
+         inference_mode,
          intern("requires_grad"),
          intern("is_cpu"),
          intern("is_neg"),
+         intern("is_conj"),
+         intern("_current_level"),
          intern("dtype"),
          intern("untyped_storage"),
          intern("data_ptr"),
@@ -63,7 +73,7 @@ struct TorchOwner final : Storage::Owner {
 };
 
 const TorchOwner* owner_of(const Tensor& tensor) {
-  return static_cast<const TorchOwner*>(tensor.storage()->owner());
+  return tensor.defined() ? static_cast<const TorchOwner*>(tensor.storage()->owner()) : nullptr;
 }
 
 struct Geometry {
@@ -75,8 +85,8 @@ struct Geometry {
 
 std::optional<Geometry> geometry_of(nb::handle tensor) {
   const Torch& api = torch();
-  if (!tensor.type().is(api.tensor_type) || is_true(tensor.attr(api.requires_grad)) ||
-      !is_true(tensor.attr(api.is_cpu)) || is_true(tensor.attr(api.is_neg)())) {
+  if (!tensor.type().is(api.tensor_type) || records_gradient(tensor) || !is_true(tensor.attr(api.is_cpu)) ||
+      is_true(tensor.attr(api.is_neg)())) {
     return std::nullopt;
   }
   // It refuses sparse, quantized, nested and traced tensors.
@@ -89,7 +99,8 @@ std::optional<Geometry> geometry_of(nb::handle tensor) {
   }
   const DLTensor& described = static_cast<const DLManagedTensor*>(pointer)->dl_tensor;
   const std::optional<DType> dtype = from_dlpack_type(described.dtype.code, described.dtype.bits);
-  if (!dtype || described.dtype.lanes != 1) return std::nullopt;
+  if (!dtype || described.dtype.lanes != 1 || (is_complex(*dtype) && is_true(tensor.attr(api.is_conj)())))
+    return std::nullopt;
   const auto rank = static_cast<std::size_t>(described.ndim);
   const Shape shape(std::span<const std::int64_t>(described.shape, rank));
   return Geometry{static_cast<std::byte*>(described.data) + described.byte_offset, *dtype, shape,
@@ -128,11 +139,37 @@ nb::object through_dlpack(const Tensor& tensor) {
     delete exported;
     throw nb::python_error();
   }
-  return from_dlpack(capsule);
+  return call_out(from_dlpack, capsule);
 }
 
 bool torch_can_share(const Tensor& tensor) {
   return tensor.storage()->writable() && !has_negative_strides(tensor);
+}
+
+class DefaultAutogradMode {
+ public:
+  DefaultAutogradMode() {
+    if (is_true(torch().is_grad_enabled()) && !is_true(torch().is_inference_mode_enabled())) return;
+    // It turns grad on as well.
+    context_ = torch().module.attr("inference_mode")(false);
+    context_.attr("__enter__")();
+  }
+  DefaultAutogradMode(const DefaultAutogradMode&) = delete;
+  DefaultAutogradMode& operator=(const DefaultAutogradMode&) = delete;
+  ~DefaultAutogradMode() {
+    if (context_) context_.attr("__exit__")(nb::none(), nb::none(), nb::none());
+  }
+
+ private:
+  nb::object context_;
+};
+
+// Over any part of the owner's storage.
+nb::object tensor_on_storage(const TorchOwner& owner, nb::handle dtype, std::int64_t offset,
+                             const nb::tuple& shape, const nb::tuple& strides) {
+  const nb::object empty =
+      torch().module.attr("empty")(0, nb::arg("dtype") = dtype, nb::arg("device") = "cpu");
+  return empty.attr("set_")(held(owner.storage), offset, shape, strides);
 }
 
 nb::object view_of_owner(const Tensor& tensor) {
@@ -141,9 +178,7 @@ nb::object view_of_owner(const Tensor& tensor) {
   const nb::tuple strides = to_tuple(tensor.strides());
   if (owner.tensor_is_over_storage())
     return held(owner.tensor).attr(torch().as_strided)(shape, strides, tensor.offset());
-  const nb::object view =
-      torch().module.attr("empty")(0, nb::arg("dtype") = held(owner.dtype), nb::arg("device") = "cpu");
-  return view.attr("set_")(held(owner.storage), tensor.offset(), shape, strides);
+  return tensor_on_storage(owner, held(owner.dtype), tensor.offset(), shape, strides);
 }
 
 }  // namespace
@@ -162,7 +197,8 @@ std::optional<Tensor> view_torch(nb::handle tensor) {
   owner->locate(*storage);
   storage->set_owner(std::move(owner));
   const std::int64_t size = item_size(geometry->dtype);
-  if (reinterpret_cast<std::uintptr_t>(storage->data()) % size != 0) return std::nullopt;
+  if (reinterpret_cast<std::uintptr_t>(storage->data()) % alignment(geometry->dtype) != 0)
+    return std::nullopt;
   const std::int64_t offset = (geometry->data - storage->data()) / size;
   return Tensor(std::move(storage), geometry->dtype, geometry->shape, geometry->strides, offset);
 }
@@ -179,7 +215,7 @@ bool still_views(const Tensor& view, nb::handle tensor) {
 bool has_torch_owner(const Tensor& tensor) { return owner_of(tensor) != nullptr; }
 
 bool owner_needs_grad(const Tensor& tensor) {
-  return has_torch_owner(tensor) && is_true(held(owner_of(tensor)->tensor).attr(torch().requires_grad));
+  return has_torch_owner(tensor) && records_gradient(held(owner_of(tensor)->tensor));
 }
 
 const Tensor& follow_owner(const Tensor& tensor) {
@@ -193,11 +229,37 @@ const Tensor& follow_owner(const Tensor& tensor) {
   return tensor;
 }
 
+const Tensor& writable(const Tensor& tensor) {
+  if (owner_needs_grad(tensor))
+    fail<DTypeError>("cannot write to the memory of a torch tensor that needs grad");
+  if (const TorchOwner* owner = owner_of(tensor))
+    torch().module.attr("autograd").attr("graph").attr("increment_version")(held(owner->tensor));
+  return follow_owner(tensor);
+}
+
+Tensor pinned(Tensor tensor) {
+  if (const TorchOwner* owner = owner_of(tensor);
+      owner != nullptr && is_true(held(owner->storage).attr("resizable")())) {
+    tensor_on_storage(*owner, nb::getattr(torch().module, "uint8"), 0, to_tuple({0}), to_tuple({1}))
+        .attr("numpy")();
+  }
+  follow_owner(tensor);
+  return tensor;
+}
+
+bool records_gradient(nb::handle tensor) {
+  const Torch& api = torch();
+  if (is_true(tensor.attr(api.requires_grad))) return true;
+  return to_int64(nb::getattr(api.forward_ad, api.current_level)) >= 0 &&
+         !api.forward_ad.attr("unpack_dual")(tensor).attr("tangent").is_none();
+}
+
 bool has_negative_strides(const Tensor& tensor) {
   return std::ranges::any_of(tensor.strides(), [](std::int64_t stride) { return stride < 0; });
 }
 
 nb::object to_torch(const Tensor& tensor) {
+  const DefaultAutogradMode mode;
   if (!torch_can_share(tensor)) {
     if (!owner_needs_grad(tensor)) return through_dlpack(follow_owner(tensor).clone());
     // A copy of ours would cut the graph.

@@ -26,9 +26,20 @@ bool owner_needs_grad(const Tensor& tensor);
 /// longer fits in it.
 const Tensor& follow_owner(const Tensor& tensor);
 
+/// `follow_owner` before a write, of which it tells torch. Throws if the owner needs grad.
+const Tensor& writable(const Tensor& tensor);
+
+/// Before the address goes to a framework that cannot follow it: as `numpy()` does in torch, this makes the
+/// owner's storage refuse to be resized.
+Tensor pinned(Tensor tensor);
+
+/// Whether it needs grad or carries a forward-mode tangent.
+bool records_gradient(nb::handle tensor);
+
 bool has_negative_strides(const Tensor& tensor);
 
-/// A view, except that negative strides and read-only memory, which torch cannot have, are copied.
+/// A view, except that negative strides and read-only memory, which torch cannot have, are copied. It may be
+/// made long after the tensor was, so it ignores `no_grad` and `inference_mode`.
 nb::object to_torch(const Tensor& tensor);
 
 /// `to_torch` for a tensor that is about to be dropped, which spares recording an owner.

@@ -1,5 +1,5 @@
 #include <nanobind/stl/optional.h>
-#include <nanobind/stl/string_view.h>
+
 #include <nanobind/stl/vector.h>
 
 #include "batchtree/transforms/ops.h"
@@ -58,6 +58,12 @@ void bind_transforms(nb::module_& module) {
           },
           "mean"_a, "std"_a, "axis"_a.none())
       .def_static(
+          "dequantize",
+          [](const Reals& scale, const Reals& zero_point, std::optional<int> axis) -> Transform {
+            return ops::Dequantize(scale, zero_point, {axis});
+          },
+          "scale"_a, "zero_point"_a, "axis"_a.none())
+      .def_static(
           "clip",
           [](nb::handle min, nb::handle max) -> Transform {
             return ops::Clip(to_number(min), to_number(max));
@@ -70,15 +76,17 @@ void bind_transforms(nb::module_& module) {
           },
           "format"_a.none(), "source"_a.none())
       .def_static("pad",
-                  [](nb::handle padding, const Reals& fill, std::string_view mode) -> Transform {
-                    return ops::Pad(to_padding(padding), {fill, ops::parse_padding_mode(mode)});
+                  [](nb::handle padding, const Reals& fill, nb::handle mode) -> Transform {
+                    return ops::Pad(to_padding(padding),
+                                    {fill, ops::parse_padding_mode(text_of(nb::str("{}").format(mode)))});
                   })
       .def_static("center_crop", [](nb::handle size) -> Transform { return ops::CenterCrop(to_size(size)); })
       .def_static("random_crop",
                   [](nb::handle size, nb::handle padding, bool pad_if_needed, const Reals& fill,
-                     std::string_view mode) -> Transform {
-                    return ops::RandomCrop(to_size(size), {to_padding(padding), pad_if_needed, fill,
-                                                           ops::parse_padding_mode(mode)});
+                     nb::handle mode) -> Transform {
+                    return ops::RandomCrop(to_size(size),
+                                           {to_padding(padding), pad_if_needed, fill,
+                                            ops::parse_padding_mode(text_of(nb::str("{}").format(mode)))});
                   })
       .def_static("horizontal_flip", [](double p) -> Transform { return ops::RandomHorizontalFlip(p); })
       .def_static("vertical_flip", [](double p) -> Transform { return ops::RandomVerticalFlip(p); })

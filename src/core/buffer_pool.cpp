@@ -47,7 +47,7 @@ std::shared_ptr<void> BufferPool::take(std::int64_t nbytes) const {
   };
   auto loan = std::make_shared<Loan>();
   loan->buffer = shelves_->pop(nbytes);
-  if (!loan->buffer) loan->buffer = backend_->allocate(nbytes);
+  if (!loan->buffer) loan->buffer = backend_->allocate(nbytes, 0);
   loan->nbytes = nbytes;
   loan->home = shelves_;
   void* data = loan->buffer.get();

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "core/backend.h"
+#include "batchtree/core/backend.h"
 
 namespace batchtree {
 

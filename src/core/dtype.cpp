@@ -4,14 +4,18 @@
 
 namespace batchtree {
 
+void check_castable(DType from, DType to) {
+  if (is_wildcard(to)) fail<DTypeError>("dtype {} is a wildcard, which only a Spec can use", name(to));
+  if (is_numeric(from) != is_numeric(to)) fail<DTypeError>("{} cannot be cast to {}", name(from), name(to));
+}
+
 DType parse_dtype(std::string_view text) {
   if (text == "bool") return DType::boolean;
-  std::string known;
+
   for (const DTypeInfo& entry : kDTypes) {
     if (entry.name == text) return entry.dtype;
-    known.append(known.empty() ? "" : ", ").append(entry.name);
   }
-  fail<DTypeError>("dtype {:?} is not one of {}", text, known);
+  fail<DTypeError>("there is no dtype {:?}; the names are such as float32, uint8, int4 and dual_int4", text);
 }
 
 }  // namespace batchtree

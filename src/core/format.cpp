@@ -20,6 +20,11 @@ Format batch_format(std::string_view row_letters) {
   return format_with_letters(fmt::format("n{}", row_letters));
 }
 
+void check_not_wildcard(Format format) {
+  if (is_wildcard(format))
+    fail<ArgumentError>("format {} is a wildcard, which only a Spec can use", name(format));
+}
+
 Format parse_format(std::string_view text) {
   const std::string lower = to_lower(text);
   const Format format = format_with_letters(lower);

@@ -1,4 +1,4 @@
-#include "core/random.h"
+#include "batchtree/core/random.h"
 
 #include <random>
 

@@ -2,6 +2,9 @@
 
 #include <fmt/ranges.h>
 
+#include <numeric>
+#include <utility>
+
 #include "core/fail.h"
 
 namespace batchtree {
@@ -9,6 +12,11 @@ namespace {
 
 // Leaves room to multiply by an element's size and to add offsets without overflow.
 constexpr std::int64_t kMaxElements = std::int64_t{1} << 56;
+
+// `per_byte` is a power of two.
+std::int64_t whole_bytes(std::int64_t count, int per_byte) {
+  return (count + per_byte - 1) & -std::int64_t{per_byte};
+}
 
 }  // namespace
 
@@ -23,6 +31,12 @@ Dims Dims::followed_by(const Dims& tail) const {
 Dims Dims::permuted(const Dims& order) const {
   Dims result;
   for (const std::int64_t axis : order) result.push_back(values_[axis]);
+  return result;
+}
+
+Dims Dims::inverse() const {
+  Dims result = *this;
+  for (int axis = 0; axis < size_; ++axis) result.values_[values_[axis]] = axis;
   return result;
 }
 
@@ -44,23 +58,23 @@ std::int64_t element_count(const Shape& shape) {
   return empty ? 0 : count;
 }
 
-Strides contiguous_strides(const Shape& shape) {
+Strides contiguous_strides(const Shape& shape, int per_byte) {
   element_count(shape);
   Strides strides = shape;
   std::int64_t stride = 1;
   for (int axis = shape.size() - 1; axis >= 0; --axis) {
     strides[axis] = stride;
-    stride *= std::max<std::int64_t>(shape[axis], 1);
+    stride = whole_bytes(stride * std::max<std::int64_t>(shape[axis], 1), per_byte);
   }
   return strides;
 }
 
-bool is_contiguous(const Shape& shape, const Strides& strides) {
+bool is_contiguous(const Shape& shape, const Strides& strides, int per_byte) {
   if (std::ranges::find(shape, 0) != shape.end()) return true;
   std::int64_t expected = 1;
   for (int axis = shape.size() - 1; axis >= 0; --axis) {
     if (shape[axis] != 1 && strides[axis] != expected) return false;
-    expected *= shape[axis];
+    expected = whole_bytes(expected * shape[axis], per_byte);
   }
   return true;
 }
@@ -69,6 +83,64 @@ Dims identity_order(int rank) {
   Dims order;
   for (int axis = 0; axis < rank; ++axis) order.push_back(axis);
   return order;
+}
+
+Shape broadcast_shapes(const Shape& a, const Shape& b) {
+  Shape result = a.size() >= b.size() ? a : b;
+  const Shape& shorter = a.size() >= b.size() ? b : a;
+  for (int axis = 0; axis < shorter.size(); ++axis) {
+    std::int64_t& size = result[result.size() - shorter.size() + axis];
+    if (size == 1) size = shorter[axis];
+    if (shorter[axis] != 1 && shorter[axis] != size) {
+      fail<ShapeError>("shapes {} and {} do not broadcast", to_string(a), to_string(b));
+    }
+  }
+  return result;
+}
+
+bool in_bounds(const Shape& shape, const Dims& coordinates) {
+  return std::ranges::equal(coordinates, shape,
+                            [](std::int64_t at, std::int64_t size) { return at >= 0 && at < size; });
+}
+
+std::int64_t flat_index(const Shape& shape, const Dims& coordinates) {
+  Dims full = coordinates;
+  while (full.size() < shape.size()) full.push_back(0);
+  if (!in_bounds(shape, full)) {
+    fail<OutOfRangeError>("coordinates {} are outside shape {}", to_string(coordinates), to_string(shape));
+  }
+  return std::inner_product(full.begin(), full.end(), contiguous_strides(shape).begin(), std::int64_t{0});
+}
+
+Dims coordinates_of(const Shape& shape, std::int64_t position) {
+  if (position < 0 || position >= element_count(shape)) {
+    fail<OutOfRangeError>("position {} is outside shape {}", position, to_string(shape));
+  }
+  Dims coordinates = shape;
+  for (int axis = shape.size() - 1; axis >= 0; position /= shape[axis--])
+    coordinates[axis] = position % shape[axis];
+  return coordinates;
+}
+
+Dims memory_order(const Strides& strides) {
+  Dims order = identity_order(strides.size());
+  const auto rank_of = [&](std::int64_t axis) {
+    return std::pair(-std::abs(strides[static_cast<int>(axis)]), axis);
+  };
+  std::ranges::sort(std::span(&order[0], order.size()), {}, rank_of);
+  return order;
+}
+
+bool may_overlap_itself(const Shape& shape, const Strides& strides) {
+  if (element_count(shape) == 0) return false;
+  const Dims order = memory_order(strides);
+  std::int64_t reach = 0;
+  for (int i = order.size() - 1; i >= 0; --i) {
+    const auto axis = static_cast<int>(order[i]);
+    if (shape[axis] > 1 && std::abs(strides[axis]) <= reach) return true;
+    reach += (shape[axis] - 1) * std::abs(strides[axis]);
+  }
+  return false;
 }
 
 Extent extent_of(const Shape& shape, const Strides& strides) {
@@ -80,7 +152,7 @@ Extent extent_of(const Shape& shape, const Strides& strides) {
   for (int axis = 0; axis < shape.size(); ++axis) {
     std::int64_t reach = 0;
     if (__builtin_mul_overflow(shape[axis] - 1, strides[axis], &reach) || reach > kMaxElements ||
-        reach < -kMaxElements) {
+        reach < -kMaxElements || strides[axis] < -kMaxElements || strides[axis] > kMaxElements) {
       fail<ShapeError>("strides {} of shape {} reach too far", to_string(strides), to_string(shape));
     }
     (reach < 0 ? extent.begin : extent.end) += reach;

@@ -13,7 +13,7 @@ void append_tree(const TensorDict& dict, int indent, std::string& text) {
       append_tree(*nested, indent + 2, text);
     } else {
       const auto& leaf = std::get<Leaf>(dict.values()[i]);
-      text += leaf.guest() != nullptr ? leaf.guest()->description() : to_string(leaf.tensor());
+      text += leaf.guest() != nullptr ? leaf.guest()->description() : describe(leaf.tensor());
     }
   }
 }

@@ -6,6 +6,20 @@
 #include "loader/source.h"
 
 namespace batchtree {
+namespace {
+
+void store_row(const Tensor& batch, std::int64_t row, const Tensor& value) {
+  const bool is_plain_bytes =
+      is_numeric(value.dtype()) && !is_packed(value.dtype()) && value.device().is_cpu();
+  if (is_plain_bytes && value.is_contiguous()) {
+    // Items are often a few bytes, and the general copy would cost many times that.
+    std::copy_n(value.data(), value.nbytes(), batch.data() + row * value.nbytes());
+  } else {
+    batch.row(row).copy_(value);
+  }
+}
+
+}  // namespace
 
 std::vector<Tensor> Dataset::read_batch(std::span<const std::int64_t> indices) const {
   const std::vector<FieldInfo> infos = fields();
@@ -19,8 +33,7 @@ std::vector<Tensor> Dataset::read_batch(std::span<const std::int64_t> indices) c
       const std::vector<Tensor> tensors = item(indices[row]);
       check_against_fields(tensors, infos, {});
       for (std::size_t i = 0; i < infos.size(); ++i) {
-        const Tensor value = tensors[i].contiguous();
-        std::copy_n(value.data(), value.nbytes(), batch[i].data() + row * value.nbytes());
+        store_row(batch[i], row, tensors[i]);
       }
     } catch (...) {
       rethrow_with_context(fmt::format("item {}", indices[row]));

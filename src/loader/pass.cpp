@@ -65,9 +65,10 @@ Pass::~Pass() { forget_inherited_threads(); }
 
 std::optional<RowLayout> Pass::source_layout(std::size_t field) const {
   if (source_.dataset) {
-    const FieldInfo& info = source_.dataset_fields[field];
-    const Format format = batch_format(axis_letters(info.format));
-    return RowLayout{info.dtype, info.shape, contiguous_strides(info.shape), format, true};
+    const FieldInfo& item = source_.dataset_fields[field];
+    const Format format = batch_format(axis_letters(item.format));
+    return RowLayout{item.dtype, item.shape, contiguous_strides(item.shape, info(item.dtype).per_byte),
+                     format, true};
   }
   const Leaf& column = source_.columns[field];
   return column.guest() != nullptr ? std::nullopt : std::optional(layout_of(column.tensor(), true));
@@ -83,7 +84,7 @@ Prefetcher::Batch Pass::produce(std::int64_t batch) const {
     } catch (...) {
       rethrow_with_context("Dataset");
     }
-    for (Tensor& tensor : read) tensor = tensor.contiguous();
+    for (Tensor& tensor : read) tensor = tensor.to(Device()).contiguous();
     std::iota(rows.begin(), rows.end(), 0);
   }
   Prefetcher::Batch tensors;

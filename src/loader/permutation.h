@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "core/random.h"
+#include "batchtree/core/random.h"
 
 namespace batchtree {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/random.h"
+#include "batchtree/core/random.h"
 #include "loader/permutation.h"
 
 namespace batchtree {

@@ -35,7 +35,7 @@ Source::Source(std::shared_ptr<const Dataset> data)
   for (const FieldInfo& field : dataset_fields) {
     if (structure.contains(field.key))
       fail<ArgumentError>("Dataset: field {} is repeated", to_string(field.key));
-    if (!fits_rank(field.format, field.shape.size())) {
+    if (is_wildcard(field.format) || !fits_rank(field.format, field.shape.size())) {
       fail<ShapeError>("Dataset: field {} has format {} but items of shape {}", to_string(field.key),
                        name(field.format), to_string(field.shape));
     }
@@ -92,7 +92,7 @@ void check_against_fields(std::span<const Tensor> tensors, std::span<const Field
     const Shape shape = leading.followed_by(field.shape);
     if (!tensor.defined() || tensor.shape() != shape) {
       fail<ShapeError>("field {}: expected shape {} but got {}", to_string(field.key), to_string(shape),
-                       to_string(tensor));
+                       describe(tensor));
     }
     if (tensor.dtype() != field.dtype) {
       fail<DTypeError>("field {}: expected {} but got {}", to_string(field.key), name(field.dtype),

@@ -44,7 +44,7 @@ std::vector<FieldInfo> TensorDataset::fields() const {
   std::vector<FieldInfo> infos;
   for (const std::string& field : names()) {
     const Tensor& tensor = dict_.at(field);
-    const std::string_view letters = axis_letters(tensor.format());
+    const std::string_view letters = axis_letters(tensor.axes_format());
     infos.push_back({field, tensor.dtype(), tensor.shape().from(1),
                      format_with_letters(letters.starts_with('n') ? letters.substr(1) : "")});
   }

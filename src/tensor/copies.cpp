@@ -1,35 +1,119 @@
+#include "batchtree/tensor/arithmetic.h"
 #include "batchtree/tensor/rows.h"
-#include "batchtree/tensor/tensor.h"
 #include "core/fail.h"
 #include "tensor/dispatch.h"
 
 namespace batchtree {
 namespace {
 
-Tensor copy_as(const Tensor& source, DType dtype) {
-  const Backend& backend = backend_for(source.device());
-  plan::Plan plan{source.dtype(), source.shape(), source.strides()};
-  if (dtype != source.dtype()) {
-    plan.segments.push_back({.dtype = source.dtype(),
-                             .shape = source.shape(),
-                             .order = identity_order(source.rank()),
-                             .chain = {plan::Cast{dtype}}});
-  }
-  const Tensor result = Tensor::empty(source.shape(), dtype);
-  backend.compile(plan)->run(one_row_of(source), {}, result.data());
-  return result.with_format(source.format());
+// `source` has `target`'s shape and device, and its strings are in `target`'s table.
+void run_copy(const Tensor& target, const Tensor& source) {
+  const ArrayRef input = array_of(source);
+  kernels_for(target.device())
+      .map(MapOp::copy, unpacked(target.dtype()), target.shape(), array_of(target), {&input, 1});
+}
+
+// Whatever the strides: the bytes under the view cross, and the same view is taken of them.
+Tensor on_host(const Tensor& tensor) {
+  if (tensor.device().is_cpu()) return tensor;
+  const DType dtype = tensor.dtype();
+  if (tensor.numel() == 0) return Tensor::empty(tensor.shape(), dtype);
+  const Extent extent = extent_of(tensor.shape(), tensor.strides());
+  const std::int64_t skipped = (tensor.offset() + extent.begin) / info(dtype).per_byte * info(dtype).per_byte;
+  const Tensor flat = Tensor::empty({tensor.offset() + extent.end - skipped}, dtype);
+  backend_for(tensor.device())
+      .copy_to_host(flat.data(), tensor.storage()->data() + bytes_for(dtype, skipped), flat.nbytes(),
+                    tensor.device().index);
+  return {flat.storage(), dtype, tensor.shape(), tensor.strides(), tensor.offset() - skipped};
+}
+
+// Whether all the bytes from the first element to the last are the tensor's own.
+bool fills_its_bytes(const Tensor& tensor) {
+  const bool shares_a_byte = is_packed(tensor.dtype()) && tensor.nbytes() != tensor.storage()->nbytes() &&
+                             (tensor.rank() == 0 || tensor.size(-1) % info(tensor.dtype()).per_byte != 0);
+  return tensor.is_contiguous() && !shares_a_byte;
+}
+
+// `source` is on the host, and `target` fills its bytes.
+void copy_from_host(const Tensor& target, const Tensor& source) {
+  const bool is_ready =
+      source.dtype() == target.dtype() && source.shape() == target.shape() && fills_its_bytes(source);
+  const Tensor staged = is_ready ? source : Tensor::empty(target.shape(), target.dtype()).copy_(source);
+  backend_for(target.device())
+      .copy_from_host(target.data(), staged.data(), staged.nbytes(), target.device().index);
+}
+
+// As in torch, leading axes of size 1 may be dropped.
+Tensor without_spare_axes(Tensor source, int rank) {
+  while (source.rank() > rank && source.size(0) == 1) source = source.row(0);
+  return source;
 }
 
 }  // namespace
 
-Tensor Tensor::clone() const { return copy_as(*this, dtype_); }
+const Tensor& Tensor::copy_(const Operand& source) const {
+  check_storable(source, dtype_);
+  return copy_(source.tensor());
+}
 
-Tensor Tensor::to(DType dtype) const { return dtype == dtype_ ? *this : copy_as(*this, dtype); }
+const Tensor& Tensor::copy_(const Tensor& source) const {
+  check_writable(*this);
+  check_castable(source.dtype(), dtype_);
+  Tensor values = without_spare_axes(source, rank());
+  values.expand(shape_);
+  if (numel() == 0) return *this;
+  if (values.device() != device() || backend_for(device()).kernels() == nullptr) {
+    values = on_host(values);
+    if (!device().is_cpu() && fills_its_bytes(*this)) {
+      copy_from_host(*this, values);
+      return *this;
+    }
+    values = values.to(device());
+  }
+  if (dtype_ == DType::string) values = in_table_of(*this, values);
+  run_copy(*this, safe_to_read(values, *this));
+  return *this;
+}
 
-Tensor Tensor::to_format(Format format) const {
-  const bool relabels = format == Format::unspecified || format_ == Format::unspecified;
-  if (relabels || !fits_rank(format, rank())) return with_format(format);
-  return permute(axis_order(axis_letters(format_), axis_letters(format))).contiguous();
+const Tensor& Tensor::zero_() const { return copy_(zeros({}, dtype_)); }
+
+Tensor Tensor::clone() const {
+  Tensor result = with_strings_of(*this, empty(shape_, dtype_, device()));
+  result.format_ = format_;
+  return result.copy_(*this);
+}
+
+Tensor Tensor::to(DType dtype) const {
+  if (dtype == dtype_) return *this;
+  check_castable(dtype_, dtype);
+  Tensor result = empty(shape_, dtype, device());
+  result.format_ = format_;
+  return result.copy_(*this);
+}
+
+Tensor Tensor::to(const Device& target) const {
+  if (target == device()) return *this;
+  Tensor result = empty(shape_, dtype_, target);
+  result.format_ = format_;
+  return result.copy_(*this);
+}
+
+const Tensor& Tensor::conform(const Requirements& requirements, Tensor& scratch) const {
+  const DType dtype = requirements.dtype.value_or(dtype_);
+  const Device& target = requirements.device ? *requirements.device : device();
+  if (dtype == dtype_ && target == device() && (!requirements.contiguous || is_contiguous())) return *this;
+  check_castable(dtype_, dtype);
+  Tensor result = empty(shape_, dtype, target);
+
+  // A view of part of another tensor must not spill over the rest.
+  const bool can_reuse = scratch.defined() && scratch.device() == target && scratch.storage_->writable() &&
+                         scratch.storage_ != storage_ && scratch.storage_->nbytes() >= result.nbytes() &&
+                         scratch.dtype_ == dtype && scratch.is_contiguous() &&
+                         (scratch.storage_->is_scratch() || scratch.nbytes() == scratch.storage_->nbytes());
+  if (can_reuse) result = Tensor(scratch.storage_, dtype, shape_, result.strides_);
+  result.storage_->mark_scratch();
+  result.format_ = format_;
+  return scratch = result.copy_(*this);
 }
 
 Tensor Tensor::gather(std::span<const std::int64_t> rows) const { return gather(Rows(rows, size(0))); }
@@ -38,10 +122,93 @@ Tensor Tensor::gather(const Rows& rows) const {
   if (size(0) != rows.axis_size()) {
     fail<ShapeError>("gather: expected {} rows but the tensor has {}", rows.axis_size(), size(0));
   }
-  const plan::Plan plan{dtype_, shape_.from(1), strides_.from(1)};
-  const Tensor result = empty(rows.shape().followed_by(plan.shape), dtype_);
-  backend_for(device()).compile(plan)->run(rows_of(*this, rows.indices()), {}, result.data());
-  return result.with_format(format_);
+  return gather_rows(*this, rows_of(*this, rows.indices()), 1, rows.shape()).with_format(axes_format());
+}
+
+Tensor Tensor::repeat(const Dims& counts) const {
+  if (counts.size() < rank()) {
+    fail<ShapeError>("repeat: expected at least {} counts but got {}", rank(), to_string(counts));
+  }
+  element_count(counts);
+  Tensor tile = *this;
+  // The view below has two axes for each that is repeated, so a tensor of high rank goes an axis at a time.
+  const auto is_repeated = [](std::int64_t count) { return count > 1; };
+  if (counts.size() + std::ranges::count_if(counts, is_repeated) > kMaxRank &&
+      std::ranges::count_if(counts, is_repeated) > 1) {
+    const auto axis = static_cast<int>(std::ranges::find_if(counts, is_repeated) - counts.begin());
+    Dims first = counts, rest = counts;
+    for (int i = 0; i < counts.size(); ++i) (i == axis ? rest : first)[i] = 1;
+    return repeat(first).repeat(rest);
+  }
+  while (tile.rank() < counts.size()) tile = tile.unsqueeze(0);
+  Shape shape = counts;
+  for (int axis = 0; axis < counts.size(); ++axis)
+    shape[axis] = element_count({counts[axis], tile.shape_[axis]});
+  const Tensor result = with_strings_of(*this, empty(shape, dtype_, device()));
+  if (result.numel() == 0) return result.with_format(tile.axes_format());
+
+  // Each axis of the result is seen as two: which copy, and the place within it.
+  Shape both;
+  Strides from, to;
+  for (int axis = 0; axis < counts.size(); ++axis) {
+    const auto add_axis = [&](std::int64_t size, std::int64_t source_stride, std::int64_t scale) {
+      if (size == 1) return;
+      both.push_back(size);
+      from.push_back(source_stride);
+      to.push_back(result.strides_[axis] * scale);
+    };
+    add_axis(counts[axis], 0, tile.shape_[axis]);
+    add_axis(tile.shape_[axis], tile.strides_[axis], 1);
+  }
+  run_copy({result.storage_, dtype_, both, to}, {storage_, dtype_, both, from, offset_});
+  return result.with_format(tile.axes_format());
+}
+
+Tensor cat(std::span<const Tensor> tensors, int axis) {
+  if (tensors.empty()) fail<ShapeError>("cat: there are no tensors");
+  const Tensor& first = tensors.front();
+  axis = resolve_axis(axis, first.rank());
+  Shape shape = first.shape();
+  shape[axis] = 0;
+  DType dtype = first.dtype();
+  Format format = first.axes_format();
+  for (const Tensor& tensor : tensors) {
+    if (tensor.rank() != first.rank() || tensor.shape().without(axis) != shape.without(axis)) {
+      fail<ShapeError>("cat: item 0 has shape {} but item {} has {}", to_string(first.shape()),
+                       &tensor - &first, to_string(tensor.shape()));
+    }
+    shape[axis] += tensor.shape()[axis];
+    element_count(shape);
+    if (tensor.dtype() != dtype) dtype = promote_types(dtype, tensor.dtype());
+    if (tensor.axes_format() != format) format = Format::unspecified;
+  }
+  const Tensor result = Tensor::empty(shape, dtype, first.device());
+  std::int64_t start = 0;
+  for (const Tensor& tensor : tensors) {
+    result.slice(axis, {start, start + tensor.shape()[axis]}).copy_(tensor);
+    start += tensor.shape()[axis];
+  }
+  return result.with_format(format);
+}
+
+Tensor stack(std::span<const Tensor> tensors, int axis) {
+  if (tensors.empty()) fail<ShapeError>("stack: there are no tensors");
+  const Tensor& first = tensors.front();
+  std::vector<Tensor> widened;
+  bool same_format = true;
+  for (const Tensor& tensor : tensors) {
+    if (tensor.shape() != first.shape()) {
+      fail<ShapeError>("stack: item 0 has shape {} but item {} has {}", to_string(first.shape()),
+                       &tensor - &first, to_string(tensor.shape()));
+    }
+    widened.push_back(tensor.unsqueeze(axis));
+    same_format = same_format && tensor.axes_format() == first.axes_format();
+  }
+  Tensor result = cat(widened, axis);
+  if (!same_format) return result;
+  std::string letters(axis_letters(first.axes_format()));
+  if (letters.empty()) return result;
+  return result.with_format(format_with_letters(letters.insert(resolve_axis(axis, result.rank()), 1, 'n')));
 }
 
 }  // namespace batchtree

@@ -3,21 +3,47 @@
 #include <cstdint>
 #include <span>
 
+#include "batchtree/tensor/backends.h"
 #include "batchtree/tensor/tensor.h"
-#include "core/backend.h"
 
 /// The way from a tensor to its backend's kernels.
 namespace batchtree {
 
-const Backend& backend_for(Device device);
+/// Throws `ArgumentError` if the backend has none.
+const Kernels& kernels_for(const Device& device);
 
+ArrayRef array_of(const Tensor& tensor);
+
+/// The rows that start `indices` times `stride` elements from the tensor's first element.
+RowSource rows_at(const Tensor& tensor, std::span<const std::int64_t> indices, std::int64_t stride);
 /// `tensor` has a first axis, and `indices` are in its range.
 RowSource rows_of(const Tensor& tensor, std::span<const std::int64_t> indices);
-
 /// The whole tensor as the only row.
 RowSource one_row_of(const Tensor& tensor);
 
-/// A contiguous tensor over the start of `memory`, which is large enough.
+/// Gathers `rows`, each made of the tensor's axes from `first_axis` on, under the axes of `leading`.
+Tensor gather_rows(const Tensor& tensor, const RowSource& rows, int first_axis, const Shape& leading);
+
+/// A contiguous tensor of an unpacked dtype over the start of `memory`, which is large enough.
 Tensor tensor_over(std::shared_ptr<void> memory, const Shape& shape, DType dtype);
+
+/// `copy`, which is fresh and holds elements of `source`, with the table that its strings are in.
+Tensor with_strings_of(const Tensor& source, Tensor copy);
+
+/// `source`'s strings as numbers in the table of `target`, to which it adds them.
+Tensor in_table_of(const Tensor& target, const Tensor& source);
+
+/// Throws `ArgumentError` unless `target` can be written to.
+void check_writable(const Tensor& target);
+
+/// Throws `ArgumentError` if `value` is a plain number that storing in an ordinary `dtype` would mangle.
+void check_storable(const Operand& value, DType dtype);
+
+/// `input`, or a copy of it if writing to `out` element by element could change it before it is read.
+/// It is broadcast to `out`'s shape.
+Tensor safe_to_read(const Tensor& input, const Tensor& out);
+
+/// An index tensor as contiguous int64 on the host. Throws `OutOfRangeError` unless it holds integers.
+Tensor integer_index(const Tensor& index);
 
 }  // namespace batchtree

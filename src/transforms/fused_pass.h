@@ -4,8 +4,8 @@
 #include <memory>
 #include <span>
 
+#include "batchtree/core/backend.h"
 #include "batchtree/tensor/tensor.h"
-#include "core/backend.h"
 #include "core/buffer_pool.h"
 #include "transforms/op.h"
 

@@ -24,37 +24,37 @@ Pipeline::Pipeline(const Transform& transform, std::uint64_t field_position, boo
 }
 
 Leaf Pipeline::run(const Leaf& leaf, Draws draws, const BufferPool& pool) {
-  return finish(run_ops(stages_.front(), leaf, draws, pool), draws, pool);
+  return finish(run_ops(stages_.front(), leaf, Format::unspecified, draws, pool), draws, pool);
 }
 
 Leaf Pipeline::finish(Leaf leaf, Draws draws, const BufferPool& pool) {
-  for (Stage& stage : std::span(stages_).subspan(1))
-    leaf = run_ops(stage, call(stage.function, leaf), draws, pool);
+  // Other frameworks' arrays have no format, and losing it would send later ops to the wrong axes.
+  Format format = Format::unspecified;
+  for (Stage& stage : std::span(stages_).subspan(1)) {
+    if (leaf.guest() == nullptr) format = leaf.tensor().axes_format();
+    const Shape given = leaf.shape();
+    leaf = stage.function(leaf);
+    const Shape returned = leaf.shape();
+    if (batched_ && !given.empty() && !returned.starts_with(given.first(1))) {
+      fail<ShapeError>(
+          "a step was given {} rows but returned shape {}; only batch_transform may change the rows",
+          given[0], to_string(returned));
+    }
+    if (returned != given) format = Format::unspecified;
+    leaf = run_ops(stage, leaf, format, draws, pool);
+  }
   return leaf;
 }
 
-Leaf Pipeline::call(const Transform::Function& function, const Leaf& leaf) const {
-  const Shape given = leaf.shape();
-  Leaf result = function(leaf);
-  const Shape returned = result.shape();
-  if (batched_ && !given.empty() && !returned.starts_with(given.first(1))) {
-    fail<ShapeError>(
-        "a step was given {} rows but returned shape {}; only batch_transform may change the rows", given[0],
-        to_string(returned));
-  }
-  // Other frameworks' arrays have no format, and losing it would send later ops to the wrong axes.
-  const bool both_native = leaf.guest() == nullptr && result.guest() == nullptr;
-  if (both_native && returned == given && result.tensor().format() == Format::unspecified) {
-    return {result.tensor().with_format(leaf.tensor().format()), result.origin()};
-  }
-  return result;
-}
-
-Leaf Pipeline::run_ops(Stage& stage, const Leaf& leaf, Draws draws, const BufferPool& pool) const {
-  if (stage.ops.empty()) return leaf;
+Leaf Pipeline::run_ops(Stage& stage, const Leaf& leaf, Format format, Draws draws,
+                       const BufferPool& pool) const {
+  const auto labelled = [&](const Tensor& tensor) {
+    return tensor.format() == Format::unspecified ? tensor.with_format(format) : tensor;
+  };
+  if (stage.ops.empty()) return leaf.guest() != nullptr ? leaf : Leaf(labelled(leaf.tensor()), leaf.origin());
   Tensor source;
   try {
-    source = leaf.to_tensor();
+    source = labelled(leaf.to_tensor());
   } catch (...) {
     rethrow_with_context(stage.ops.front().op->name);
   }

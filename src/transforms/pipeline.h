@@ -32,8 +32,8 @@ class Pipeline {
     std::optional<FusedPass> compiled{};
   };
 
-  Leaf call(const Transform::Function& function, const Leaf& leaf) const;
-  Leaf run_ops(Stage& stage, const Leaf& leaf, Draws draws, const BufferPool& pool) const;
+  /// `format` is that of `leaf` if it has none of its own.
+  Leaf run_ops(Stage& stage, const Leaf& leaf, Format format, Draws draws, const BufferPool& pool) const;
 
   std::vector<Stage> stages_;
   bool batched_;

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "batchtree/core/format.h"
-#include "core/plan.h"
+#include "batchtree/core/plan.h"
 
 namespace batchtree {
 

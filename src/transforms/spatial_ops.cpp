@@ -48,6 +48,7 @@ void check_fill(const Planner& planner, const std::vector<double>& fill) {
     }
   }
   const DType dtype = planner.dtype();
+  check_castable(DType::float64, dtype);
   for (const double value : fill) {
     if (is_integer(dtype) && !(value >= static_cast<double>(lowest_value(dtype)) &&
                                value <= static_cast<double>(highest_value(dtype)))) {

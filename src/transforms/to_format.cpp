@@ -20,6 +20,8 @@ std::string row_letters(Format format, const Planner& planner) {
 }
 
 Op to_format_op(Format format, Format source) {
+  check_not_wildcard(format);
+  check_not_wildcard(source);
   if (format == Format::unspecified) fail<ArgumentError>("ToFormat: \"default\" names no order of axes");
   return {"ToFormat", [=](Planner& planner) {
             const std::string to = row_letters(format, planner);

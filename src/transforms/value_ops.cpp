@@ -3,9 +3,11 @@
 #include <atomic>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "batchtree/transforms/ops.h"
 #include "core/fail.h"
+#include "tensor/quantization.h"
 #include "transforms/op.h"
 
 namespace batchtree::transforms {
@@ -14,7 +16,18 @@ namespace {
 // Arithmetic on narrower types is done in float32 and rounded once.
 DType arithmetic_dtype(DType dtype) { return dtype == DType::float64 ? DType::float64 : DType::float32; }
 
+void require_real(const Planner& planner) {
+  if (!is_real(planner.dtype())) fail<DTypeError>("expected real numbers but got {}", name(planner.dtype()));
+}
+
+void require_integers(const Planner& planner) {
+  if (!is_real(planner.dtype()) || is_floating(planner.dtype())) {
+    fail<DTypeError>("expected integers but got {}", name(planner.dtype()));
+  }
+}
+
 void apply_as_float(Planner& planner, plan::PointwiseOp op) {
+  require_real(planner);
   const DType result = is_floating(planner.dtype()) ? planner.dtype() : DType::float32;
   planner.cast(arithmetic_dtype(result));
   planner.apply(std::move(op));
@@ -24,6 +37,7 @@ void apply_as_float(Planner& planner, plan::PointwiseOp op) {
 void scale_to(Planner& planner, DType to) {
   const DType from = planner.dtype();
   if (from == to || (is_floating(from) && is_floating(to))) return;
+  if (!is_real(from) || !is_real(to)) fail<DTypeError>("{} cannot be scaled to {}", name(from), name(to));
   if (is_floating(to)) {
     planner.cast(arithmetic_dtype(to));
     planner.apply(plan::Multiply{1 / static_cast<double>(highest_value(from))});
@@ -62,25 +76,48 @@ plan::Standardize checked_statistics(std::vector<double> mean, std::vector<doubl
   return {std::move(mean), std::move(std)};
 }
 
+plan::Standardize on_channels(const Planner& planner, plan::Standardize op, std::optional<int> axis) {
+  const std::int64_t channels = std::ssize(op.mean);
+  if (channels == 1) return op;
+  op.axis = planner.channel_axis(axis);
+  if (planner.shape()[op.axis] != channels) {
+    fail<ShapeError>("got {} values for the {} channels on axis {} of shape {}", channels,
+                     planner.shape()[op.axis], op.axis + (planner.batched() ? 1 : 0),
+                     planner.describe_shape());
+  }
+  return op;
+}
+
 Op normalize_op(const plan::Standardize& statistics, std::optional<int> axis) {
   const bool expects_unit_range =
       std::ranges::any_of(statistics.std, [](double value) { return std::abs(value) < 1; });
   return {"Normalize", [=, warned = std::make_shared<std::atomic<bool>>(false)](Planner& planner) {
-            plan::Standardize op = statistics;
-            if (const std::int64_t channels = std::ssize(op.mean); channels > 1) {
-              op.axis = planner.channel_axis(axis);
-              if (planner.shape()[op.axis] != channels) {
-                fail<ShapeError>("got {} values for the {} channels on axis {} of shape {}", channels,
-                                 planner.shape()[op.axis], op.axis + (planner.batched() ? 1 : 0),
-                                 planner.describe_shape());
-              }
-            }
+            plan::Standardize op = on_channels(planner, statistics, axis);
             if (expects_unit_range && planner.holds_raw_bytes() && !warned->exchange(true)) {
               warn(
                   "Normalize: a std below 1 meets uint8 values, which run from 0 to 255. If mean and std are "
                   "meant for 0 to 1, put ToDtype(float32, scale=True) first.");
             }
             apply_as_float(planner, std::move(op));
+          }};
+}
+
+Op dequantize_op(const Quantization& given) {
+  const Quantization quantization = checked_quantization("Dequantize", given);
+  const plan::Standardize op{
+      .mean = quantization.zero_point.values, .std = quantization.scale.values, .multiplies = true};
+  return {"Dequantize", [op, axis = given.axis](Planner& planner) {
+            require_integers(planner);
+            plan::Standardize placed = on_channels(planner, op, axis);
+            if (item_size(planner.dtype()) > 2) {
+              // float32 would round a wide integer before its zero point is taken off.
+              const std::size_t channels = placed.mean.size();
+              planner.cast(DType::float64);
+              planner.apply(plan::Standardize{std::exchange(placed.mean, std::vector(channels, 0.0)),
+                                              std::vector(channels, 1.0), placed.axis});
+            }
+            planner.cast(DType::float32);
+            planner.apply(std::move(placed));
           }};
 }
 
@@ -120,6 +157,7 @@ Op clip_op(const std::optional<Number>& min, const std::optional<Number>& max) {
               apply_as_float(planner, bounds);
               return;
             }
+            require_real(planner);
             if (planner.dtype() == DType::boolean) planner.cast(DType::int64);
             planner.apply(integer_bounds(min, max, planner.dtype()));
           }};
@@ -128,8 +166,7 @@ Op clip_op(const std::optional<Number>& min, const std::optional<Number>& max) {
 Op one_hot_op(std::int64_t classes) {
   if (classes < 1) fail<ArgumentError>("OneHot: expected a positive num_classes but got {}", classes);
   return {"OneHot", [=](Planner& planner) {
-            if (is_floating(planner.dtype()))
-              fail<DTypeError>("expected integers but got {}", name(planner.dtype()));
+            require_integers(planner);
             planner.one_hot(classes);
           }};
 }
@@ -138,12 +175,16 @@ Op one_hot_op(std::int64_t classes) {
 
 ToDtype::ToDtype(DType dtype, const ToDtypeOptions& options)
     : Transform(step_of({"ToDtype", [=](Planner& planner) {
+                           check_castable(planner.dtype(), dtype);
                            if (options.scale) scale_to(planner, dtype);
                            planner.cast(dtype);
                          }})) {}
 
 Normalize::Normalize(const PerChannel& mean, const PerChannel& std, const NormalizeOptions& options)
     : Transform(step_of(normalize_op(checked_statistics(mean.values, std.values), options.axis))) {}
+
+Dequantize::Dequantize(const PerChannel& scale, const PerChannel& zero_point, const NormalizeOptions& options)
+    : Transform(step_of(dequantize_op({scale, zero_point, options.axis}))) {}
 
 Clip::Clip(std::optional<Number> min, std::optional<Number> max) : Transform(step_of(clip_op(min, max))) {}
 

@@ -2,6 +2,7 @@ include(GoogleTest)
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(batchtree_tests ${test_sources})
+set_target_properties(batchtree_tests PROPERTIES UNITY_BUILD ${BATCHTREE_UNITY} UNITY_BUILD_BATCH_SIZE 7)
 target_include_directories(batchtree_tests PRIVATE . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(batchtree_tests PRIVATE batchtree hwy::hwy ZLIB::ZLIB GTest::gmock_main)
 target_compile_definitions(batchtree_tests PRIVATE ${batchtree_highway_targets})

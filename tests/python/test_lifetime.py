@@ -71,13 +71,16 @@ print(failures)""") == "0"  # fmt: skip
     "body",
     [
         "batches = iter(make_loader()); kept = next(batches)",
-        """
+        *(
+            f"""
 def forever():
-    loader = bt.DataLoader(bt.TensorDataset(np.ones((4000, 999))), 500, num_threads=0)
+    loader = bt.DataLoader(bt.TensorDataset(np.ones((4000, 999))), 500, num_threads=0, transforms={steps})
     while True:
         list(loader)
 threading.Thread(target=forever, daemon=True).start()
-time.sleep(0.1)""",
+time.sleep(0.1)"""
+            for steps in ("None", "{0: np.sqrt}")
+        ),
     ],
 )
 def test_the_interpreter_exits_in_mid_epoch(body):

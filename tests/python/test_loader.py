@@ -1,5 +1,7 @@
 import collections
+import dataclasses
 import itertools
+import pickle
 import threading
 
 import jax
@@ -275,3 +277,42 @@ def test_a_loader_rebuilt_from_its_parts_cannot_lose_the_transforms():
         list(
             torch_data.DataLoader(ours.dataset, batch_sampler=ours.batch_sampler, collate_fn=ours.collate_fn)
         )
+
+
+def test_a_format_reaches_the_loader_through_a_dataset_of_torch_tensors():
+    image = pictures(4).tensors[0]
+    dataset = batchtree.torch.TensorDataset(image=bt.Tensor(image, format="nhwc"))
+    for data in (dataset, pickle.loads(pickle.dumps(dataset))):
+        (batch,) = bt.DataLoader(data, 4, transforms={"image": T.RandomHorizontalFlip(1)})
+        assert_same(batch.image, image.flip(2))
+
+
+def test_subclasses_written_for_torch_may_use_our_attribute_names():
+    class Labelled(batchtree.torch.TensorDataset):
+        def __init__(self):
+            super().__init__(torch.arange(2))
+            self.names = ["cat", "dog"]
+
+    class Shifting(batchtree.torch.DataLoader):
+        def __init__(self):
+            super().__init__(Labelled(), 2)
+            self.seed, self.transforms, self.batch_transform = "mine", abs, lambda batch: batch[0] + 1
+
+        def __iter__(self):
+            return map(self.batch_transform, super().__iter__())
+
+    assert [batch.tolist() for batch in Shifting()] == [[1, 2]]
+
+
+def test_framework_reaches_into_what_batch_transform_returns():
+    @dataclasses.dataclass(frozen=True)
+    class Result:
+        best: object
+
+    loader = bt.DataLoader(
+        bt.TensorDataset(torch.eye(2)),
+        2,
+        batch_transform=lambda batch: Result(batch[0].max(1)),
+        framework="numpy",
+    )
+    assert_same(next(iter(loader)).best.indices, np.array([0, 1]))

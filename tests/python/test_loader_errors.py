@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import batchtree as bt
+import batchtree.torch
 from batchtree import transforms as T
 
 
@@ -63,6 +64,7 @@ def test_stop_iteration_in_a_callable_does_not_end_the_epoch_quietly(options):
     ("step", "error"),
     [
         (lambda x: None, TypeError),
+        (lambda x: (x, x), TypeError),
         (lambda x: x[:1], bt.ShapeError),
         (T.CenterCrop(2), bt.ShapeError),
         ([lambda x: x.astype(str), T.Clip(0, 1)], TypeError),
@@ -81,6 +83,8 @@ def test_an_unsuitable_step_names_its_field(step, error):
         ({"drop_last": "no"}, ValueError, "drop_last"),
         ({"num_threads": -1}, ValueError, "num_threads"),
         ({"num_threads": 10**6}, ValueError, "num_threads"),
+        ({"num_threads": 1.5}, ValueError, "num_threads"),
+        ({"generator": 3}, TypeError, "generator"),
         ({"seed": 2**64}, ValueError, "seed"),
         ({"framework": "keras"}, ValueError, "keras"),
         ({"transforms": {"lable": T.OneHot(3)}}, KeyError, '"lable".*"label"'),
@@ -120,3 +124,22 @@ def test_reentering_an_iterator_is_an_error():
 def test_a_batch_too_large_for_memory_is_an_error():
     with pytest.raises(MemoryError):
         list(loader_with(transforms={"label": T.OneHot(2**50)}))
+
+
+def test_changes_that_would_be_ignored_are_refused():
+    loader = batchtree.torch.DataLoader(bt.TensorDataset(np.arange(8)), 2)
+    with pytest.raises(ValueError, match="batch_sampler"):
+        loader.batch_sampler = [[0]]
+    with pytest.raises(NotImplementedError, match="collate_fn"):
+        loader.collate_fn = list
+    loader.batch_sampler.batch_size = 4
+    with pytest.raises(NotImplementedError, match="batch_sampler"):
+        list(loader)
+
+
+def test_values_that_a_batch_cannot_hold_are_refused():
+    tree = bt.TensorDict({"big": np.array([2**40])}, [1])
+    with pytest.raises(TypeError, match="jax_enable_x64"):
+        next(iter(bt.DataLoader(tree, framework="jax")))["big"]
+    with pytest.raises(TypeError, match=r'field "big".*list'):
+        list(bt.DataLoader(tree, transforms={"big": list}))

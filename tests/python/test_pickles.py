@@ -39,6 +39,13 @@ def everything():
         "torch dataset": batchtree.torch.TensorDataset(torch.arange(2)),
         "sample": dataset[1],
         "steps": T.Compose(steps),
+        "others": [
+            bt.Tensor([[1, -2, 3]], "dual_int4"),
+            bt.Tensor(["a", "é"]),
+            bt.Tensor(1j),
+            bt.Tensor(dtype="int3"),
+        ],
+        "described": [T.Dequantize([1, 2], 1), bt.Spec({"x": bt.Field("any_1", "nc", [None, 2])})],
         "enums": (bt.dtype.boolean, bt.format.nchw),
     }
 
@@ -67,7 +74,8 @@ def test_everything_is_restored(restore):
     assert got["sample"] == (1, 1)
     assert repr(got["steps"]) == repr(original["steps"])
     assert_same(got["steps"].batched(IMAGE, seed=0), original["steps"].batched(IMAGE, seed=0))
-    assert got["enums"] == original["enums"]
+    for key in ("others", "described", "enums"):
+        assert repr(got[key]) == repr(original[key])
 
 
 def test_a_batch_opens_in_a_process_that_never_saw_its_dataset():
@@ -75,10 +83,16 @@ def test_a_batch_opens_in_a_process_that_never_saw_its_dataset():
     assert run_script(f"import pickle; print(pickle.loads({pickle.dumps(batch)!r}).right)") == "[3 4]"
 
 
-@pytest.mark.parametrize("convert", [np.asarray, torch.from_numpy, bt.Tensor])
+@pytest.mark.parametrize(
+    "convert", [np.asarray, torch.from_numpy, bt.Tensor, lambda x: torch.tensor(x, requires_grad=True)]
+)
 def test_one_row_pickles_about_one_rows_bytes(convert):
     field = convert(np.zeros((1024, 1024), np.float32))
-    for row in (bt.TensorDict({"x": field}, [1024])[3], bt.TensorDataset(x=field)[3]):
+    for row in (
+        bt.TensorDict({"x": field}, [1024])[3],
+        bt.TensorDataset(x=field)[3],
+        bt.TensorDataset(field[:1]),
+    ):
         assert len(pickle.dumps(row)) < 4096 + 1000
 
 

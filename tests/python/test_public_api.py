@@ -28,6 +28,7 @@ PROTOCOLS = {
     "array",
     "dlpack",
     "dlpack_device",
+    *("eq", "lt", "neg", "add", "radd", "iadd", "sub", "mul", "truediv"),
 }
 
 

@@ -1,4 +1,5 @@
 import gc
+import pickle
 import weakref
 
 import ml_dtypes
@@ -23,11 +24,12 @@ def test_torch_memory_is_shared_both_ways(dtype):
         assert_same(back, source)
 
 
-@pytest.mark.parametrize("code", "?bhilqBHILQefd")
+@pytest.mark.parametrize("code", "?bhilqBHILQefdFD")
 def test_numpy_memory_is_shared_both_ways(code):
     source = np.arange(24).reshape(4, 6).astype(code)[1:, ::2].T
     tensor = bt.Tensor(source)
     assert tensor.dtype == source.dtype
+    assert memoryview(tensor).strides == source.strides
     for back in (tensor.numpy(), np.asarray(tensor), np.from_dlpack(tensor), tensor.torch().numpy()):
         assert np.shares_memory(back, source)
         np.testing.assert_array_equal(back, source, strict=True)
@@ -126,8 +128,15 @@ def test_a_source_lives_as_long_as_its_views():
 @pytest.mark.parametrize(
     ("make", "error", "words"),
     [
-        (lambda: bt.Tensor(["a"]), TypeError, "list"),
-        (lambda: bt.Tensor(np.zeros(2, complex)), TypeError, "complex128"),
+        (lambda: bt.Tensor([None]), TypeError, "object"),
+        (lambda: bt.Tensor(np.zeros(2, "M8[s]")), TypeError, "datetime64"),
+        (lambda: bt.empty((2**40, 2**40)), bt.ShapeError, "elements"),
+        (lambda: bt.empty(2).resize(2, [2**62]), bt.ShapeError, "strides"),
+        (lambda: bt.empty(2).extract([2]), IndexError, r"\[2\]"),
+        (lambda: bt.empty(2).extract([1], [2]), IndexError, "box"),
+        (lambda: bt.empty(2).coordinates(2), IndexError, "position 2"),
+        (lambda: bt.Tensor().numpy(), ValueError, "undefined"),
+        (lambda: bt.stack([[1], [1, 2]]), bt.ShapeError, "item 1"),
         (lambda: bt.Tensor(np.ma.masked_array([1], [True])), TypeError, "MaskedArray"),
         (lambda: bt.Tensor(torch.ones(2, requires_grad=True)), TypeError, "detach"),
         (lambda: bt.Tensor(torch.ones(2, device="meta")), TypeError, "meta"),
@@ -145,3 +154,87 @@ def test_bad_input_is_named(make, error, words):
     with pytest.raises(error, match=words) as caught:
         make()
     assert isinstance(caught.value, bt.Error)
+
+
+def test_a_format_is_weak():
+    tensor = bt.zeros((1, 2, 3, 4), format="nchw")
+    assert tensor.to_format("nwc").format == "nchw"
+    assert tensor.to_format("default").to_format("nhwc").shape == tensor.shape
+    assert (tensor.reshape(4, 3, 2, 1).format, tensor.reshape(-1).format) == ("nchw", "default")
+    assert (bt.stack([tensor[0]] * 2).format, (1 + tensor).format) == ("nchw", "nchw")
+    assert (bt.zeros(3).axis_index("batch"), bt.zeros(3).axis_size("batch")) == (-1, 1)
+    tensor.resize((2, 12))
+    assert tensor.format == "default"
+
+
+def test_an_enforced_format_describes_other_axes():
+    sizes = bt.Tensor([1, 2, 3, 4]).to_format("nchw", enforce=True)
+    assert (sizes.format, sizes[0].format, sizes.axis_index("width")) == ("nchw", "default", -1)
+    assert pickle.loads(pickle.dumps(sizes)).to_format("nhwc", enforce=True).tolist() == [1, 3, 4, 2]
+    assert sizes.to_format("nhwc", transpose=False, enforce=True).tolist() == [1, 2, 3, 4]
+    assert bt.Tensor([-1]).to_format("nchw", enforce=True).to_format("nhwc", enforce=True).tolist() == [2]
+    for values in ([1, 2, 3], [[1, 2], [3, 4]], []):
+        with pytest.raises(bt.ShapeError, match="nchw"):
+            bt.Tensor(values).to_format("nchw", enforce=True)
+
+
+def test_resize_keeps_the_storage_while_it_has_room():
+    tensor = bt.Tensor(dtype="int32")
+    tensor.resize((2, 3))
+    assert (tensor.defined, tensor.capacity) == (True, 0)
+    tensor.copy_([[0, 1, 2], [3, 4, 5]])
+    view = memoryview(tensor)
+    tensor.resize((2, 2), strides=(1, 3))
+    assert (tensor.tolist(), tensor.capacity) == ([[0, 3], [1, 4]], 6)
+    tensor.resize(4)
+    assert tensor.tolist() == [0, 3, 1, 4]
+    tensor.resize(1000)
+    assert tensor.zero_().capacity == 1000
+    assert view.tolist() == [[0, 1, 2], [3, 4, 5]]
+
+
+def test_conform_reuses_its_scratch():
+    scratch = bt.Tensor()
+    first = bt.Tensor(np.arange(6)).conform("float32", scratch=scratch).numpy()
+    assert bt.Tensor(np.arange(8, dtype="f4"))[::2].conform(contiguous=True, scratch=scratch) is scratch
+    assert scratch.tolist() == [0, 2, 4, 6]
+    assert np.shares_memory(first, scratch.numpy())
+
+
+def test_the_gradient_slot():
+    tensor = bt.zeros(2)
+    tensor.grad += 1
+    assert pickle.loads(pickle.dumps(tensor)).grad.tolist() == [1, 1]
+    with pytest.raises(bt.ShapeError, match=r"\[3\]"):
+        tensor.grad = [1, 2, 3]
+    tensor.grad = None
+    assert not tensor.has_grad()
+
+
+def test_protocols_refuse_what_they_cannot_carry():
+    packed = bt.Tensor([1, 2], "dual_int4")
+    for export in (memoryview, np.from_dlpack):
+        with pytest.raises(BufferError, match="dual_int4"):
+            export(packed)
+    assert_same(np.asarray(packed), np.array([1, 2], np.int8))
+    assert_same(bt.Tensor([1], "uint12").numpy(), np.array([1], np.uint16))
+
+
+def test_printing_aligns_and_abbreviates():
+    assert repr(bt.Tensor([[1.5, -20], [np.nan, 4]], format="nc")).splitlines() == [
+        "Tensor([[ 1.5, -20.],",
+        "        [ nan,   4.]], dtype=float64, format=nc)",
+    ]
+    assert (
+        repr(bt.Tensor(np.arange(2000)))
+        == "Tensor([   0,    1,    2, ..., 1997, 1998, 1999], shape=[2000], dtype=int64)"
+    )
+    assert repr(bt.Tensor(["a\x1b"])) == r'Tensor(["a\x1b"], dtype=string)'
+    assert repr(bt.Tensor(1 - 2j)) == "Tensor(1.-2.j, dtype=complex128)"
+    assert len(repr(bt.zeros(1).expand([9] * 8))) < 10_000
+
+
+def test_conform_does_not_spill_over_a_scratch_that_is_a_view():
+    whole = bt.Tensor([1.0, 2.0, 3.0, 4.0])
+    assert bt.Tensor([7] * 4).conform("float64", scratch=whole[:2]).tolist() == [7] * 4
+    assert whole.tolist() == [1, 2, 3, 4]

@@ -187,3 +187,20 @@ def test_repr_shows_the_tree_and_escapes_keys():
         r'  "a\x1b": TensorDict(batch_size=[2])',
         '    "b": Tensor(shape=[2], dtype=uint8)',
     ]
+
+
+def test_tensordicts_own_dicts_keep_their_batch_sizes():
+    theirs = tensordict.TensorDict({"inner": tensordict.TensorDict({"x": torch.ones(3, 2)}, [3, 2])}, [3])
+    assert_matches(bt.TensorDict(theirs), theirs)
+
+
+def test_a_dict_without_batch_dimensions_has_no_rows_to_iterate():
+    with pytest.raises(TypeError, match="no rows"):
+        list(bt.TensorDict({"x": [1]}))
+
+
+def test_a_resized_tensor_is_read_anew():
+    tensor = bt.Tensor(np.arange(4))
+    tree = bt.TensorDict({"x": tensor})
+    tensor.resize((2, 2))
+    assert bt.TensorDict(tree, [2])[1]["x"].tolist() == [2, 3]

@@ -81,3 +81,35 @@ def test_a_pass_follows_memory_that_moves_between_batches():
     values.untyped_storage().resize_(8)
     with pytest.raises(bt.ShapeError, match=r'field "x".*shrunk'):
         next(batches)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_leaf_does_not_take_the_mode_of_its_first_reader(mode):
+    values, weight = torch.ones(4), torch.ones(4, requires_grad=True)
+    tree = bt.TensorDict({"x": values}, [4])
+    gathered, part = tree[[0, 1, 2, 3]], tree[:2]
+    values.mul_(weight)
+    with mode():
+        assert gathered["x"].sum() + part["x"].sum() == 6
+        assert not torch.is_grad_enabled()
+    ((gathered["x"] * weight).sum() + part["x"].sum()).backward()
+    assert weight.grad.tolist() == [2, 2, 1, 1]
+
+
+def test_a_gather_keeps_a_forward_mode_tangent():
+    with torch.autograd.forward_ad.dual_level():
+        dual = torch.autograd.forward_ad.make_dual(torch.zeros(3), torch.arange(3.0))
+        gathered = bt.TensorDict({"x": dual}, [3])[[2, 0]]["x"]
+        assert torch.autograd.forward_ad.unpack_dual(gathered).tangent.tolist() == [2, 0]
+
+
+@pytest.mark.parametrize(
+    "export",
+    [bt.Tensor.numpy, memoryview, np.from_dlpack, lambda t: bt.TensorDict({"x": t}, framework="numpy")["x"]],
+)
+def test_torch_refuses_to_resize_under_a_numpy_view(export):
+    values = torch.ones(5)
+    view = export(bt.Tensor(values))
+    with pytest.raises(RuntimeError, match="not resizable"):
+        values.untyped_storage().resize_(1_000_000)
+    assert view.tolist() == [1] * 5

@@ -1,11 +1,13 @@
 import itertools
 import warnings
 
+import jax
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import batchtree as bt
@@ -271,3 +273,23 @@ def test_the_draws_of_a_seed_stay_as_they_are():
     steps = T.Compose([T.RandomCrop((1, 2)), T.RandomHorizontalFlip()])
     crops = steps.batched(np.broadcast_to(np.arange(100).reshape(10, 10), (4, 10, 10)), seed=0)
     assert crops.ravel().tolist() == [38, 39, 34, 33, 83, 84, 9, 8]
+
+
+@pytest.mark.parametrize("convert", [jax.numpy.asarray, lambda x: tv_tensors.Image(x)])
+def test_a_format_outlasts_a_callable_that_returns_a_guest(convert):
+    batch = images(2, 4, 5, 3)
+    steps = T.Compose([T.ToFormat("nhwc", source="nhwc"), convert, lambda x: x, T.RandomHorizontalFlip(1)])
+    assert steps.batched(batch).tolist() == batch.flip(2).tolist()
+
+
+def test_boxes_and_masks_are_not_taken_for_images():
+    boxes = tv_tensors.BoundingBoxes([[1, 2, 3, 4]], format="XYXY", canvas_size=(9, 9))
+    for array in (boxes, tv_tensors.Mask(images(2, 2))):
+        with pytest.raises(TypeError, match=type(array).__name__):
+            T.RandomHorizontalFlip()(array)
+
+
+def test_a_subclass_with_methods_that_would_be_ignored_is_refused():
+    for base, methods in ((T.Clip, {"forward": abs}), (T.Transform, {})):
+        with pytest.raises(TypeError, match="__call__"):
+            type("Mine", (base,), methods)

@@ -1,17 +1,24 @@
 #pragma once
 
-#include <cstdint>
+#include <string>
+#include <string_view>
 
 namespace batchtree {
 
-enum class DeviceType : std::uint8_t { cpu };
-
-/// Where memory lives, and so which backend works on it.
+/// Where memory lives: a registered backend, and which of its devices.
 struct Device {
-  DeviceType type = DeviceType::cpu;
-  int index = 0;
+  Device() = default;
+  /// From "cpu", or a backend's name with an optional number such as "npu:1". Throws `ArgumentError`.
+  Device(std::string_view text);
+  Device(const char* text) : Device(std::string_view(text)) {}
 
+  bool is_cpu() const noexcept { return backend == "cpu"; }
   bool operator==(const Device&) const = default;
+
+  std::string backend = "cpu";
+  int index = 0;
 };
+
+std::string to_string(const Device& device);
 
 }  // namespace batchtree

@@ -37,6 +37,12 @@ class LengthError : public ShapeError {
   using ShapeError::ShapeError;
 };
 
+/// Fields that do not meet a `Spec`.
+class SpecError : public Error {
+ public:
+  using Error::Error;
+};
+
 class MissingKeyError : public Error {
  public:
   using Error::Error;

@@ -9,30 +9,31 @@
 
 namespace batchtree {
 
+// clang-format off
 /// What a tensor's axes mean, one letter each: batch (n), channel, depth, height and width.
 enum class Format : std::uint8_t {
-  unspecified,
-  nc,
-  chw,
-  hwc,
-  ncw,
-  nwc,
-  nchw,
-  nhwc,
-  chwn,
-  ncdhw,
-  ndhwc,
-  cdhwn
+  unspecified, nc, chw, hwc, ncw, nwc, nchw, nhwc, chwn, ncdhw, ndhwc, cdhwn,
+  // Wildcards, which state requirements and describe no tensor.
+  any, any_1, any_2, any_3, any_4, any_5,
 };
 
-inline constexpr auto kFormatNames = std::to_array<std::string_view>(
-    {"default", "nc", "chw", "hwc", "ncw", "nwc", "nchw", "nhwc", "chwn", "ncdhw", "ndhwc", "cdhwn"});
+inline constexpr auto kFormatNames = std::to_array<std::string_view>({
+    "default", "nc", "chw", "hwc", "ncw", "nwc", "nchw", "nhwc", "chwn", "ncdhw", "ndhwc", "cdhwn",
+    "any", "any_1", "any_2", "any_3", "any_4", "any_5"});
+// clang-format on
+
+enum class Axis : char { batch = 'n', channel = 'c', depth = 'd', height = 'h', width = 'w' };
+
+constexpr bool is_wildcard(Format format) { return format >= Format::any; }
+
+/// Throws `ArgumentError` for a wildcard.
+void check_not_wildcard(Format format);
 
 constexpr std::string_view name(Format format) { return kFormatNames[static_cast<std::size_t>(format)]; }
 
-/// The letter of each axis. Empty for `unspecified`.
+/// The letter of each axis. Empty for `unspecified` and the wildcards.
 constexpr std::string_view axis_letters(Format format) {
-  return format == Format::unspecified ? "" : name(format);
+  return format == Format::unspecified || is_wildcard(format) ? "" : name(format);
 }
 
 constexpr bool fits_rank(Format format, int rank) {

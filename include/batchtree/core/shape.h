@@ -41,6 +41,9 @@ class Dims {
   /// Axis `i` of the result is axis `order[i]` of this.
   Dims permuted(const Dims& order) const;
 
+  /// The order that undoes this one.
+  Dims inverse() const;
+
   bool starts_with(const Dims& prefix) const noexcept {
     return prefix.size_ <= size_ && std::equal(prefix.begin(), prefix.end(), begin());
   }
@@ -62,10 +65,22 @@ std::string to_string(const Dims& dims);
 
 /// Throws `ShapeError` for a negative size, or sizes whose bytes could overflow.
 std::int64_t element_count(const Shape& shape);
-Strides contiguous_strides(const Shape& shape);
-bool is_contiguous(const Shape& shape, const Strides& strides);
+/// With `per_byte` elements packed in a byte, each innermost row starts on a byte.
+Strides contiguous_strides(const Shape& shape, int per_byte = 1);
+bool is_contiguous(const Shape& shape, const Strides& strides, int per_byte = 1);
 /// 0, 1, ..., rank - 1.
 Dims identity_order(int rank);
+
+/// Throws `ShapeError` unless the sizes, aligned at the end, are equal or 1.
+Shape broadcast_shapes(const Shape& a, const Shape& b);
+
+/// Whether there is a coordinate for each axis, from 0 to below its size.
+bool in_bounds(const Shape& shape, const Dims& coordinates);
+
+/// Between coordinates and positions in row-major order. Missing coordinates at the end are 0. They throw
+/// `OutOfRangeError`.
+std::int64_t flat_index(const Shape& shape, const Dims& coordinates);
+Dims coordinates_of(const Shape& shape, std::int64_t position);
 
 /// The offsets, from element [0, 0, ...], of the lowest element of a view and of one past its highest.
 struct Extent {
@@ -73,6 +88,12 @@ struct Extent {
   std::int64_t end = 0;
 };
 Extent extent_of(const Shape& shape, const Strides& strides);
+
+/// False only if no two elements of the view share memory.
+bool may_overlap_itself(const Shape& shape, const Strides& strides);
+
+/// The axes from the largest stride to the smallest, and so from outermost in memory to innermost.
+Dims memory_order(const Strides& strides);
 
 /// Counts a negative index from the end. Throws `OutOfRangeError`.
 std::int64_t resolve_index(std::int64_t index, std::int64_t size);

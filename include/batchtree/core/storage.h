@@ -4,11 +4,15 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <utility>
 
 #include "batchtree/core/device.h"
 
 namespace batchtree {
+
+class Backend;
+class StringTable;
 
 /// The bytes that a tensor and its views share.
 class Storage {
@@ -27,13 +31,31 @@ class Storage {
         nbytes_(nbytes),
         memory_(std::move(memory)),
         writable_(writable),
-        device_(device) {}
+        device_(std::move(device)) {}
 
-  std::byte* data() const noexcept { return data_.load(std::memory_order_relaxed); }
+  /// Allocated by `backend` when the bytes are first asked for.
+  Storage(const Backend& backend, Device device, std::int64_t nbytes, bool zeroed) noexcept
+      : data_(nullptr), nbytes_(nbytes), pending_(&backend), zeroed_(zeroed), device_(std::move(device)) {}
+
+  std::byte* data() const {
+    if (!is_allocated()) allocate();
+    return data_.load(std::memory_order_relaxed);
+  }
+  const std::shared_ptr<void>& memory() const {
+    if (!is_allocated()) allocate();
+    return memory_;
+  }
+  bool is_allocated() const noexcept { return pending_.load(std::memory_order_acquire) == nullptr; }
   std::int64_t nbytes() const noexcept { return nbytes_.load(std::memory_order_relaxed); }
-  const std::shared_ptr<void>& memory() const noexcept { return memory_; }
   bool writable() const noexcept { return writable_; }
-  Device device() const noexcept { return device_; }
+  const Device& device() const noexcept { return device_; }
+
+  /// The text that string elements refer to. Null while they are all empty.
+  std::shared_ptr<StringTable>& strings() noexcept { return strings_; }
+
+  /// Whether it serves as `Tensor::conform`'s scratch, so that all of it may be overwritten.
+  bool is_scratch() const noexcept { return is_scratch_; }
+  void mark_scratch() noexcept { is_scratch_ = true; }
 
   Owner* owner() const noexcept { return owner_.get(); }
   void set_owner(std::unique_ptr<Owner> owner) noexcept { owner_ = std::move(owner); }
@@ -43,13 +65,20 @@ class Storage {
   }
 
  private:
+  void allocate() const;
+
   // Atomic because a loader's threads read them while the iterating thread follows the owner.
-  std::atomic<std::byte*> data_;
+  mutable std::atomic<std::byte*> data_;
   std::atomic<std::int64_t> nbytes_;
-  std::shared_ptr<void> memory_;
-  std::unique_ptr<Owner> owner_;
-  bool writable_;
+  mutable std::shared_ptr<void> memory_;
+  mutable std::atomic<const Backend*> pending_ = nullptr;
+  mutable std::mutex allocating_;
+  bool zeroed_ = false;
+  bool is_scratch_ = false;
+  bool writable_ = true;
   Device device_;
+  std::shared_ptr<StringTable> strings_;
+  std::unique_ptr<Owner> owner_;
 };
 
 }  // namespace batchtree

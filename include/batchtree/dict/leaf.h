@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -19,6 +20,8 @@ class Guest {
   virtual ~Guest() = default;
 
   virtual Shape shape() const = 0;
+  /// Empty if the library has no such dtype.
+  virtual std::optional<DType> dtype() const = 0;
   virtual std::string description() const = 0;
   virtual Leaf row(std::int64_t index) const = 0;
   virtual Leaf slice(const Range& rows) const = 0;

@@ -16,15 +16,6 @@
 /// one, height and width are last, and a batch's channels are axis 1 at rank 2 and axis -3 from rank 4.
 namespace batchtree::transforms {
 
-/// One number for all channels, or one for each.
-struct PerChannel {
-  PerChannel(double value) : values{value} {}
-  PerChannel(std::initializer_list<double> each) : values(each) {}
-  PerChannel(std::vector<double> each) : values(std::move(each)) {}
-
-  std::vector<double> values;
-};
-
 /// An integer or a float. As in torch, a float promotes an integer tensor to float32.
 struct Number {
   Number(std::integral auto integer) : value(static_cast<std::int64_t>(integer)) {}
@@ -71,6 +62,12 @@ struct NormalizeOptions {
 /// meets a `std` below 1.
 struct Normalize : Transform {
   Normalize(const PerChannel& mean, const PerChannel& std, const NormalizeOptions& options = {});
+};
+
+/// Integers to float32, as (x - zero_point) * scale. A packed field is unpacked in the same pass.
+struct Dequantize : Transform {
+  explicit Dequantize(const PerChannel& scale, const PerChannel& zero_point = 0.0,
+                      const NormalizeOptions& options = {});
 };
 
 struct Clip : Transform {

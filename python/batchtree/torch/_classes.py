@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
@@ -53,6 +54,14 @@ class DataLoader(batchtree.DataLoader, torch_data.DataLoader[Any]):  # type: ign
     def batch_sampler(self) -> torch_data.BatchSampler:  # type: ignore[override]
         return torch_data.BatchSampler(self.sampler, self.batch_size, self.drop_last)
 
+    def _begin_pass(self) -> Callable[[], Any]:
+        given = vars(self).get("batch_sampler")
+        if given is not None and (given.batch_size, given.drop_last) != (self.batch_size, self.drop_last):
+            raise NotImplementedError(
+                "DataLoader: changing batch_sampler is not supported; make a new loader"
+            )
+        return super()._begin_pass()
+
     @property
     def collate_fn(self) -> Any:  # type: ignore[override]
-        return _refuse_to_collate if self.transforms or self.batch_transform else torch_data.default_collate
+        return _refuse_to_collate if self._transforms or self._batch_transform else torch_data.default_collate

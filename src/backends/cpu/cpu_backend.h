@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/backend.h"
+#include "batchtree/core/backend.h"
 
 namespace batchtree::cpu {
 

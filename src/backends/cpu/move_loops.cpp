@@ -70,7 +70,7 @@ struct Gather {
   static void run(const RowSource& rows, std::int64_t first, std::int64_t count, std::int64_t row_bytes,
                   std::byte* out) {
     // A local copy, because stores of bytes could alias the caller's.
-    const RowSource source = rows;
+    const RowSource source{rows.data + rows.offset, rows.stride, rows.indices};
     // Past its first lines, the processor's own prefetcher follows a long row.
     const std::int64_t wanted = std::min<std::int64_t>(row_bytes, 1024);
     const std::int64_t ahead = std::min(row_bytes <= 128   ? std::int64_t{24}

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/backend.h"
+#include "batchtree/core/kernels.h"
 
 /// Loops that move bytes without looking at them. Each `select_` function returns the loop for this
 /// processor. Source and destination never overlap, and no loop touches a byte outside them.

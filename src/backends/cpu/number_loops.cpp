@@ -1,7 +1,11 @@
 #include "backends/cpu/number_loops.h"
 
+#include <bit>
+#include <complex>
 #include <limits>
 #include <type_traits>
+
+#include "backends/cpu/for_dtype.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/number_loops.cpp"
@@ -18,7 +22,9 @@ using Stored = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
 template <class From, class To>
 HWY_INLINE Stored<To> convert(Stored<From> x) {
   if constexpr (std::is_same_v<From, bool> || std::is_same_v<To, bool>) {
-    return static_cast<Stored<To>>(x != 0);
+    return static_cast<Stored<To>>(x != Stored<From>{});
+  } else if constexpr (!std::is_arithmetic_v<From> && std::is_arithmetic_v<To>) {
+    return x.real();
   } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
     using Limits = std::numeric_limits<To>;
     // Both are powers of two, so a float holds them exactly.
@@ -39,22 +45,22 @@ void cast(const std::byte* in_bytes, std::byte* out_bytes, std::int64_t count) {
   for (std::int64_t i = 0; i < count; ++i) out[i] = convert<From, To>(in[i]);
 }
 
-// Returns `Choice::template of<T>` for the C++ type of `dtype`.
-template <class Choice>
-auto for_dtype(DType dtype) {
-  switch (dtype) {
-    case DType::boolean: return Choice::template of<bool>();
-    case DType::int8: return Choice::template of<std::int8_t>();
-    case DType::int16: return Choice::template of<std::int16_t>();
-    case DType::int32: return Choice::template of<std::int32_t>();
-    case DType::int64: return Choice::template of<std::int64_t>();
-    case DType::uint8: return Choice::template of<std::uint8_t>();
-    case DType::uint16: return Choice::template of<std::uint16_t>();
-    case DType::uint32: return Choice::template of<std::uint32_t>();
-    case DType::uint64: return Choice::template of<std::uint64_t>();
-    case DType::float32: return Choice::template of<float>();
-    default: return Choice::template of<double>();
+// An inexact result gets an odd last bit, and so cannot be taken for a tie by the next rounding.
+void cast_rounding_to_odd(const std::byte* in_bytes, std::byte* out_bytes, std::int64_t count) {
+  const auto* HWY_RESTRICT in = reinterpret_cast<const double*>(in_bytes);
+  auto* HWY_RESTRICT out = reinterpret_cast<std::uint32_t*>(out_bytes);
+  for (std::int64_t i = 0; i < count; ++i) {
+    const auto nearest = static_cast<float>(in[i]);
+    const double excess = std::abs(static_cast<double>(nearest)) - std::abs(in[i]);
+    const std::uint32_t toward_zero = std::bit_cast<std::uint32_t>(nearest) - (excess > 0 ? 1 : 0);
+    out[i] = toward_zero | (std::abs(excess) > 0 ? 1 : 0);
   }
+}
+
+template <class T, class Other>
+CastLoop cast_from_complex(DType to) {
+  if (to == DType::boolean) return cast<std::complex<T>, bool>;
+  return is_complex(to) ? cast<std::complex<T>, std::complex<Other>> : cast<std::complex<T>, T>;
 }
 
 template <class To>
@@ -73,7 +79,12 @@ struct CastFrom {
   }
 };
 
-CastLoop cast_loop(DType from, DType to) {
+CastLoop cast_loop(DType from, DType to, bool rounds_to_odd) {
+  if (rounds_to_odd) return cast_rounding_to_odd;
+  if (from == DType::complex64) return cast_from_complex<float, double>(to);
+  if (from == DType::complex128) return cast_from_complex<double, float>(to);
+  if (to == DType::complex64) return cast<float, std::complex<float>>;
+  if (to == DType::complex128) return cast<double, std::complex<double>>;
   if (to == DType::float32) return for_dtype<CastTo<float>>(from);
   if (to == DType::float64) return for_dtype<CastTo<double>>(from);
   if (to == DType::int64) return for_dtype<CastTo<std::int64_t>>(from);
@@ -154,7 +165,9 @@ HWY_EXPORT(op_loop);
 HWY_EXPORT(divide_float_loop);
 HWY_EXPORT(divide_double_loop);
 
-CastLoop select_cast(DType from, DType to) { return HWY_DYNAMIC_DISPATCH(cast_loop)(from, to); }
+CastLoop select_cast(DType from, const plan::Cast& cast) {
+  return HWY_DYNAMIC_DISPATCH(cast_loop)(from, cast.to, cast.rounds_to_odd);
+}
 OpLoop select_op(const plan::PointwiseOp& op, DType dtype) {
   return HWY_DYNAMIC_DISPATCH(op_loop)(&op, dtype);
 }

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "batchtree/core/dtype.h"
-#include "core/plan.h"
+#include "batchtree/core/plan.h"
 
 /// The pointwise work that float_loops.h does not cover, one step to a loop. They are plain loops that the
 /// compiler vectorises for each Highway target. None reads or writes float16 or bfloat16.
@@ -12,8 +12,9 @@ namespace batchtree::cpu {
 
 using CastLoop = void (*)(const std::byte* in, std::byte* out, std::int64_t count);
 
-/// Exists only where one side is float32, float64 or int64; other pairs go through one of those.
-CastLoop select_cast(DType from, DType to);
+/// Exists between real dtypes where one side is float32, float64 or int64, and from a complex dtype to the
+/// other, to boolean, and to and from its component. Other pairs go through one of those.
+CastLoop select_cast(DType from, const plan::Cast& cast);
 
 /// (x - subtract) / divide, where each points to one value or, if `per_element`, to one for every element.
 template <class T>

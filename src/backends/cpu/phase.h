@@ -5,8 +5,8 @@
 #include <functional>
 #include <vector>
 
-#include "core/plan.h"
-#include "core/random.h"
+#include "batchtree/core/plan.h"
+#include "batchtree/core/random.h"
 
 namespace batchtree::cpu {
 

@@ -5,6 +5,7 @@
 #include <span>
 #include <utility>
 
+#include "backends/cpu/cast_routes.h"
 #include "backends/cpu/channel_table.h"
 #include "backends/cpu/float_loops.h"
 #include "backends/cpu/memory.h"
@@ -21,39 +22,17 @@ struct Loop {
   std::function<void(const std::byte* in, std::byte* out, std::int64_t count, std::int64_t position)> run;
 };
 
-// The dtype through which a cast goes when no single loop does it.
-DType stopover(DType from, DType to) {
-  const auto is_half = [](DType dtype) { return is_floating(dtype) && item_size(dtype) == 2; };
-  const auto is_hub = [](DType dtype) {
-    return dtype == DType::float32 || dtype == DType::float64 || dtype == DType::int64;
-  };
-  if (is_half(from) || is_half(to) || to == DType::float32) return DType::float32;
-  return is_hub(from) || is_hub(to) ? to : DType::int64;
-}
-
-// The same chain with every cast one that a single loop does.
-std::vector<plan::PointwiseOp> with_stopovers(DType dtype, const std::vector<plan::PointwiseOp>& chain) {
-  std::vector<plan::PointwiseOp> ops;
-  for (const plan::PointwiseOp& op : chain) {
-    const auto* cast = std::get_if<plan::Cast>(&op);
-    if (cast == nullptr) {
-      ops.push_back(op);
-    } else if (cast->to != dtype) {
-      for (const DType next : {stopover(dtype, cast->to), cast->to}) {
-        if (std::exchange(dtype, next) != next) ops.emplace_back(plan::Cast{next});
-      }
-    }
-  }
-  return ops;
-}
-
 /// Turns a chain into as few loops as it can. The usual chain is one: convert, scale, standardize, clamp
 /// and convert again.
 class ChainCompiler {
  public:
   ChainCompiler(const RowType& input, std::span<const plan::PointwiseOp> ops, const Dims& order,
                 bool exact_division)
-      : shape_(input.shape), order_(order), exact_division_(exact_division), dtype_(input.dtype), ops_(ops) {}
+      : shape_(input.shape),
+        order_(order),
+        exact_division_(exact_division),
+        dtype_(carrier(input.dtype)),
+        ops_(ops) {}
 
   std::vector<Loop> compile() {
     std::vector<Loop> loops;
@@ -65,8 +44,6 @@ class ChainCompiler {
     }
     return loops;
   }
-
-  DType dtype() const { return dtype_; }
 
  private:
   using Run = decltype(Loop::run);
@@ -93,6 +70,7 @@ class ChainCompiler {
   }
 
   bool can_multiply(const plan::Standardize& op) const {
+    if (op.multiplies) return true;
     return !exact_division_ && std::ranges::all_of(op.std, [](double value) {
       return std::isnormal(1 / static_cast<float>(value));
     });
@@ -111,7 +89,7 @@ class ChainCompiler {
     ChannelTable<float> table({0}, {1}, 1);
     if (const auto* op = take<plan::Multiply>()) chain.scale = static_cast<float>(op->factor);
     if (const auto* op = peek<plan::Standardize>(); op != nullptr && can_multiply(*op)) {
-      table = table_for<float>(*take<plan::Standardize>(), true);
+      table = table_for<float>(*take<plan::Standardize>(), !op->multiplies);
     }
     if (const auto* op = take<plan::ClampFloat>()) {
       chain.clamps = true;
@@ -151,8 +129,9 @@ class ChainCompiler {
       return dtype_ == DType::float32 ? divide_loop<float>(*op) : divide_loop<double>(*op);
     }
     if (const auto* op = take<plan::Cast>()) {
-      return [loop = select_cast(std::exchange(dtype_, op->to), op->to)](auto* in, auto* out, auto count,
-                                                                         auto) { loop(in, out, count); };
+      return [loop = select_cast(std::exchange(dtype_, op->to), *op)](auto* in, auto* out, auto count, auto) {
+        loop(in, out, count);
+      };
     }
     const plan::PointwiseOp& op = ops_.front();
     ops_ = ops_.subspan(1);
@@ -172,7 +151,7 @@ class ChainCompiler {
 void run_through_tiles(const std::vector<Loop>& loops, const std::byte* in, std::byte* out,
                        std::int64_t count) {
   constexpr std::int64_t kTile = 1024;
-  alignas(kCacheLine) std::array<std::array<std::byte, kTile * sizeof(double)>, 2> tiles;
+  alignas(kCacheLine) std::array<std::array<std::byte, kTile * item_size(DType::complex128)>, 2> tiles;
   for (std::int64_t position = 0; position < count; position += kTile) {
     const std::byte* from = in + position * loops.front().in_size;
     for (std::size_t i = 0; i < loops.size(); ++i) {
@@ -187,10 +166,14 @@ void run_through_tiles(const std::vector<Loop>& loops, const std::byte* in, std:
 
 Phase pointwise_phase(const RowType& input, const std::vector<plan::PointwiseOp>& chain, const Dims& order,
                       bool exact_division) {
-  const std::vector<plan::PointwiseOp> ops = with_stopovers(input.dtype, chain);
+  const std::vector<plan::PointwiseOp> ops = with_simple_casts(input.dtype, chain);
   ChainCompiler compiler(input, ops, order, exact_division);
   std::vector<Loop> loops = compiler.compile();
-  return {{compiler.dtype(), input.shape},
+  DType output = input.dtype;
+  for (const plan::PointwiseOp& op : chain) {
+    if (const auto* cast = std::get_if<plan::Cast>(&op)) output = cast->to;
+  }
+  return {{output, input.shape},
           [loops = std::move(loops), per_row = element_count(input.shape), row_bytes = input.nbytes()](
               const std::byte* in, std::byte* out, std::int64_t rows, Draws) {
             if (loops.empty()) {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "backends/cpu/blocks.h"
 #include "backends/cpu/memory.h"
 #include "backends/cpu/move_loops.h"
 #include "backends/cpu/phase.h"
@@ -72,7 +73,11 @@ class RowKernel final : public Kernel {
         out_bytes_(phases_.empty() ? in_bytes_ : phases_.back().output.nbytes()),
         gather_(select_gather(in_bytes_)) {
     const std::int64_t size = item_size(plan.dtype);
-    if (!is_contiguous(plan.shape, plan.strides)) strided_.emplace(plan.shape, plan.strides, size);
+    if (is_packed(plan.dtype)) {
+      if (in_bytes_ > 0) unpack_.emplace(plan.dtype, plan.shape, plan.strides);
+    } else if (!is_contiguous(plan.shape, plan.strides)) {
+      strided_.emplace(plan.shape, plan.strides, size);
+    }
     const Extent extent = extent_of(plan.shape, plan.strides);
     prefetch_offset_ = extent.begin * size;
     // Most of what lies between widely spaced elements is not wanted.
@@ -80,7 +85,7 @@ class RowKernel final : public Kernel {
     prefetch_bytes_ = dense ? std::min((extent.end - extent.begin) * size, kPrefetchBytes) : 0;
     rows_ahead_ = std::clamp<std::int64_t>(kPrefetchBytes / std::max<std::int64_t>(in_bytes_, 1), 1, 16);
 
-    reads_in_place_ = !strided_ && in_bytes_ >= kWideRow;
+    reads_in_place_ = !strided_ && !unpack_ && in_bytes_ >= kWideRow;
     std::int64_t widest = reads_in_place_ ? 0 : in_bytes_;
     for (std::size_t i = 0; i + 1 < phases_.size(); ++i)
       widest = std::max(widest, phases_[i].output.nbytes());
@@ -120,7 +125,13 @@ class RowKernel final : public Kernel {
 
  private:
   void load(const RowSource& source, std::int64_t first, std::int64_t count, std::byte* out) const {
-    if (strided_) {
+    if (unpack_) {
+      for (std::int64_t row = first; row < first + count; ++row, out += in_bytes_) {
+        if (row + rows_ahead_ < source.size())
+          unpack_->prefetch(source.data, source.start(row + rows_ahead_));
+        (*unpack_)(source.data, source.start(row), out);
+      }
+    } else if (strided_) {
       for (std::int64_t row = 0; row < count; ++row) {
         prefetch_after(source, first + row);
         (*strided_)(source.row(first + row), out + row * in_bytes_);
@@ -141,6 +152,7 @@ class RowKernel final : public Kernel {
   std::int64_t out_bytes_;
   GatherLoop gather_;
   std::optional<StridedCopy> strided_;
+  std::optional<RowUnpacker> unpack_;
   std::int64_t prefetch_offset_ = 0, prefetch_bytes_ = 0, rows_ahead_ = 1;
   bool reads_in_place_ = false;
   std::int64_t tile_rows_ = 1;

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "core/backend.h"
+#include "batchtree/core/kernels.h"
 
 namespace batchtree::cpu {
 

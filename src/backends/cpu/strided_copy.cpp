@@ -44,7 +44,7 @@ StridedCopy::StridedCopy(const Shape& shape, const Strides& strides, std::int64_
   if (from[last] == 1) {
     partner = std::max(last - 1, 0);
     set_lines(partner, last == 0 ? 1 : sizes[partner], sizes[last]);
-  } else if (const auto* unit = std::ranges::find(from, 1); unit != from.end()) {
+  } else if (const auto* unit = std::ranges::find(from, 1); unit != from.end() && element_bytes <= 8) {
     partner = static_cast<int>(unit - from.begin());
     transpose_ = select_transpose(element_bytes);
     matrix_.from_stride = from[last];

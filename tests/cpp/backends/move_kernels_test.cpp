@@ -18,7 +18,7 @@ class MoveKernels : public OnEveryTarget {
     const Tensor out = guarded(view.shape(), view.dtype());
     cpu::StridedCopy(view.shape(), view.strides(), item_size(view.dtype()))(view.data(), out.data());
     ASSERT_TRUE(bytes_of(out) == bytes_of(view))
-        << to_string(view) << " with strides " << to_string(view.strides());
+        << describe(view) << " with strides " << to_string(view.strides());
   }
 };
 BATCHTREE_ON_EVERY_TARGET(MoveKernels);

@@ -11,6 +11,9 @@ namespace ops = transforms;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
+// The ordinary real dtypes, which come first. The others are reached through these.
+constexpr auto kReals = std::span(kDTypes).first<13>();
+
 struct FloatLayout {
   int digits;
   int lowest_exponent;
@@ -31,11 +34,11 @@ double decode_half(std::uint16_t bits, DType dtype) {
   return (bits & 0x8000) != 0 ? -value : value;
 }
 
-double round_to_half(float value, DType dtype) {
+long double round_to_half(long double value, DType dtype) {
   const auto [digits, lowest_exponent, highest] = layout_of_half(dtype);
   if (!std::isfinite(value) || value == 0) return value;
-  const double unit = std::ldexp(1, std::max(std::ilogb(value), lowest_exponent) - (digits - 1));
-  const double rounded = std::nearbyint(value / unit) * unit;
+  const long double unit = std::ldexp(1, std::max(std::ilogb(value), lowest_exponent) - (digits - 1));
+  const long double rounded = std::nearbyint(value / unit) * unit;
   return std::abs(rounded) > highest ? std::copysign(kInfinity, value) : rounded;
 }
 
@@ -69,7 +72,7 @@ long double cast(long double value, DType from, DType to) {
   if (to == DType::boolean) return value != 0 ? 1 : 0;
   if (to == DType::float64) return static_cast<double>(value);
   if (to == DType::float32) return static_cast<float>(value);
-  if (is_floating(to)) return round_to_half(static_cast<float>(value), to);
+  if (is_floating(to)) return round_to_half(value, to);
   const long double low = lowest_value(to), high = highest_value(to);
   if (is_floating(from)) return std::isnan(value) ? 0 : std::clamp(std::trunc(value), low, high) + 0;
   const long double count = high - low + 1;
@@ -84,22 +87,22 @@ void expect_elements(const Tensor& result, const Expected& expected, const std::
     const bool same =
         got == wanted && (!is_floating(result.dtype()) || std::signbit(got) == std::signbit(wanted));
     if (same || (std::isnan(got) && std::isnan(wanted))) continue;
-    FAIL() << what << " gave " << to_string(result) << " with " << got << " for " << wanted << " at " << i;
+    FAIL() << what << " gave " << describe(result) << " with " << got << " for " << wanted << " at " << i;
   }
 }
 
 void expect_cast(const Tensor& source, DType to) {
   expect_elements(
       source.to(to), [&](std::int64_t i) { return cast(element(source, i), source.dtype(), to); },
-      to_string(source));
+      describe(source));
 }
 
 class ValueKernels : public OnEveryTarget {};
 BATCHTREE_ON_EVERY_TARGET(ValueKernels);
 
 TEST_P(ValueKernels, CastEveryPairAtOddLengths) {
-  for (const DTypeInfo& from : kDTypes) {
-    for (const DTypeInfo& to : kDTypes) {
+  for (const DTypeInfo& from : kReals) {
+    for (const DTypeInfo& to : kReals) {
       for (const std::int64_t count : {1, 3, 7, 8, 9, 33, 67, 1031}) {
         expect_cast(against_guard_page(random_bytes({count}, from.dtype, random), count % 4 == 3), to.dtype);
       }
@@ -114,7 +117,7 @@ TEST_P(ValueKernels, CastFloatsAtTheEdgesOfEveryDtype) {
     edges.insert(edges.end(), {power - 1, power - 0.5, power, power + 1, std::nextafter(power, 0)});
   }
   for (const double edge : std::vector(edges)) edges.push_back(-edge);
-  for (const DTypeInfo& to : kDTypes) {
+  for (const DTypeInfo& to : kReals) {
     expect_cast(Tensor::from_values(edges), to.dtype);
     expect_cast(Tensor::from_values(edges).to(DType::float32), to.dtype);
   }
@@ -139,7 +142,7 @@ TEST_P(ValueKernels, HalvesWidenExactlyAndRoundToNearestEven) {
 TEST_P(ValueKernels, FusedChainEqualsItsStepsInFloat32) {
   constexpr auto kOutputs = std::to_array({DType::float32, DType::float16, DType::bfloat16, DType::int16});
   for (int trial = 0; trial < 300; ++trial) {
-    const DType from = kDTypes[pick(0, kDTypes.size() - 1)].dtype, to = kOutputs[pick(0, 3)];
+    const DType from = kReals[pick(0, kReals.size() - 1)].dtype, to = kOutputs[pick(0, 3)];
     const std::int64_t channels = pick(1, 9), run = std::array{1, 1, 3, 63, 64, 65, 600}[pick(0, 6)];
     const bool scales = pick(0, 1) == 1, clips = pick(0, 1) == 1;
     const Tensor source =
@@ -176,7 +179,7 @@ TEST_P(ValueKernels, Float64KeepsItsPrecision) {
 }
 
 TEST_P(ValueKernels, IntegersClipShiftAndEncode) {
-  for (const DTypeInfo& type : kDTypes) {
+  for (const DTypeInfo& type : kReals) {
     if (!is_integer(type.dtype)) continue;
     const Tensor source = random_bytes({3, 67}, type.dtype, random);
     const auto clipped = [&](std::int64_t i) { return std::clamp<long double>(element(source, i), 0, 100); };

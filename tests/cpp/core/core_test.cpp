@@ -60,8 +60,9 @@ TEST(BufferPools, ReuseABufferOnlyAfterItsLastReference) {
 
 TEST(BufferPools, HoldNoMoreThanTheirBound) {
   struct Counting final : Backend {
-    std::shared_ptr<void> allocate(std::int64_t /*nbytes*/) const override { return {alive, alive.get()}; }
-    std::unique_ptr<Kernel> compile(const plan::Plan& /*plan*/) const override { return nullptr; }
+    std::shared_ptr<void> allocate(std::int64_t, int) const override { return {alive, alive.get()}; }
+    void copy_from_host(void*, const void*, std::int64_t, int) const override {}
+    void copy_to_host(void*, const void*, std::int64_t, int) const override {}
     std::shared_ptr<int> alive = std::make_shared<int>();
   };
   const Counting backend;

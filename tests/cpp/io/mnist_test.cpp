@@ -32,7 +32,7 @@ TEST_F(Mnist, ReadsPlainAndGzippedFiles) {
   write("t10k-images-idx3-ubyte.gz", kImages, true);
   write("t10k-labels-idx1-ubyte", kLabels);
   const TensorDict data = datasets::mnist(folder, {.train = false});
-  EXPECT_EQ(to_string(data.at("image")), "Tensor(shape=[2, 1, 1, 3], dtype=uint8, format=nchw)");
+  EXPECT_EQ(describe(data.at("image")), "Tensor(shape=[2, 1, 1, 3], dtype=uint8, format=nchw)");
   EXPECT_EQ(bytes_of(data.at("image")), "abcdef");
   EXPECT_THAT(values_of(data.at("label")), ElementsAre(7, 9));
   EXPECT_THAT(message_of<FileError>([&] { datasets::mnist(folder); }), HasSubstr("train-images-idx3-ubyte"));

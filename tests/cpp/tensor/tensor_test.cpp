@@ -59,6 +59,31 @@ TEST(Tensors, RefuseBadRequests) {
   EXPECT_THROW(Tensor().clone(), ArgumentError);
 }
 
+TEST(Tensors, RefuseAStorageOfTheWrongSort) {
+  const Tensor numbers = counting({4});
+  EXPECT_THROW(Tensor(numbers.storage(), DType::string, {4}, {1}).strings(), DTypeError);
+  const Tensor odd = Tensor::from_memory(numbers.data() + 1, DType::uint8, {8}, {1});
+  EXPECT_THROW(Tensor(odd.storage(), DType::float32, {1}, {1}), ArgumentError);
+}
+
+TEST(Tensors, CopyStringsThatARangeComputes) {
+  struct Words {
+    struct Iterator {
+      using value_type [[maybe_unused]] = std::string;
+      using difference_type [[maybe_unused]] = std::ptrdiff_t;
+      std::string operator*() const { return std::string(40, static_cast<char>('a' + number)); }
+      Iterator& operator++() { return ++number, *this; }
+      Iterator operator++(int) { return {number++}; }
+      bool operator==(const Iterator&) const = default;
+      int number = 0;
+    };
+    static Iterator begin() { return {0}; }
+    static Iterator end() { return {2}; }
+  };
+  EXPECT_THAT(Tensor::from_values(Words()).strings(),
+              ElementsAre(std::string(40, 'a'), std::string(40, 'b')));
+}
+
 TEST(Tensors, EmptyOnesKeepTheirShape) {
   const Tensor tensor = Tensor::zeros({2, 0, 3}, DType::uint8);
   EXPECT_EQ(tensor.gather(std::vector<std::int64_t>{1, 1, 0}).shape(), (Shape{3, 0, 3}));

@@ -56,7 +56,7 @@ TEST(Planners, FusingNeverChangesTheResult) {
     }
     const Tensor result = Transform(fused).batched(batch, trial);
     const Tensor expected = Transform(apart).batched(batch, trial);
-    ASSERT_EQ(to_string(result), to_string(expected)) << "trial " << trial;
+    ASSERT_EQ(describe(result), describe(expected)) << "trial " << trial;
     ASSERT_TRUE(bytes_of(result) == bytes_of(expected)) << "trial " << trial;
   }
 }

@@ -2,11 +2,16 @@
 
 #include <cstdint>
 #include <variant>
+#include <vector>
 
+#include "batchtree/tensor/indexing.h"
 #include "batchtree/tensor/rows.h"
 #include "interpreter.h"
 
 namespace batchtree::python {
+
+/// From one index or a tuple of them.
+std::vector<Index> to_indices(nb::handle index);
 
 using RowIndex = std::variant<std::int64_t, Slice, Rows>;
 

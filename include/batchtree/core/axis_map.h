@@ -5,7 +5,7 @@
 #include <ranges>
 #include <vector>
 
-#include "core/random.h"
+#include "batchtree/core/random.h"
 
 namespace batchtree::plan {
 

@@ -5,16 +5,18 @@
 #include <variant>
 #include <vector>
 
+#include "batchtree/core/axis_map.h"
 #include "batchtree/core/dtype.h"
 #include "batchtree/core/shape.h"
-#include "core/axis_map.h"
 
 /// What to do to each row of a field, as plain data that a backend compiles into one pass.
 namespace batchtree::plan {
 
-/// Floats round to nearest even. Float to integer truncates, saturates and sends NaN to 0. Integers wrap.
+/// By the rules of `Tensor::to`. Within a plan, values of a packed dtype are unpacked.
 struct Cast {
   DType to;
+  /// From float64 to float32 only: keeps enough for a second rounding, to 16 bits, to be correct.
+  bool rounds_to_odd = false;
 };
 
 /// On float32 or float64.
@@ -28,6 +30,8 @@ struct Standardize {
   std::vector<double> mean;
   std::vector<double> std;
   int axis = 0;
+  /// On float32 only: (x - mean) * std, which dequantizes.
+  bool multiplies = false;
 };
 
 /// On float32 or float64. NaN stays.

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "batchtree/core/backend.h"
+#include "batchtree/core/device.h"
+
+namespace batchtree {
+
+/// Makes `name` a device for as long as the process lives. Throws `ArgumentError` if the name is taken.
+void register_backend(const std::string& name, std::shared_ptr<const Backend> backend);
+
+/// In alphabetical order. "cpu" is always there.
+std::vector<std::string> available_backends();
+
+/// Throws `ArgumentError` if there is no such backend, or it has no such device.
+const Backend& backend_for(const Device& device);
+
+}  // namespace batchtree

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "batchtree/core/dtype.h"
+
+namespace batchtree::cpu {
+
+/// `count` packed elements, the first `first` elements from `data` and each next one `step` further.
+struct PackedLine {
+  std::byte* data;
+  std::int64_t first;
+  std::int64_t step;
+  std::int64_t count;
+};
+
+/// Between a packed line and one byte for each value. Packing leaves a byte's other elements as they are.
+struct PackedLoops {
+  void (*unpack)(const PackedLine& line, std::byte* values);
+  void (*pack)(const PackedLine& line, const std::byte* values);
+};
+
+PackedLoops select_packed_loops(DType dtype);
+
+}  // namespace batchtree::cpu
