@@ -6,6 +6,7 @@ find_package(ZLIB REQUIRED)
 
 # Lets the variables below set the fetched projects' options.
 set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
+set(CMAKE_POLICY_DEFAULT_CMP0126 NEW)
 set(BUILD_SHARED_LIBS OFF)
 
 macro(batchtree_fetch name repository tag)
