@@ -77,26 +77,16 @@ const Tensor& Tensor::copy_(const Tensor& source) const {
 
 const Tensor& Tensor::zero_() const { return copy_(zeros({}, dtype_)); }
 
-Tensor Tensor::clone() const {
-  Tensor result = with_strings_of(*this, empty(shape_, dtype_, device()));
-  result.format_ = format_;
-  return result.copy_(*this);
-}
-
-Tensor Tensor::to(DType dtype) const {
-  if (dtype == dtype_) return *this;
+Tensor Tensor::copy_as(DType dtype, const Device& target) const {
   check_castable(dtype_, dtype);
-  Tensor result = empty(shape_, dtype, device());
+  Tensor result = with_strings_of(*this, empty(shape_, dtype, target));
   result.format_ = format_;
   return result.copy_(*this);
 }
 
-Tensor Tensor::to(const Device& target) const {
-  if (target == device()) return *this;
-  Tensor result = empty(shape_, dtype_, target);
-  result.format_ = format_;
-  return result.copy_(*this);
-}
+Tensor Tensor::clone() const { return copy_as(dtype_, device()); }
+Tensor Tensor::to(DType dtype) const { return dtype == dtype_ ? *this : copy_as(dtype, device()); }
+Tensor Tensor::to(const Device& target) const { return target == device() ? *this : copy_as(dtype_, target); }
 
 const Tensor& Tensor::conform(const Requirements& requirements, Tensor& scratch) const {
   const DType dtype = requirements.dtype.value_or(dtype_);
@@ -104,7 +94,6 @@ const Tensor& Tensor::conform(const Requirements& requirements, Tensor& scratch)
   if (dtype == dtype_ && target == device() && (!requirements.contiguous || is_contiguous())) return *this;
   check_castable(dtype_, dtype);
   Tensor result = empty(shape_, dtype, target);
-
   // A view of part of another tensor must not spill over the rest.
   const bool can_reuse = scratch.defined() && scratch.device() == target && scratch.storage_->writable() &&
                          scratch.storage_ != storage_ && scratch.storage_->nbytes() >= result.nbytes() &&

@@ -85,11 +85,11 @@ class Tensor {
       return result;
     } else if constexpr (std::convertible_to<std::ranges::range_value_t<Values>, std::string_view>) {
       std::vector<std::string> texts;
-      for (const auto& text : values) texts.emplace_back(text);
+      std::ranges::for_each(values, [&](const auto& text) { texts.emplace_back(text); });
       return from_strings(texts);
     } else {
       std::vector<Tensor> rows;
-      for (const auto& row : values) rows.push_back(from_values(row));
+      std::ranges::for_each(values, [&](const auto& row) { rows.push_back(from_values(row)); });
       return from_rows(rows);
     }
   }
@@ -250,6 +250,7 @@ class Tensor {
   static Tensor from_strings(const std::vector<std::string>& strings);
   static Tensor from_rows(const std::vector<Tensor>& rows);
   const Storage& defined_storage() const;
+  Tensor copy_as(DType dtype, const Device& target) const;
   void check_flat_access(DType dtype, bool writes) const;
   Tensor element(const Dims& coordinates, DType as) const;
   /// The start of a derived tensor: the same view, without the gradient.
