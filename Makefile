@@ -34,6 +34,7 @@ bench: build
 	$(BIN)/python benchmarks/loader.py
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/tensor.py
+	$(BIN)/python benchmarks/dicts.py
 
 lint: build
 	@scripts/install-packages lint
@@ -53,9 +54,10 @@ format: .venv/installed
 clean:
 	rm -rf build .venv
 
-.venv/installed: requirements-dev.txt
+.venv/installed: requirements-dev.txt requirements-peers.txt
 	@scripts/install-packages test
 	@echo "Installing requirements-dev.txt into .venv"
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --requirement requirements-dev.txt
+	$(BIN)/pip install --quiet --no-deps --requirement requirements-peers.txt
 	@touch $@

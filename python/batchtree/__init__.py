@@ -6,44 +6,57 @@ This package needs only NumPy. `batchtree.torch` has the same names for code wri
 from batchtree import _core, datasets, transforms
 from batchtree._core import (
     ArgumentError,
+    AxisError,
     DTypeError,
     Error,
     FileFormatError,
+    KeyMismatchError,
     LengthError,
+    LockedError,
     MissingKeyError,
     OutOfRangeError,
     ShapeError,
     SpecError,
     Tensor,
-    TensorDict,
     available_backends,
-    cat,
     dtype,
     empty,
     format,
-    stack,
     zeros,
 )
+from batchtree._dataclass import TensorDataclass
+from batchtree._dict import TensorDict
+from batchtree._joins import cat, pad, stack
 from batchtree._loader import DataLoader
+from batchtree._non_tensor import NonTensorData, NonTensorStack
 from batchtree._spec import Field, Spec
 from batchtree._tensor_dataset import TensorDataset
+from batchtree._tensorclass import TensorClass, tensorclass
+from batchtree._tensordict import from_tensordict, to_tensordict
 
 __version__: str = _core.version
 
 __all__ = [
     "ArgumentError",
+    "AxisError",
     "DTypeError",
     "DataLoader",
     "Error",
     "Field",
     "FileFormatError",
+    "KeyMismatchError",
     "LengthError",
+    "LockedError",
     "MissingKeyError",
+    "NonTensorData",
+    "NonTensorStack",
     "OutOfRangeError",
     "ShapeError",
     "Spec",
     "SpecError",
     "Tensor",
+    "TensorClass",
+    "TensorDataclass",
     "TensorDataset",
     "TensorDict",
     "__version__",
@@ -53,11 +66,15 @@ __all__ = [
     "dtype",
     "empty",
     "format",
+    "from_tensordict",
+    "pad",
     "stack",
+    "tensorclass",
+    "to_tensordict",
     "transforms",
     "zeros",
 ]
 
 # Pickles name a class by its module, so that is the public one.
-for _cls in (DataLoader, Field, Spec, TensorDataset):
+for _cls in (DataLoader, Field, Spec, TensorDataset, TensorDict):
     _cls.__module__ = __name__

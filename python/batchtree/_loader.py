@@ -9,7 +9,8 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
-from batchtree import _core
+from batchtree import _core, _records
+from batchtree._dict import TensorDict
 from batchtree._passes import BatchIterator, batch_source
 from batchtree._sampler import EpochSampler
 from batchtree._samples import sample_type
@@ -41,7 +42,7 @@ class DataLoader:
 
     # What callables see, and the default of `framework`.
     _own_framework: ClassVar[str | None] = None
-    _dict_type: ClassVar[type[_core.TensorDict]] = _core.TensorDict
+    _dict_type: ClassVar[type[_core.TensorDict]] = TensorDict
 
     def __init__(
         self,
@@ -151,8 +152,10 @@ class DataLoader:
     def _fields(self) -> tuple[_core.TensorDict, type]:
         """The dataset's arrays as they are now, and the class of a batch."""
         dataset = self.dataset
+        if (record := _records.as_dict(dataset)) is not None:
+            return record, self._dict_type
         torch_data = sys.modules.get("torch.utils.data")
-        bases = [_core.TensorDict, TensorDataset, *([torch_data.TensorDataset] if torch_data else [])]
+        bases = [TensorDict, TensorDataset, *([torch_data.TensorDataset] if torch_data else [])]
         base = next((base for base in bases if isinstance(dataset, base)), None)
         if base is None:
             raise _core.DTypeError(
@@ -164,8 +167,8 @@ class DataLoader:
                     f"DataLoader: {type(dataset).__name__} overrides {method}, which the loader "
                     "would not call; use transforms= instead"
                 )
-        if base is _core.TensorDict:
-            return dataset, self._dict_type if type(dataset) is _core.TensorDict else type(dataset)
+        if base is TensorDict:
+            return dataset, self._dict_type if type(dataset) is TensorDict else type(dataset)
         if base is not TensorDataset:
             return _core.dict_of_fields(dataset.tensors, None), list
         return dataset._as_dict(), list if dataset._names is None else sample_type(dataset._names)

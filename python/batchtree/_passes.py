@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
-from batchtree import _core
+from batchtree import _core, _records
 
 if TYPE_CHECKING:
     from batchtree._loader import DataLoader
@@ -55,6 +55,8 @@ def batch_source(
     def next_batch(_steps: object = steps) -> Any:
         if issubclass(structure, _core.TensorDict):
             batch: Any = native.next_dict(structure)
+            if batch is not None:
+                batch = _records.present(batch)
         else:
             batch = native.next_fields()
             if batch is not None and structure is not list:

@@ -8,6 +8,9 @@ from batchtree import _core
 from batchtree._core import Tensor, TensorDict
 from batchtree._versions import PICKLE_VERSION, check_pickle_version
 
+# 2 adds the device, the dimension names and the lock.
+DICT_VERSION = 2
+
 
 def compact(value: Any) -> Any:
     """`value`, or a copy if it is a torch view, which would pickle all the memory that it is part of."""
@@ -44,14 +47,23 @@ def restore_tensor(version: int, *contents: Any) -> Tensor:
 def reduce_dict(tree: TensorDict) -> tuple[Any, ...]:
     entries = {key: compact(value) for key, value in tree.items()}
     contents = (type(tree), entries, tuple(tree.batch_size), _core.framework_of(tree), _core.formats_of(tree))
-    return restore_dict, (PICKLE_VERSION, *contents), getattr(tree, "__dict__", None) or None
+    labels = (TensorDict.device.__get__(tree), tree.names, tree.is_locked)
+    return restore_dict, (DICT_VERSION, *contents, *labels), getattr(tree, "__dict__", None) or None
 
 
 def restore_dict(version: int, *contents: Any) -> TensorDict:
-    check_pickle_version(version, "TensorDict")
-    cls, entries, batch_size, framework, formats = contents
+    check_pickle_version(version, "TensorDict", DICT_VERSION)
+    if version == 1:
+        contents = (*contents, None, None, False)
+    cls, entries, batch_size, framework, formats, device, names, is_locked = contents
+    if cls is TensorDict:
+        # What is now the native base was the public class in version 1.
+        from batchtree import TensorDict as cls
     tree: TensorDict = cls.__new__(cls)
-    TensorDict.__init__(tree, entries, batch_size, framework=framework)
+    # The device is only a label here if a loader has mapped the tensors to another.
+    moved = {str(value.device) for value in entries.values() if _core.is_torch_tensor(value)} - {device}
+    TensorDict.__init__(tree, entries, batch_size, None if moved else device, names, framework=framework)
     for key, name in formats.items():
         _core.set_format(tree, key, name)
+    tree.is_locked = is_locked
     return tree

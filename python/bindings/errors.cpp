@@ -12,7 +12,8 @@ namespace {
 
 // The classes live as long as the process.
 struct Classes {
-  nb::handle error, argument, dtype, shape, length, missing_key, out_of_range, file_format, spec;
+  nb::handle error, argument, dtype, shape, length, missing_key, out_of_range, file_format, spec, axis,
+      key_mismatch, locked;
 };
 Classes classes;
 
@@ -45,6 +46,9 @@ nb::handle class_of(const Error& error) {
   if (dynamic_cast<const DTypeError*>(&error) != nullptr) return classes.dtype;
   if (dynamic_cast<const LengthError*>(&error) != nullptr) return classes.length;
   if (dynamic_cast<const ShapeError*>(&error) != nullptr) return classes.shape;
+  if (dynamic_cast<const AxisError*>(&error) != nullptr) return classes.axis;
+  if (dynamic_cast<const KeyMismatchError*>(&error) != nullptr) return classes.key_mismatch;
+  if (dynamic_cast<const LockedError*>(&error) != nullptr) return classes.locked;
   if (dynamic_cast<const MissingKeyError*>(&error) != nullptr) return classes.missing_key;
   if (dynamic_cast<const OutOfRangeError*>(&error) != nullptr) return classes.out_of_range;
   if (dynamic_cast<const FileFormatError*>(&error) != nullptr) return classes.file_format;
@@ -90,8 +94,8 @@ void bind_errors(nb::module_& module) {
       define(module, "Error", "The base of batchtree's errors.", PyExc_Exception);
   classes.argument =
       define(module, "ArgumentError", "An argument with a senseless value.", error, PyExc_ValueError);
-  classes.dtype =
-      define(module, "DTypeError", "A dtype or kind of array that will not do.", error, PyExc_TypeError);
+  classes.dtype = define(module, "DTypeError", "A dtype or kind of array that will not do.", error,
+                         PyExc_TypeError, PyExc_RuntimeError);
   classes.shape =
       define(module, "ShapeError", "A shape that does not fit.", error, PyExc_RuntimeError, PyExc_ValueError);
   classes.length = define(module, "LengthError", "Fields that differ in their number of rows.", classes.shape,
@@ -102,6 +106,12 @@ void bind_errors(nb::module_& module) {
   classes.file_format =
       define(module, "FileFormatError", "A file whose content is not as expected.", error, PyExc_ValueError);
   classes.spec = define(module, "SpecError", "Fields that do not meet a Spec.", classes.shape, classes.dtype);
+  classes.axis =
+      define(module, "AxisError", "A dimension that is not there.", classes.out_of_range, classes.shape);
+  classes.key_mismatch = define(module, "KeyMismatchError", "Dicts whose keys should agree and do not.",
+                                classes.missing_key, classes.shape);
+  classes.locked =
+      define(module, "LockedError", "A change to the entries of a locked dict.", error, PyExc_RuntimeError);
   nb::register_exception_translator(translate);
 
   module.def("add_context", &add_context, "exception"_a, "prefix"_a);

@@ -1,8 +1,8 @@
 #include "indices.h"
 
 #include "core/fail.h"
-#include "errors.h"
 #include "leaves.h"
+#include "torch_api.h"
 
 namespace batchtree::python {
 namespace {
@@ -36,23 +36,28 @@ Index to_index(nb::handle index) {
 }  // namespace
 
 std::vector<Index> to_indices(nb::handle index) {
-  if (!PyTuple_Check(index.ptr())) return {to_index(index)};
   std::vector<Index> indices;
-  for (const nb::handle part : index) indices.push_back(to_index(part));
+  if (PyTuple_Check(index.ptr())) {
+    indices.reserve(nb::len(index));
+    for (const nb::handle part : nb::borrow<nb::tuple>(index)) indices.push_back(to_index(part));
+  } else {
+    indices.push_back(to_index(index));
+  }
   return indices;
 }
 
-RowIndex to_row_index(nb::handle index, std::int64_t size) {
-  if (index.is_none() || index.is(nb::ellipsis()) || PyBool_Check(index.ptr()) ||
-      PyTuple_Check(index.ptr())) {
-    raise_not_implemented(fmt::format("a TensorDict does not take an index of type {}", class_name(index)));
+bool has_foreign_part(nb::handle index) {
+  const auto is_foreign = [](nb::handle part) {
+    if (PyLong_CheckExact(part.ptr()) || PySlice_Check(part.ptr())) return false;
+    const std::optional<Kind> kind = array_kind(part);
+    if (kind == Kind::torch) return !part.type().is(torch().tensor_type) || !Described(part).dtype_on_cpu();
+    return kind == Kind::jax && nb::isinstance(part, nb::getattr(imported("jax").attr("core"), "Tracer"));
+  };
+  if (!PyTuple_Check(index.ptr())) return is_foreign(index);
+  for (const nb::handle part : nb::borrow<nb::tuple>(index)) {
+    if (is_foreign(part)) return true;
   }
-  const Index parsed = to_index(index);
-  if (const auto* position = std::get_if<std::int64_t>(&parsed)) return *position;
-  if (const auto* slice = std::get_if<Slice>(&parsed)) return *slice;
-  Rows rows(std::get<Tensor>(parsed), size);
-  if (rows.shape().empty()) return rows.indices().front();
-  return rows;
+  return false;
 }
 
 }  // namespace batchtree::python

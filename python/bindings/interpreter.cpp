@@ -21,12 +21,14 @@ void or_sleep_forever(const Work& work) {
 }  // namespace
 
 std::shared_ptr<void> hold(nb::handle object) {
-  return {object.inc_ref().ptr(), [](PyObject* reference) {
-            if (!nb::is_alive()) return;
-            const PyGILState_STATE state = PyGILState_Ensure();
-            Py_DECREF(reference);
-            PyGILState_Release(state);
-          }};
+  return {object.inc_ref().ptr(), [](PyObject* reference) { release(reference); }};
+}
+
+void release(nb::handle reference) {
+  if (!nb::is_alive()) return;
+  const PyGILState_STATE state = PyGILState_Ensure();
+  reference.dec_ref();
+  PyGILState_Release(state);
 }
 
 nb::handle imported(const char* module) {
@@ -38,9 +40,15 @@ WithoutGil::~WithoutGil() {
   or_sleep_forever([&] { PyEval_RestoreThread(state_); });
 }
 
-nb::object call_out(nb::handle function, nb::handle argument) {
+nb::handle from_package(nb::handle& slot, const char* module, const char* attribute) {
+  if (!slot) slot = nb::getattr(nb::module_::import_(module), attribute).release();
+  return slot;
+}
+
+nb::object call_out_with(nb::handle function, std::span<PyObject* const> arguments) {
   PyObject* result = nullptr;
-  or_sleep_forever([&] { result = PyObject_CallOneArg(function.ptr(), argument.ptr()); });
+  or_sleep_forever(
+      [&] { result = PyObject_Vectorcall(function.ptr(), arguments.data(), arguments.size(), nullptr); });
   if (result == nullptr) throw nb::python_error();
   return nb::steal(result);
 }
@@ -65,16 +73,33 @@ std::int64_t to_int64(nb::handle integer) {
 }
 
 nb::tuple to_tuple(const Dims& dims) {
-  nb::list sizes;
-  for (const std::int64_t size : dims) sizes.append(size);
-  return nb::tuple(sizes);
+  auto sizes = nb::steal<nb::tuple>(PyTuple_New(dims.size()));
+  if (!sizes.is_valid()) throw nb::python_error();
+  for (int axis = 0; axis < dims.size(); ++axis)
+    PyTuple_SET_ITEM(sizes.ptr(), axis, nb::int_(dims[axis]).release().ptr());
+  return sizes;
+}
+
+bool is_iterable(nb::handle value) {
+  // An array without dimensions has `__iter__`, which raises.
+  return !PyLong_Check(value.ptr()) && nb::isinstance<nb::iterable>(value) &&
+         !nb::getattr(value, "ndim", nb::none()).equal(nb::int_(0));
 }
 
 Dims to_dims(nb::handle sizes) {
-  if (PyLong_Check(sizes.ptr()) || !nb::isinstance<nb::iterable>(sizes)) return {to_int64(sizes)};
   Dims dims;
-  for (const nb::handle size : sizes) dims.push_back(to_int64(size));
+  if (PyTuple_Check(sizes.ptr())) {
+    for (const nb::handle size : nb::borrow<nb::tuple>(sizes)) dims.push_back(to_int64(size));
+  } else if (PyList_Check(sizes.ptr()) || is_iterable(sizes)) {
+    for (const nb::handle size : sizes) dims.push_back(to_int64(size));
+  } else {
+    dims.push_back(to_int64(sizes));
+  }
   return dims;
+}
+
+Dims dims_of(const nb::args& sizes) {
+  return to_dims(sizes.size() == 1 ? nb::handle(sizes[0]) : nb::handle(sizes));
 }
 
 }  // namespace batchtree::python

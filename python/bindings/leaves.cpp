@@ -26,7 +26,7 @@ Leaf from_array(nb::handle array, Kind kind) {
   if (kind == Kind::batchtree) view = follow_owner(nb::cast<const Tensor&>(array));
   if (kind == Kind::numpy) view = view_numpy(array);
   if (kind == Kind::torch) view = view_torch(array);
-  if (!view) return {make_guest(array, kind), origin(kind, array)};
+  if (!view) return guest_leaf(array, kind, Standing::settled);
   if (kind == Kind::numpy && view->dtype() == DType::bfloat16) kind = Kind::numpy_with_bfloat16;
   return {*std::move(view), origin(kind, array)};
 }
@@ -35,7 +35,7 @@ Leaf from_array(nb::handle array, Kind kind) {
 nb::object to_jax(const Tensor& tensor) {
   nb::object array = nb::module_::import_("jax.numpy").attr("asarray")(to_numpy(pinned(tensor)));
   const DType taken = to_dtype(nb::getattr(array, "dtype"));
-  if (is_integer(taken) && !equal(tensor.to(taken).to(tensor.dtype()), tensor)) {
+  if (is_integer(taken) && taken != tensor.dtype() && !equal(tensor.to(taken).to(tensor.dtype()), tensor)) {
     fail<DTypeError>("a value does not fit in JAX's {}; turn on jax_enable_x64", name(taken));
   }
   return array;
@@ -96,36 +96,56 @@ Leaf to_leaf(nb::handle value, bool beside_torch) {
   });
 }
 
-void refresh(Leaf& leaf) {
-  if (leaf.guest() != nullptr) return;
-  const Tensor tensor = leaf.tensor();
-  if (leaf.origin().object && nb::isinstance<Tensor>(held(leaf.origin().object))) {
-    // It may have been resized.
-    leaf = Leaf(follow_owner(nb::cast<const Tensor&>(held(leaf.origin().object))), leaf.origin());
+Leaf to_stored_leaf(nb::handle array, Kind kind) {
+  if (kind == Kind::torch) return guest_leaf(array, kind, Standing::unexamined);
+  return calling_python([&] { return from_array(array, kind); });
+}
+
+void refresh(Leaf& leaf, Use use) {
+  const nb::object stored = nb::borrow(held(leaf.origin().object));
+  if (leaf.guest() != nullptr) {
+    if (use == Use::framework || !is_unexamined(leaf)) return;
+    if (const std::optional<Tensor> view = view_torch(stored)) {
+      const Format format = format_of_guest(leaf);
+      leaf = Leaf(format == Format::unspecified ? *view : view->with_format(format),
+                  origin(Kind::torch, stored));
+    } else {
+      settle(leaf);
+    }
     return;
   }
-  if (kind_of(leaf) == Kind::torch) {
-    const nb::object object =
-        leaf.origin().object || owner_needs_grad(tensor) ? object_of(leaf) : nb::object();
-    if (object && !still_views(tensor, object)) {
-      Leaf current = from_array(object, Kind::torch);
-      if (current.guest() == nullptr)
-        current = Leaf(current.tensor().with_format(tensor.format()), current.origin());
-      leaf = std::move(current);
+  const Tensor tensor = leaf.tensor();
+  if (stored && nb::isinstance<Tensor>(stored)) {
+    // It may have been resized.
+    leaf = Leaf(follow_owner(nb::cast<const Tensor&>(stored)), leaf.origin());
+  } else if (goes_to_torch(leaf) && (stored || use == Use::framework || owner_needs_grad(tensor) ||
+                                     (use == Use::write && !tensor.storage()->writable()))) {
+    const nb::object object = object_of(leaf);
+    if (use != Use::framework && owner_agrees(*tensor.storage(), object, OwnerCheck::to_read) &&
+        Described(object).matches(tensor) && tensor.fits_storage()) {
+      return;
     }
-    if (object) return;
+    leaf = guest_leaf(object, Kind::torch, Standing::unexamined, tensor.format());
+    refresh(leaf, use);
+  } else {
+    follow_owner(tensor);
   }
-  follow_owner(tensor);
+}
+
+bool goes_to_torch(const Leaf& leaf) {
+  return kind_of(leaf) == Kind::torch && is_ordinary(leaf.tensor().dtype()) &&
+         leaf.tensor().device().is_cpu();
 }
 
 Leaf converted(Leaf leaf, std::optional<Kind> framework) {
   const Kind kind = kind_of(leaf) == Kind::numpy_with_bfloat16 ? Kind::numpy : kind_of(leaf);
-  if (!framework || kind == framework || kind == Kind::sequence) return leaf;
+  if (!framework || kind == framework || kind >= Kind::sequence) return leaf;
   // Other frameworks have no strings, dates or objects.
   const bool is_numpy_only =
       leaf.guest() != nullptr && kind == Kind::numpy &&
       has_dtype_kind(held(leaf.origin().object), framework == Kind::batchtree ? "OSMm" : "OSUTMm");
   if (is_numpy_only) return leaf;
+  refresh(leaf);
   return {leaf.to_tensor(), origin(*framework)};
 }
 
@@ -142,10 +162,7 @@ nb::object object_of(Leaf& leaf) {
 
 nb::object give_object(const Leaf& leaf) {
   if (leaf.origin().object) return nb::borrow(held(leaf.origin().object));
-  const Tensor& tensor = leaf.tensor();
-  const bool is_for_torch =
-      kind_of(leaf) == Kind::torch && is_ordinary(tensor.dtype()) && tensor.device().is_cpu();
-  return is_for_torch ? give_to_torch(tensor) : export_tensor(tensor, kind_of(leaf));
+  return goes_to_torch(leaf) ? give_to_torch(leaf.tensor()) : export_tensor(leaf.tensor(), kind_of(leaf));
 }
 
 }  // namespace batchtree::python

@@ -19,6 +19,8 @@ enum class Kind : std::uint8_t {
   jax,
   /// Something without a shape that a step returned, such as a list of strings.
   sequence,
+  /// A `NonTensorData` or a `NonTensorStack`.
+  non_tensor,
 };
 
 inline Kind kind_of(const Leaf& leaf) { return static_cast<Kind>(leaf.origin().kind); }
@@ -34,8 +36,23 @@ std::optional<Kind> array_kind(nb::handle object);
 /// `beside_torch`, and NumPy arrays otherwise. Throws `DTypeError` for what is not numeric.
 Leaf to_leaf(nb::handle value, bool beside_torch = false);
 
+/// `to_leaf` for an array. A torch tensor stays a guest until `refresh` looks at it, which many never need.
+Leaf to_stored_leaf(nb::handle array, Kind kind);
+
+/// What is about to be done with a leaf.
+enum class Use : std::uint8_t {
+  view,
+  read,
+  write,
+  /// torch is to do the work on its tensors.
+  framework,
+};
+
 /// Brings the leaf up to date with what torch has done to its tensor or its memory since.
-void refresh(Leaf& leaf);
+void refresh(Leaf& leaf, Use use = Use::read);
+
+/// Whether a leaf that is no guest goes back as a torch tensor.
+bool goes_to_torch(const Leaf& leaf);
 
 /// The same values, to go back as `framework` if one is given. They are shared where it allows.
 Leaf converted(Leaf leaf, std::optional<Kind> framework);

@@ -75,7 +75,11 @@ nb::handle numpy() {
   return module;
 }
 
-bool is_numpy_array(nb::handle object) { return nb::isinstance(object, nb::getattr(numpy(), "ndarray")); }
+bool is_numpy_array(nb::handle object) {
+  static nb::handle type;
+  if (!type) type = nb::getattr(numpy(), "ndarray").release();
+  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(type.ptr())) != 0;
+}
 
 bool has_dtype_kind(nb::handle array, std::string_view kinds) {
   return kinds.find(text_of(array.attr("dtype").attr("kind"))) != std::string_view::npos;

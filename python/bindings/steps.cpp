@@ -16,7 +16,7 @@ Leaf to_result(const nb::object& result, bool batched) {
     fail<DTypeError>("a step returned {}; expected an array, or a list with an item for each row",
                      class_name(result));
   }
-  return {make_guest(result, Kind::sequence), {static_cast<std::uint8_t>(Kind::sequence), hold(result)}};
+  return guest_leaf(result, Kind::sequence, Standing::settled);
 }
 
 }  // namespace

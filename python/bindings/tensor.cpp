@@ -33,11 +33,6 @@ const Shape& defined_shape(const Tensor& self) {
   return self.shape();
 }
 
-// Sizes given one by one or as one sequence.
-Dims dims_of(const nb::args& sizes) {
-  return to_dims(sizes.size() == 1 ? nb::handle(sizes[0]) : nb::handle(sizes));
-}
-
 Device to_device(nb::handle device) { return {text_of(nb::str("{}").format(device))}; }
 
 Tensor convert(const Tensor& self, nb::handle target) {

@@ -1,191 +1,221 @@
+// The class, its attributes and its use as a context manager.
 #include <nanobind/stl/string.h>
 
+#include "batchtree/dict/keys.h"
+#include "batchtree/dict/writes.h"
 #include "bindings.h"
 #include "core/fail.h"
+#include "dict/walks.h"
+#include "dict_values.h"
 #include "enums.h"
-#include "errors.h"
-#include "indices.h"
-#include "py_dict.h"
+#include "guest.h"
 
 namespace batchtree::python {
 namespace {
 
-using Self = nb::pointer_and_handle<PyDict>;
-
-nb::object derived(const Self& self, const TensorDict& dict) {
-  return wrap(self.h.type(), {dict, self.p->framework});
-}
-
-nb::object entry(const Self& self, const Key& key) {
-  const TensorDict::Value& value = self.p->dict.get(key);
-  if (const auto* nested = std::get_if<TensorDict>(&value)) return derived(self, *nested);
-  if (const auto& object = std::get<Leaf>(value).origin().object) return nb::borrow(held(object));
-  // On a copy: making the object may let another thread set entries, which moves them.
-  const Leaf before = std::get<Leaf>(value);
-  Leaf after = before;
-  nb::object object = object_of(after);
-  if (TensorDict::Value* stored = self.p->dict.find_unchecked(key))
-    replace_if_unchanged(*stored, before, std::move(after));
-  return object;
-}
-
-nb::object get_item(const Self& self, nb::handle index) {
-  if (const std::optional<Key> key = as_key(index)) return entry(self, *key);
-  TensorDict& dict = self.p->dict;
-  if (PyTuple_Check(index.ptr()) && nb::len(index) == 1) index = PyTuple_GET_ITEM(index.ptr(), 0);
-  if (dict.batch_shape().empty()) fail<OutOfRangeError>("cannot index a TensorDict whose batch shape is []");
-  const RowIndex parsed = to_row_index(index, dict.length());
-  refresh(dict);
-  if (const auto* row = std::get_if<std::int64_t>(&parsed)) return derived(self, dict.row(*row));
-  if (const auto* slice = std::get_if<Slice>(&parsed)) return derived(self, dict.slice(*slice));
-  return derived(self, dict.gather(std::get<Rows>(parsed)));
-}
-
-void set_item(PyDict& self, nb::handle key, nb::handle value) {
-  const std::optional<Key> parsed = as_key(key);
-  if (!parsed) raise_not_implemented("assigning to rows is not supported; assign to the rows of an entry");
-  set_entry(self, *parsed, value);
-}
-
-void append_keys(const TensorDict& dict, const Key& path, bool include_nested, bool leaves_only,
-                 std::vector<Key>& keys) {
-  for (std::size_t i = 0; i < dict.names().size(); ++i) {
-    const Key key = path.child(dict.names()[i]);
-    const auto* nested = std::get_if<TensorDict>(&dict.values()[i]);
-    if (nested == nullptr || !leaves_only) keys.push_back(key);
-    if (nested != nullptr && include_nested) append_keys(*nested, key, include_nested, leaves_only, keys);
+void label(const TensorDict& dict, nb::handle device, nb::handle names) {
+  if (!device.is_none()) {
+    const std::optional<Device> parsed = to_optional_device(device);
+    dict.node()->change_traits([&](Traits& traits) { traits.device = parsed; });
   }
+  if (!names.is_none()) TensorDict(dict).set_axis_names(to_axis_names(names));
 }
 
-// One element for each key, made by `make(self, key)`.
-template <auto make>
-nb::list listing(const Self& self, bool include_nested, bool leaves_only) {
-  std::vector<Key> keys;
-  append_keys(self.p->dict, {}, include_nested, leaves_only, keys);
-  nb::list result;
-  for (const Key& key : keys) result.append(make(self, key));
-  return result;
+void construct_dict(Self self, nb::handle source, nb::handle batch_size, nb::handle device, nb::handle names,
+                    nb::handle /*non_blocking*/, bool lock, nb::handle framework, const nb::kwargs& entries) {
+  if (entries.size() > 0 && !source.is_none())
+    fail<ArgumentError>("TensorDict: give the entries as a mapping or as keywords, not both");
+  if (entries.size() > 0) source = entries;
+  PyDict contents(TensorDict(batch_size.is_none() ? own_batch_shape(source) : to_dims(batch_size)),
+                  to_framework(framework));
+  label(contents.dict, device, names);
+  if (!source.is_none()) fill_dict(contents, source);
+  if (lock) contents.dict.lock();
+  (new (self.p) PyDict(contents))->attach(self.h);
 }
 
-nb::object key_alone(const Self& /*self*/, const Key& key) { return to_python(key); }
-nb::object item(const Self& self, const Key& key) { return nb::make_tuple(to_python(key), entry(self, key)); }
+nb::list axis_names_of(const PyDict& self) {
+  nb::list names;
+  for (const std::string& name : self.dict.axis_names())
+    names.append(name.empty() ? nb::object(nb::none()) : to_str(name));
+  return names;
+}
 
-nb::dict to_dict(const Self& self) {
-  nb::dict result;
-  for (const std::string& name : std::vector(self.p->dict.names())) {
-    const nb::object value = entry(self, name);
-    result[to_str(name)] =
-        nb::isinstance<PyDict>(value) ? to_dict({nb::inst_ptr<PyDict>(value), value}) : value;
+nb::object set_locked(const Self& self, bool locks) {
+  const auto set = [](TensorDict dict, bool to) { to ? dict.lock() : dict.unlock(); };
+  const bool changes = self.p->dict.is_locked() != locks;
+  set(self.p->dict, locks);
+  self.p->undo = {};
+  if (changes)
+    self.p->undo = {self.p->dict.node(),
+                    [=](const TensorDict& block, const TensorDict&) { set(block, !locks); }, true};
+  return nb::borrow(self.h);
+}
+
+void leave(PyDict& self, nb::handle error_type, nb::handle /*error*/, nb::handle /*traceback*/) {
+  if (self.entered.empty()) return;
+  const Undo undo = std::move(self.entered.back());
+  self.entered.pop_back();
+  const std::shared_ptr<Node> source = undo.source.lock();
+  if (!source || (!error_type.is_none() && !undo.even_after_an_error)) return;
+  if (!undo.even_after_an_error) {
+    refresh(self.dict, use_for(TensorDict(source)));
+    if (source->is_locked) refresh(TensorDict(source), Use::write);
   }
-  return result;
+  undo.run(self.dict, TensorDict(source));
+}
+
+// For the operations that Python composes. `inverse(block, source)` must not refer to either.
+nb::object with_inverse(const Self& self, const PyDict& result, nb::handle inverse) {
+  const auto run = [type = hold(self.h.type()), framework = self.p->framework, function = hold(inverse)](
+                       const TensorDict& block, const TensorDict& source) {
+    const nb::object back =
+        call_out(held(function), wrap(held(type), {block, framework}), wrap(held(type), {source, framework}));
+    write_back(source, std::get<TensorDict>(to_argument({source, framework}, back, use_for(source))));
+  };
+  return invertible(self, result.dict, decltype(Undo::run)(run));
 }
 
 nb::dict formats_of(const PyDict& self) {
   nb::dict formats;
   for (std::size_t i = 0; i < self.dict.names().size(); ++i) {
     const auto* leaf = std::get_if<Leaf>(&self.dict.values()[i]);
-    if (leaf == nullptr || leaf->guest() != nullptr || leaf->tensor().axes_format() == Format::unspecified)
-      continue;
-    formats[to_str(self.dict.names()[i])] = to_str(name(leaf->tensor().format()));
+    if (leaf == nullptr) continue;
+    const Format format = leaf->guest() != nullptr ? format_of_guest(*leaf) : leaf->tensor().axes_format();
+    if (format != Format::unspecified) formats[to_str(self.dict.names()[i])] = to_str(name(format));
   }
   return formats;
 }
 
 void set_format(PyDict& self, const std::string& key, nb::handle format) {
   const Format parsed = to_format(format);
-  const Tensor tensor = self.dict.at(key).with_format(parsed);
-  self.dict.set(key, Leaf(tensor, std::get<Leaf>(self.dict.get(key)).origin()));
+  refresh(self.dict, key, Use::read);
+  const Leaf leaf = std::get<Leaf>(self.dict.get(key));
+  if (leaf.guest() == nullptr)
+    self.dict.node()->put(key, Leaf(leaf.tensor().with_format(parsed), leaf.origin()));
+}
+
+void bind_dict_attributes(nb::class_<PyDict>& dict) {
+  const auto batch_size = [](const PyDict& self) { return to_tuple(self.dict.batch_shape()); };
+  const auto set_batch_size = [](PyDict& self, nb::handle sizes) {
+    const Shape shape = to_dims(sizes);
+    refresh(self.dict, Use::view);
+    self.dict.set_batch_shape(shape);
+  };
+  const auto batch_dims = [](const PyDict& self) { return self.dict.batch_shape().size(); };
+  dict.def_prop_rw("batch_size", batch_size, set_batch_size)
+      .def_prop_rw("shape", batch_size, set_batch_size)
+      .def_prop_ro("batch_dims", batch_dims)
+      .def_prop_ro("ndim", batch_dims)
+      .def_prop_rw(
+          "names", &axis_names_of,
+          [](PyDict& self, nb::handle names) { self.dict.set_axis_names(to_axis_names(names)); },
+          nb::for_setter("names"_a.none()), "The name of each batch dimension, or None.")
+      .def_prop_ro(
+          "device",
+          [](const PyDict& self) {
+            const std::optional<Device> device = self.dict.device();
+            return device ? nb::object(device_name(*device)) : nb::none();
+          },
+          nb::sig("def device(self) -> typing.Any"),
+          "Where every entry is kept, or None if they may be anywhere.")
+      .def_prop_rw(
+          "is_locked", [](const PyDict& self) { return self.dict.is_locked(); },
+          [](PyDict& self, bool locks) { locks ? self.dict.lock() : self.dict.unlock(); })
+      .def("is_consolidated", [](const PyDict& self) { return self.dict.node()->is_consolidated; })
+      .def(
+          "lock_", [](const Self& self) { return set_locked(self, true); },
+          nb::sig("def lock_(self) -> typing.Self"),
+          "Refuses to add, replace or remove entries from now on. Writing in place is still allowed.")
+      .def(
+          "unlock_", [](const Self& self) { return set_locked(self, false); },
+          nb::sig("def unlock_(self) -> typing.Self"))
+      .def(
+          "clear_device_",
+          [](const Self& self) {
+            self.p->dict.clear_device();
+            return nb::borrow(self.h);
+          },
+          nb::sig("def clear_device_(self) -> typing.Self"))
+      .def("_infer_batch_size",
+           [](PyDict& self, int max_rank) {
+             refresh(self.dict, Use::view);
+             self.dict.infer_batch_shape(max_rank);
+           })
+      .def("__len__",
+           [](const PyDict& self) { return self.dict.batch_shape().empty() ? 0 : self.dict.length(); })
+      .def("__repr__", [](const PyDict& self) {
+        const TensorDict shown = self.dict.copy();
+        try {
+          refresh(shown, Use::view);
+        } catch (const ShapeError&) {  // NOLINT(bugprone-empty-catch)
+          // A dict whose tensor has been resized under it is the one that most needs showing.
+        }
+        return to_string(with_lock_of(self.dict, shown));
+      });
 }
 
 }  // namespace
 
 void bind_tensor_dict(nb::module_& module) {
-  const auto batch_size = [](const PyDict& self) { return to_tuple(self.dict.batch_shape()); };
-  const auto batch_dims = [](const PyDict& self) { return self.dict.batch_shape().size(); };
-  const auto copy = [](const Self& self) { return derived(self, self.p->dict.copy()); };
-  const auto nested = "include_nested"_a = false;
-  const auto leaves = "leaves_only"_a = false;
-
-  nb::class_<PyDict>(
-      module, "TensorDict", nb::is_weak_referenceable(),
-      "Named, nested arrays whose shapes all begin with `batch_size`.\n\n"
-      "An array is not copied, and comes back as the kind it went in as unless `framework` names "
-      "another. Index with a key for an entry, with an integer or a slice for a view of rows, and "
-      "with a list, an array or a mask for a copy of rows.")
+  nb::class_<PyDict> dict(module, "TensorDict", nb::is_weak_referenceable(), nb::type_slots(dict_slots()),
+                          "The native part of `batchtree.TensorDict`.");
+  dict.def("__init__", &construct_dict, "source"_a = nb::none(), "batch_size"_a = nb::none(),
+           "device"_a = nb::none(), "names"_a = nb::none(), "non_blocking"_a = nb::none(), "lock"_a = false,
+           nb::kw_only(), "framework"_a = nb::none(), "entries"_a)
       .def(
-          "__init__",
-          [](PyDict* self, nb::handle source, nb::handle sizes, nb::handle framework) {
-            new (self) PyDict(make_dict(source, sizes, to_framework(framework)));
-          },
-          "source"_a = nb::none(), "batch_size"_a = nb::none(), nb::kw_only(), "framework"_a = nb::none())
-      .def_prop_ro("batch_size", batch_size)
-      .def_prop_ro("shape", batch_size)
-      .def_prop_ro("batch_dims", batch_dims)
-      .def_prop_ro("ndim", batch_dims)
-      .def(
-          "get",
-          [](const Self& self, nb::handle key, nb::handle absent) {
-            const Key parsed = required_key(key);
-            return self.p->dict.contains(parsed) ? entry(self, parsed) : nb::borrow(absent);
-          },
-          "key"_a, "default"_a = nb::none(),
-          nb::sig("def get(self, key: object, default: object = None) -> typing.Any"))
-      .def(
-          "set",
-          [](const Self& self, nb::handle key, nb::handle value) {
-            set_entry(*self.p, required_key(key), value);
+          "__enter__",
+          [](const Self& self) {
+            self.p->entered.push_back(self.p->undo);
             return nb::borrow(self.h);
           },
-          "key"_a, "item"_a.none(), nb::sig("def set(self, key: object, item: object) -> typing.Self"),
-          "Adds or replaces an entry, and returns the dict.")
-      .def("keys", &listing<key_alone>, nested, leaves)
-      .def("values", &listing<entry>, nested, leaves)
-      .def("items", &listing<item>, nested, leaves)
-      .def("to_dict", &to_dict)
-      .def("copy", copy, nb::sig("def copy(self) -> typing.Self"), "Dicts of its own over the same arrays.")
-      .def("__copy__", copy)
-      .def("__getitem__", &get_item, "index"_a.none(),
-           nb::sig("def __getitem__(self, index: object) -> typing.Any"))
-      .def("__setitem__", &set_item, "key"_a.none(), "value"_a.none())
+          nb::sig("def __enter__(self) -> typing.Self"))
+      .def("__exit__", &leave, "type"_a.none(), "error"_a.none(), "traceback"_a.none())
+      .def("_with_inverse", &with_inverse, "result"_a, "inverse"_a,
+           nb::sig("def _with_inverse(self, result: object, inverse: object) -> typing.Self"))
       .def(
-          "__contains__",
-          [](const PyDict& self, nb::handle key) { return self.dict.contains(required_key(key)); }, "key"_a)
-      .def("__len__",
-           [](const PyDict& self) { return self.dict.batch_shape().empty() ? 0 : self.dict.length(); })
-      .def("__iter__",
-           [](nb::handle self) {
-             if (nb::cast<const PyDict&>(self).dict.batch_shape().empty())
-               fail<DTypeError>(
-                   "a TensorDict whose batch shape is [] has no rows; use keys() for its entries");
-             return nb::steal<nb::iterator>(PySeqIter_New(self.ptr()));
-           })
-      .def("__repr__", [](const PyDict& self) { return to_string(self.dict); })
-      // Comparing identities would be a silent wrong answer to code that expects elementwise results.
+          "_become", [](const Self& self, const PyDict& other) { return finished(self, other.dict, true); },
+          nb::sig("def _become(self, other: object, /) -> typing.Self"))
       .def(
-          "__eq__",
-          [](const PyDict&, nb::handle) -> bool {
-            raise_not_implemented("compare a TensorDict entry by entry");
+          "_empty",
+          [](const Self& self, nb::handle batch_size, nb::handle device, nb::handle names) {
+            TensorDict result = empty_like(self.p->dict);
+            result.set_batch_shape(to_dims(batch_size));
+            result.clear_device();
+            result.set_axis_names({});
+            label(result, device, names);
+            return derived(self, result);
           },
-          "other"_a.none())
-      .def("__reduce__", [](nb::handle self) {
-        return nb::module_::import_("batchtree._pickling").attr("reduce_dict")(self);
-      });
+          "batch_size"_a, "device"_a.none(), "names"_a.none(),
+          nb::sig("def _empty(self, batch_size: object, device: object, names: object) -> typing.Self"));
+  bind_dict_attributes(dict);
+  bind_dict_entries(dict);
+  bind_dict_listings(dict);
+  bind_dict_shapes(module, dict);
+  bind_dict_arithmetic(module, dict);
 
-  module.def("framework_of", [](const PyDict& dict) { return framework_name(dict.framework); }, "dict"_a);
+  module.def("framework_of", [](const PyDict& self) { return framework_name(self.framework); }, "dict"_a);
   module.def("formats_of", &formats_of, "dict"_a);
   module.def("set_format", &set_format, "dict"_a, "key"_a, "format"_a);
   module.def(
       "converted_dict",
-      [](const Self& dict, nb::handle framework) {
-        return wrap(dict.h.type(), make_dict(dict.h, nb::none(), to_framework(framework)));
+      [](const Self& self, nb::handle framework) {
+        const std::optional<Kind> kind = to_framework(framework);
+        refresh(self.p->dict);
+        const auto convert = [&](const Leaf& leaf) { return converted(leaf, kind); };
+        return wrap(self.h.type(), {self.p->dict.map_leaves(0, {}, convert), kind});
       },
-      "dict"_a, "framework"_a);
+      "dict"_a, "framework"_a, nb::sig("def converted_dict(dict: object, framework: object) -> typing.Any"));
   module.def(
       "dict_of_fields",
       [](nb::handle tensors, nb::handle names, nb::handle framework) {
         return make_dict_of_fields(tensors, names, to_framework(framework));
       },
       "tensors"_a, "names"_a.none(), "framework"_a = nb::none());
+  module.def(
+      "as_array",
+      [](nb::handle value, bool beside_torch) { return give_object(to_leaf(value, beside_torch)); },
+      "value"_a, "beside_torch"_a);
 }
 
 }  // namespace batchtree::python

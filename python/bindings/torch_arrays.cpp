@@ -5,108 +5,44 @@
 
 #include "core/fail.h"
 #include "dlpack_types.h"
+#include "torch_api.h"
 
 namespace batchtree::python {
 namespace {
 
-// Looked up once, and kept as long as the process lives.
-struct Torch {
-  nb::handle module, tensor_type, to_dlpack, from_dlpack, forward_ad, is_grad_enabled,
-      is_inference_mode_enabled;
-  nb::handle requires_grad, is_cpu, is_neg, is_conj, current_level, dtype, untyped_storage, data_ptr, nbytes,
-      as_strided;
-};
-
-const Torch& torch() {
-  // No guarded static: importing may let another thread in, which would then wait while holding the GIL.
-  static Torch api;
-  if (api.module) return api;
-  const auto intern = [](const char* text) { return nb::handle(PyUnicode_InternFromString(text)); };
-  nb::object module = nb::module_::import_("torch");
-  const nb::object dlpack = nb::module_::import_("torch.utils.dlpack");
-  const nb::handle tensor_type = nb::getattr(module, "Tensor").release();
-  // The public function is a Python wrapper around this one, and costs as much again.
-  const nb::handle from_dlpack = nb::getattr(nb::getattr(module, "_C"), "_from_dlpack").release();
-  const nb::handle forward_ad = nb::module_::import_("torch.autograd.forward_ad").release();
-  const nb::handle grad_mode = nb::getattr(module, "is_grad_enabled").release();
-  const nb::handle inference_mode = nb::getattr(module, "is_inference_mode_enabled").release();
-  api = {module.release(),
-         tensor_type,
-         nb::getattr(dlpack, "to_dlpack").release(),
-         from_dlpack,
-         forward_ad,
-         grad_mode,
-         inference_mode,
-         intern("requires_grad"),
-         intern("is_cpu"),
-         intern("is_neg"),
-         intern("is_conj"),
-         intern("_current_level"),
-         intern("dtype"),
-         intern("untyped_storage"),
-         intern("data_ptr"),
-         intern("nbytes"),
-         intern("as_strided")};
-  return api;
-}
-
-bool is_true(const nb::object& flag) { return flag.ptr() == Py_True; }
-
 struct TorchOwner final : Storage::Owner {
   explicit TorchOwner(nb::handle owner)
       : tensor(hold(owner)),
-        storage(hold(owner.attr(torch().untyped_storage)())),
-        dtype(hold(nb::getattr(owner, torch().dtype))) {}
+        storage(hold(ask(torch().untyped_storage, owner))),
+        dtype(read(torch().dtype, owner).release()) {}
+
+  void note_write() const override { call_out(torch().increment_version, nb::make_tuple(held(tensor))); }
 
   void locate(Storage& bytes) const {
-    void* data = PyLong_AsVoidPtr(held(storage).attr(torch().data_ptr)().ptr());
-    bytes.relocate(data, data == nullptr ? 0 : to_int64(held(storage).attr(torch().nbytes)()));
+    void* data = PyLong_AsVoidPtr(ask(torch().data_ptr, held(storage)).ptr());
+    bytes.relocate(data, data == nullptr ? 0 : to_int64(ask(torch().nbytes, held(storage))));
   }
 
   // `set_` and assigning to `.data` point a tensor at other memory, which its earlier views do not follow.
   bool tensor_is_over_storage() const {
-    return held(tensor).attr(torch().untyped_storage)().is(held(storage)) &&
-           nb::getattr(held(tensor), torch().dtype).is(held(dtype));
+    return ask(torch().untyped_storage, held(tensor)).is(held(storage)) &&
+           read(torch().dtype, held(tensor)).is(dtype);
   }
 
-  std::shared_ptr<void> tensor, storage, dtype;
+  std::shared_ptr<void> tensor, storage;
+  // torch's dtypes are never destroyed.
+  nb::handle dtype;
+  DType own_dtype{};
 };
 
 const TorchOwner* owner_of(const Tensor& tensor) {
   return tensor.defined() ? static_cast<const TorchOwner*>(tensor.storage()->owner()) : nullptr;
 }
 
-struct Geometry {
-  std::byte* data;
-  DType dtype;
-  Shape shape;
-  Strides strides;
-};
-
-std::optional<Geometry> geometry_of(nb::handle tensor) {
-  const Torch& api = torch();
-  if (!tensor.type().is(api.tensor_type) || records_gradient(tensor) || !is_true(tensor.attr(api.is_cpu)) ||
-      is_true(tensor.attr(api.is_neg)())) {
-    return std::nullopt;
-  }
-  // It refuses sparse, quantized, nested and traced tensors.
-  const nb::object capsule = nb::steal(PyObject_CallOneArg(api.to_dlpack.ptr(), tensor.ptr()));
-  const void* pointer = capsule ? PyCapsule_GetPointer(capsule.ptr(), "dltensor") : nullptr;
-  if (pointer == nullptr) {
-    if (PyErr_ExceptionMatches(PyExc_Exception) == 0) throw nb::python_error();
-    PyErr_Clear();
-    return std::nullopt;
-  }
-  const DLTensor& described = static_cast<const DLManagedTensor*>(pointer)->dl_tensor;
-  const std::optional<DType> dtype = from_dlpack_type(described.dtype.code, described.dtype.bits);
-  if (!dtype || described.dtype.lanes != 1 || (is_complex(*dtype) && is_true(tensor.attr(api.is_conj)())))
-    return std::nullopt;
-  const auto rank = static_cast<std::size_t>(described.ndim);
-  const Shape shape(std::span<const std::int64_t>(described.shape, rank));
-  return Geometry{static_cast<std::byte*>(described.data) + described.byte_offset, *dtype, shape,
-                  described.strides == nullptr
-                      ? contiguous_strides(shape)
-                      : Strides(std::span<const std::int64_t>(described.strides, rank))};
+std::unique_ptr<TorchOwner> make_owner(nb::handle tensor, DType dtype) {
+  auto owner = std::make_unique<TorchOwner>(tensor);
+  owner->own_dtype = dtype;
+  return owner;
 }
 
 // The deleter drops only the memory, so torch may call it on any thread.
@@ -146,23 +82,7 @@ bool torch_can_share(const Tensor& tensor) {
   return tensor.storage()->writable() && !has_negative_strides(tensor);
 }
 
-class DefaultAutogradMode {
- public:
-  DefaultAutogradMode() {
-    if (is_true(torch().is_grad_enabled()) && !is_true(torch().is_inference_mode_enabled())) return;
-    // It turns grad on as well.
-    context_ = torch().module.attr("inference_mode")(false);
-    context_.attr("__enter__")();
-  }
-  DefaultAutogradMode(const DefaultAutogradMode&) = delete;
-  DefaultAutogradMode& operator=(const DefaultAutogradMode&) = delete;
-  ~DefaultAutogradMode() {
-    if (context_) context_.attr("__exit__")(nb::none(), nb::none(), nb::none());
-  }
-
- private:
-  nb::object context_;
-};
+thread_local int default_mode_depth = 0;
 
 // Over any part of the owner's storage.
 nb::object tensor_on_storage(const TorchOwner& owner, nb::handle dtype, std::int64_t offset,
@@ -172,44 +92,87 @@ nb::object tensor_on_storage(const TorchOwner& owner, nb::handle dtype, std::int
   return empty.attr("set_")(held(owner.storage), offset, shape, strides);
 }
 
+// The owner, or its whole storage as another dtype, which shares its version.
+nb::object base_for(const TorchOwner& owner, const Tensor& tensor) {
+  if (tensor.dtype() == owner.own_dtype) return nb::borrow(held(owner.tensor));
+  const std::int64_t unit = std::max(item_size(tensor.dtype()), item_size(owner.own_dtype));
+  const std::int64_t count =
+      follow_owner(tensor).storage()->nbytes() / unit * unit / item_size(owner.own_dtype);
+  return call_out(torch().as_strided, held(owner.tensor), to_tuple({count}), to_tuple({1}), nb::int_(0))
+      .attr("view")(torch_dtype(tensor.dtype()));
+}
+
 nb::object view_of_owner(const Tensor& tensor) {
-  const TorchOwner& owner = *owner_of(follow_owner(tensor));
+  const TorchOwner& owner = *owner_of(tensor);
   const nb::tuple shape = to_tuple(tensor.shape());
   const nb::tuple strides = to_tuple(tensor.strides());
-  if (owner.tensor_is_over_storage())
-    return held(owner.tensor).attr(torch().as_strided)(shape, strides, tensor.offset());
-  return tensor_on_storage(owner, held(owner.dtype), tensor.offset(), shape, strides);
+  if (!owner.tensor_is_over_storage())
+    return tensor_on_storage(owner, torch_dtype(tensor.dtype()), follow_owner(tensor).offset(), shape,
+                             strides);
+  try {
+    const nb::object base = base_for(owner, tensor);
+    // Parsing an offset takes torch a third as long as the rest.
+    if (to_int64(ask(torch().storage_offset, base)) == tensor.offset())
+      return call_out(torch().as_strided, base, shape, strides);
+    return call_out(torch().as_strided, base, shape, strides, nb::int_(tensor.offset()));
+  } catch (const nb::python_error&) {
+    // torch checks the view against the storage. If that has shrunk, this says so.
+    follow_owner(tensor);
+    throw;
+  }
 }
 
 }  // namespace
 
-bool is_torch_tensor(nb::handle object) {
-  static bool seen_torch = false;
-  seen_torch = seen_torch || imported("torch.utils.dlpack");
-  return seen_torch && nb::isinstance(object, torch().tensor_type);
+DefaultAutogradMode::DefaultAutogradMode() {
+  if (default_mode_depth == 0 &&
+      (!is_grad_enabled() || is_true(call_out(torch().is_inference_mode_enabled)))) {
+    // It turns grad on as well.
+    context_ = torch().module.attr("inference_mode")(false);
+    context_.attr("__enter__")();
+  }
+  ++default_mode_depth;
+}
+
+DefaultAutogradMode::~DefaultAutogradMode() {
+  --default_mode_depth;
+  if (context_) context_.attr("__exit__")(nb::none(), nb::none(), nb::none());
 }
 
 std::optional<Tensor> view_torch(nb::handle tensor) {
-  const std::optional<Geometry> geometry = geometry_of(tensor);
-  if (!geometry) return std::nullopt;
+  if (!tensor.type().is(torch().tensor_type) || records_gradient(tensor) ||
+      is_true(ask(torch().is_neg, tensor)))
+    return std::nullopt;
+  const Described seen(tensor);
+  const std::optional<DType> dtype = seen.dtype_on_cpu();
+  if (!dtype) return std::nullopt;
+  const Shape shape(seen.shape());
+  const Strides strides = seen.strides();
+  const std::byte* const data = seen.data();
+  if (is_complex(*dtype) && is_true(tensor.attr("is_conj")())) return std::nullopt;
   auto storage = std::make_shared<Storage>(nullptr, 0, nullptr);
-  auto owner = std::make_unique<TorchOwner>(tensor);
+  auto owner = make_owner(tensor, *dtype);
   owner->locate(*storage);
   storage->set_owner(std::move(owner));
-  const std::int64_t size = item_size(geometry->dtype);
-  if (reinterpret_cast<std::uintptr_t>(storage->data()) % alignment(geometry->dtype) != 0)
-    return std::nullopt;
-  const std::int64_t offset = (geometry->data - storage->data()) / size;
-  return Tensor(std::move(storage), geometry->dtype, geometry->shape, geometry->strides, offset);
+  if (reinterpret_cast<std::uintptr_t>(storage->data()) % alignment(*dtype) != 0) return std::nullopt;
+  const std::int64_t offset = (data - storage->data()) / item_size(*dtype);
+  return Tensor(std::move(storage), *dtype, shape, strides, offset);
 }
 
-bool still_views(const Tensor& view, nb::handle tensor) {
-  const TorchOwner* owner = owner_of(view);
-  const std::optional<Geometry> now = owner == nullptr ? std::nullopt : geometry_of(tensor);
-  if (!now) return false;
-  owner->locate(*view.storage());
-  return view.fits_storage() && now->data == view.data() && now->dtype == view.dtype() &&
-         now->shape == view.shape() && now->strides == view.strides();
+bool owner_agrees(const Storage& storage, nb::handle object, OwnerCheck check) {
+  const auto* owner = static_cast<const TorchOwner*>(storage.owner());
+  if (owner == nullptr) return false;
+  // Taken first, since code that torch runs may drop the storage.
+  const nb::object asked = nb::borrow(object ? object : held(owner->tensor));
+  const nb::object bytes = nb::borrow(held(owner->storage));
+  const void* const data = storage.data();
+  const std::int64_t nbytes = storage.nbytes();
+  // A view is made from the owner when it is read, and so gets whatever gradient the owner has by then.
+  const bool gradient_follows = check == OwnerCheck::to_view_with_grad && asked.is(held(owner->tensor));
+  if (!gradient_follows && records_gradient(asked)) return false;
+  if (check != OwnerCheck::to_read && !object) return true;
+  return PyLong_AsVoidPtr(ask(torch().data_ptr, bytes).ptr()) == data &&
+         (check != OwnerCheck::to_read || to_int64(ask(torch().nbytes, bytes)) == nbytes);
 }
 
 bool has_torch_owner(const Tensor& tensor) { return owner_of(tensor) != nullptr; }
@@ -232,8 +195,7 @@ const Tensor& follow_owner(const Tensor& tensor) {
 const Tensor& writable(const Tensor& tensor) {
   if (owner_needs_grad(tensor))
     fail<DTypeError>("cannot write to the memory of a torch tensor that needs grad");
-  if (const TorchOwner* owner = owner_of(tensor))
-    torch().module.attr("autograd").attr("graph").attr("increment_version")(held(owner->tensor));
+  if (const TorchOwner* owner = owner_of(tensor)) owner->note_write();
   return follow_owner(tensor);
 }
 
@@ -245,13 +207,6 @@ Tensor pinned(Tensor tensor) {
   }
   follow_owner(tensor);
   return tensor;
-}
-
-bool records_gradient(nb::handle tensor) {
-  const Torch& api = torch();
-  if (is_true(tensor.attr(api.requires_grad))) return true;
-  return to_int64(nb::getattr(api.forward_ad, api.current_level)) >= 0 &&
-         !api.forward_ad.attr("unpack_dual")(tensor).attr("tangent").is_none();
 }
 
 bool has_negative_strides(const Tensor& tensor) {
@@ -282,13 +237,21 @@ nb::object to_torch(const Tensor& tensor) {
   nb::object owner = through_dlpack(is_whole ? tensor
                                              : Tensor(tensor.storage(), tensor.dtype(),
                                                       {storage.nbytes() / item_size(tensor.dtype())}, {1}));
-  storage.set_owner(std::make_unique<TorchOwner>(owner));
+  storage.set_owner(make_owner(owner, tensor.dtype()));
   return is_whole ? owner : view_of_owner(tensor);
 }
 
+bool is_last_use(const Tensor& tensor) {
+  return tensor.storage().use_count() == 1 && !has_torch_owner(tensor) && torch_can_share(tensor);
+}
+
+nb::object hand_to_torch(const Tensor& tensor) {
+  const DefaultAutogradMode mode;
+  return through_dlpack(tensor);
+}
+
 nb::object give_to_torch(const Tensor& tensor) {
-  const bool is_last_use = tensor.storage().use_count() == 1 && !has_torch_owner(tensor);
-  return is_last_use && torch_can_share(tensor) ? through_dlpack(tensor) : to_torch(tensor);
+  return is_last_use(tensor) ? through_dlpack(tensor) : to_torch(tensor);
 }
 
 }  // namespace batchtree::python

@@ -3,21 +3,23 @@
 #include <optional>
 
 #include "batchtree/tensor/tensor.h"
-#include "interpreter.h"
+#include "torch_api.h"
 
 /// torch keeps the say over memory that it has seen: the first torch tensor over a storage is its owner,
 /// and later views go out as views of that tensor. An alias that torch did not know of would escape its
 /// version counter and give wrong gradients without an error.
 namespace batchtree::python {
 
-bool is_torch_tensor(nb::handle object);
-
 /// A view owned by `tensor`. Empty for what must stay with torch: a tensor that needs grad, a subclass,
 /// another device or layout, or a dtype that the library lacks.
 std::optional<Tensor> view_torch(nb::handle tensor);
 
-/// Whether `view_torch(tensor)` would still give `view`.
-bool still_views(const Tensor& view, nb::handle tensor);
+enum class OwnerCheck : std::uint8_t { to_view_with_grad, to_view, to_read };
+
+/// Whether `storage` is where it was last seen, and the library may still work on it in place of `object`:
+/// the tensor that stands for a view of it, or if that is null its owner. `Described::matches` tells whether
+/// `object` is still that view.
+bool owner_agrees(const Storage& storage, nb::handle object, OwnerCheck check);
 
 bool has_torch_owner(const Tensor& tensor);
 bool owner_needs_grad(const Tensor& tensor);
@@ -33,14 +35,29 @@ const Tensor& writable(const Tensor& tensor);
 /// owner's storage refuse to be resized.
 Tensor pinned(Tensor tensor);
 
-/// Whether it needs grad or carries a forward-mode tangent.
-bool records_gradient(nb::handle tensor);
-
 bool has_negative_strides(const Tensor& tensor);
+
+/// Leaves `no_grad` and `inference_mode` while it lives. Another within it costs nothing.
+class DefaultAutogradMode {
+ public:
+  DefaultAutogradMode();
+  DefaultAutogradMode(const DefaultAutogradMode&) = delete;
+  DefaultAutogradMode& operator=(const DefaultAutogradMode&) = delete;
+  ~DefaultAutogradMode();
+
+ private:
+  nb::object context_;
+};
 
 /// A view, except that negative strides and read-only memory, which torch cannot have, are copied. It may be
 /// made long after the tensor was, so it ignores `no_grad` and `inference_mode`.
 nb::object to_torch(const Tensor& tensor);
+
+/// Whether nothing else has its memory, and torch can take that over.
+bool is_last_use(const Tensor& tensor);
+
+/// `to_torch` for a tensor that `is_last_use`, and is then dropped.
+nb::object hand_to_torch(const Tensor& tensor);
 
 /// `to_torch` for a tensor that is about to be dropped, which spares recording an owner.
 nb::object give_to_torch(const Tensor& tensor);

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <concepts>
 #include <utility>
 
 #include "batchtree/core/error.h"
@@ -12,6 +13,20 @@ namespace batchtree {
 template <class E, class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> message, Args&&... args) {
   throw E(fmt::format(message, std::forward<Args>(args)...));
+}
+
+/// `work()`, with `context` before the message of what it throws. That is text, or a function that gives it.
+template <class Context, class Work>
+decltype(auto) with_context(const Context& context, const Work& work) {
+  try {
+    return work();
+  } catch (...) {
+    if constexpr (std::invocable<Context>) {
+      rethrow_with_context(context());
+    } else {
+      rethrow_with_context(context);
+    }
+  }
 }
 
 }  // namespace batchtree

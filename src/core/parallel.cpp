@@ -11,7 +11,6 @@ namespace batchtree {
 
 void parallel_for(std::int64_t count, std::int64_t elements,
                   const std::function<void(std::int64_t, std::int64_t)>& work) {
-  constexpr std::int64_t kElementsPerThread = std::int64_t{1} << 19;
   std::int64_t threads = std::min(count, elements / kElementsPerThread);
   if (threads > 1) threads = std::min<std::int64_t>(threads, usable_cores());
   if (threads <= 1) {

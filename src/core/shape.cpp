@@ -28,6 +28,19 @@ Dims Dims::followed_by(const Dims& tail) const {
   return result;
 }
 
+Dims Dims::spliced(int axis, int count, const Dims& others) const {
+  Dims result;
+  const int added = others.size_;
+  const int kept = std::max(size_ - axis - count, 0);
+  result.resize(axis + added + kept);
+  // One loop, which the compiler does not turn into three calls to memcpy.
+  for (int i = 0; i < axis + added + kept; ++i)
+    result.values_[i] = i < axis           ? values_[i]
+                        : i < axis + added ? others.values_[i - axis]
+                                           : values_[i - added + count];
+  return result;
+}
+
 Dims Dims::permuted(const Dims& order) const {
   Dims result;
   for (const std::int64_t axis : order) result.push_back(values_[axis]);
@@ -95,6 +108,56 @@ Shape broadcast_shapes(const Shape& a, const Shape& b) {
       fail<ShapeError>("shapes {} and {} do not broadcast", to_string(a), to_string(b));
     }
   }
+  return result;
+}
+
+void check_assignable(const Shape& value, const Shape& target) {
+  for (int axis = 0; axis < value.size(); ++axis) {
+    const int facing = axis + target.size() - value.size();
+    if (value[axis] != 1 && (facing < 0 || value[axis] != target[facing]))
+      fail<ShapeError>("shape {} does not broadcast to {}", to_string(value), to_string(target));
+  }
+}
+
+Shape infer_size(const Shape& wanted, const Shape& current) {
+  Shape shape = wanted;
+  const std::int64_t count = element_count(current);
+  if (const auto* unknown = std::ranges::find(wanted, -1); unknown != wanted.end()) {
+    const auto axis = static_cast<int>(unknown - wanted.begin());
+    const std::int64_t known = element_count(wanted.without(axis));
+    if (known == 0) fail<ShapeError>("-1 could be any size in {}", to_string(wanted));
+    shape[axis] = count / known;
+  }
+  if (element_count(shape) != count) {
+    fail<ShapeError>("shape {} cannot hold the {} elements of {}", to_string(wanted), count,
+                     to_string(current));
+  }
+  return shape;
+}
+
+std::optional<Strides> view_strides(const Shape& shape, const Strides& strides, const Shape& new_shape) {
+  if (std::ranges::find(shape, 0) != shape.end())
+    return element_count(new_shape) == 0 ? std::optional(contiguous_strides(new_shape)) : std::nullopt;
+  // From the inside out, each new axis must fit in a run of old axes that is evenly spaced in memory.
+  std::optional<Strides> result(new_shape);
+  std::int64_t step = 1, left_in_run = 1;
+  int old = shape.size() - 1;
+  for (int axis = new_shape.size() - 1; axis >= 0; --axis) {
+    const std::int64_t size = new_shape[axis];
+    if (size <= 0) return std::nullopt;
+    for (; old >= 0 && (left_in_run < size || (left_in_run != size && left_in_run % size != 0)); --old) {
+      if (shape[old] == 1) continue;
+      if (left_in_run == 1) step = strides[old];
+      if (strides[old] != step * left_in_run) return std::nullopt;
+      left_in_run *= shape[old];
+    }
+    if (left_in_run != size && left_in_run % size != 0) return std::nullopt;
+    (*result)[axis] = step;
+    step *= size;
+    left_in_run = left_in_run == size ? 1 : left_in_run / size;
+  }
+  while (old >= 0 && shape[old] == 1) --old;
+  if (old >= 0 || left_in_run != 1) result.reset();
   return result;
 }
 
@@ -171,7 +234,7 @@ std::int64_t resolve_index(std::int64_t index, std::int64_t size) {
 }
 
 int resolve_axis(std::int64_t axis, int rank) {
-  if (axis < -rank || axis >= rank) fail<OutOfRangeError>("axis {} is out of range for rank {}", axis, rank);
+  if (axis < -rank || axis >= rank) fail<AxisError>("axis {} is out of range for rank {}", axis, rank);
   return static_cast<int>(axis < 0 ? axis + rank : axis);
 }
 

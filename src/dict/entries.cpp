@@ -1,55 +1,78 @@
+// Getting, setting and removing one entry.
 #include <fmt/ranges.h>
 
 #include <algorithm>
 
-#include "batchtree/dict/tensor_dict.h"
-#include "core/fail.h"
-#include "dict/node.h"
+#include "batchtree/dict/arithmetic.h"
+#include "dict/walks.h"
 
 namespace batchtree {
 namespace {
 
-// `value`, ready to hang at `key` under `batch_shape`.
-TensorDict::Value conform(const Key& key, TensorDict::Value value, const Shape& batch_shape) {
-  if (const auto* leaf = std::get_if<Leaf>(&value)) {
-    try {
-      check_batch_shape(*leaf, batch_shape);
-    } catch (...) {
-      rethrow_with_context("set: " + to_string(key));
-    }
-    return value;
-  }
-  const auto& dict = std::get<TensorDict>(value);
-  if (dict.batch_shape().starts_with(batch_shape)) return value;
-  if (!batch_shape.starts_with(dict.batch_shape())) {
-    fail<ShapeError>("set: {}: expected a batch shape that begins with {} but got {}", to_string(key),
-                     to_string(batch_shape), to_string(dict.batch_shape()));
-  }
-  TensorDict widened(batch_shape);
-  for (std::size_t i = 0; i < dict.names().size(); ++i) {
-    widened.set(dict.names()[i], conform(key.child(dict.names()[i]), dict.values()[i], batch_shape));
-  }
-  return widened;
+void check_depth(bool fits, const Path& path) {
+  if (!fits)
+    fail<ArgumentError>("set: {:?}: dicts may nest at most {} deep", path.key().parts().front(), kMaxNesting);
 }
 
-template <class Visit>
-void for_each_leaf(const TensorDict& dict, const Key& path, const Visit& visit) {
-  for (std::size_t i = 0; i < dict.names().size(); ++i) {
-    if (const auto* nested = std::get_if<TensorDict>(&dict.values()[i])) {
-      for_each_leaf(*nested, path.child(dict.names()[i]), visit);
-    } else {
-      visit(path, dict.names()[i], std::get<Leaf>(dict.values()[i]));
-    }
+std::vector<std::string> first_axis_names(const TensorDict& dict, int count) {
+  std::vector<std::string> names = dict.axis_names();
+  names.resize(count);
+  return names;
+}
+
+// `dict` with the names that `parent` has for the axes that they share.
+TensorDict named_like(const TensorDict& parent, const TensorDict& dict, const Path& path) {
+  const std::vector<std::string> wanted = parent.axis_names();
+  std::vector<std::string> names = dict.axis_names();
+  if (std::ranges::equal(wanted, std::span(names).first(wanted.size()))) return dict;
+  for (std::size_t axis = 0; axis < wanted.size(); ++axis) {
+    if (!names[axis].empty() && names[axis] != wanted[axis])
+      fail<ShapeError>("set: {}: axis {} is named {:?}, not {:?}", path(), axis, names[axis], wanted[axis]);
+    names[axis] = wanted[axis];
   }
+  TensorDict renamed = dict.copy();
+  renamed.set_axis_names(names);
+  return renamed;
+}
+
+TensorDict conformed_dict(const TensorDict& parent, const Path& path, TensorDict dict) {
+  const Node& node = *parent.node();
+  if (dict.node()->holds(node)) fail<ArgumentError>("set: {}: a TensorDict cannot hold itself", path());
+  check_depth(dict.node()->fits_at(node.depth + 1), path);
+  if (!dict.batch_shape().starts_with(node.batch_shape)) {
+    dict = dict.copy();
+    with_context("set", [&] { set_batch_shape(dict, Shape(node.batch_shape), &path); });
+  }
+  if (const std::optional<Device> device = parent.device(); device && dict.device() != device)
+    dict = with_context([&] { return "set: " + path(); }, [&] { return to(dict, *device); });
+  return node.has_axis_names() ? named_like(parent, dict, path) : dict;
+}
+
+void set_below(const TensorDict& parent, std::span<const std::string> rest, const Path* above,
+               TensorDict::Value&& value) {
+  const Path path{above, rest.front()};
+  if (rest.size() == 1) {
+    store(parent, path.name, conformed(parent, path, std::move(value)));
+    return;
+  }
+  if (const TensorDict::Value* present = parent.node()->find(path.name)) {
+    const auto* nested = std::get_if<TensorDict>(present);
+    if (nested == nullptr) fail<MissingKeyError>("set: {} is a tensor and cannot hold entries", path());
+    set_below(TensorDict(*nested), rest.subspan(1), &path, std::move(value));
+    return;
+  }
+  const TensorDict holder = child_of(parent, path);
+  set_below(holder, rest.subspan(1), &path, std::move(value));
+  store(parent, path.name, conformed(parent, path, holder));
 }
 
 }  // namespace
 
 TensorDict::TensorDict(const Shape& batch_shape) {
   // Held here too, so the first `put` copies it. Never destroyed, since dicts may outlive statics.
-  static const auto* const no_names = new std::shared_ptr(std::make_shared<Node::Names>());
+  static const auto* const no_names = new std::shared_ptr(std::make_shared<Names>());
   element_count(batch_shape);
-  node_ = std::make_shared<Node>(Node{batch_shape, *no_names});
+  node_ = std::make_shared<Node>(batch_shape, *no_names, nullptr);
 }
 
 TensorDict::TensorDict(std::initializer_list<std::pair<Key, Value>> entries, const Shape& batch_shape)
@@ -57,15 +80,8 @@ TensorDict::TensorDict(std::initializer_list<std::pair<Key, Value>> entries, con
   for (const auto& [key, value] : entries) set(key, value);
 }
 
-const Shape& TensorDict::batch_shape() const noexcept { return node_->batch_shape; }
-const std::vector<std::string>& TensorDict::names() const noexcept { return node_->names->in_order; }
+const std::vector<std::string>& TensorDict::names() const noexcept { return node_->names->in_order(); }
 std::span<const TensorDict::Value> TensorDict::values() const noexcept { return node_->values; }
-std::span<TensorDict::Value> TensorDict::values_unchecked() noexcept { return node_->values; }
-
-std::int64_t TensorDict::length() const {
-  if (batch_shape().empty()) fail<ShapeError>("the TensorDict has no rows, because its batch shape is []");
-  return batch_shape()[0];
-}
 
 const TensorDict::Value* TensorDict::find(const Key& key) const noexcept {
   const TensorDict* dict = this;
@@ -81,7 +97,7 @@ const TensorDict::Value& TensorDict::get(const Key& key) const {
   if (const Value* value = find(key)) return *value;
   constexpr std::size_t kShown = 20;
   const std::span shown(names().data(), std::min(names().size(), kShown));
-  fail<MissingKeyError>("get: {} is not in the TensorDict, whose keys are [{:?}{}]", to_string(key),
+  fail<MissingKeyError>("{} is not in the TensorDict, whose keys are [{:?}{}]", to_string(key),
                         fmt::join(shown, ", "), names().size() > kShown ? ", ..." : "");
 }
 
@@ -97,51 +113,75 @@ TensorDict TensorDict::dict_at(const Key& key) const {
   return *dict;
 }
 
-void TensorDict::set(const Key& key, Value value) {
-  std::span<const std::string> rest = key.parts();
-  if (rest.empty()) fail<MissingKeyError>("set: the key is empty");
-  std::shared_ptr<Node> parent = node_;
-  for (; rest.size() > 1 && parent->find(rest.front()) != nullptr; rest = rest.subspan(1)) {
-    const auto* nested = std::get_if<TensorDict>(parent->find(rest.front()));
-    if (nested == nullptr) {
-      fail<MissingKeyError>("set: {}: {:?} is a tensor and cannot hold entries", to_string(key),
-                            rest.front());
-    }
-    parent = nested->node_;
-  }
-
-  value = conform(key, std::move(value), parent->batch_shape);
-  const auto* dict = std::get_if<TensorDict>(&value);
-  if (dict != nullptr && dict->node_->holds(*parent)) {
-    fail<ArgumentError>("set: {}: a TensorDict cannot hold itself", to_string(key));
-  }
-  const std::int64_t depth = parent->depth + std::ssize(rest);
-  if (depth > kMaxNesting || (dict != nullptr && !dict->node_->fits_at(static_cast<int>(depth)))) {
-    fail<ArgumentError>("set: {:?}: dicts may nest at most {} deep", key.parts().front(), kMaxNesting);
-  }
-
-  for (; rest.size() > 1; rest = rest.first(rest.size() - 1)) {
-    const TensorDict holder(parent->batch_shape);
-    holder.node_->put(rest.back(), std::move(value));
-    holder.node_->deepen(parent->depth + static_cast<int>(rest.size()) - 1);
-    value = holder;
-  }
-  if (auto* nested = std::get_if<TensorDict>(&value)) nested->node_->deepen(parent->depth + 1);
-  parent->put(rest.front(), std::move(value));
+TensorDict child_of(const TensorDict& parent, const Path& path) {
+  const Node& above = *parent.node();
+  check_depth(above.depth + 1 < kMaxNesting, path);
+  TensorDict child(above.batch_shape);
+  child.node()->depth = above.depth + 1;
+  child.node()->traits = above.traits;
+  if (above.traits_or_none().tag) child.node()->change_traits([](Traits& traits) { traits.tag = nullptr; });
+  return child;
 }
 
-std::vector<Key> TensorDict::leaf_keys() const {
-  std::vector<Key> keys;
-  for_each_leaf(*this, {}, [&](const Key& path, const std::string& name, const Leaf&) {
-    keys.push_back(path.child(name));
+TensorDict::Value&& conformed(const TensorDict& parent, const Path& path, TensorDict::Value&& value) {
+  const Node& node = *parent.node();
+  const auto context = [&] { return "set: " + path(); };
+  with_context(context, [&] { node.check_unlocked(); });
+  auto* leaf = std::get_if<Leaf>(&value);
+  if (leaf == nullptr) return std::move(value = conformed_dict(parent, path, std::get<TensorDict>(value)));
+  with_context(context, [&] {
+    if (leaf->is_number()) *leaf = Leaf(leaf->tensor());
+    if (!leaf->is_array()) *leaf = leaf->guest()->fitted(node.batch_shape);
+    check_batch_shape(*leaf, node.batch_shape);
+    if (node.traits && node.traits->device) *leaf = leaf->to(*parent.device());
   });
-  return keys;
+  return std::move(value);
 }
 
-std::vector<Leaf> TensorDict::leaves() const {
-  std::vector<Leaf> leaves;
-  for_each_leaf(*this, {}, [&](const Key&, const std::string&, const Leaf& leaf) { leaves.push_back(leaf); });
-  return leaves;
+void store(const TensorDict& parent, std::string_view name, TensorDict::Value&& value) {
+  if (const auto* nested = std::get_if<TensorDict>(&value)) {
+    // Checked again, because conforming a guest may have let other code rearrange the dicts.
+    if (nested->node()->holds(*parent.node())) fail<ArgumentError>("set: a TensorDict cannot hold itself");
+    if (nested->node()->has_axis_names() && !parent.node()->has_axis_names())
+      TensorDict(parent).set_axis_names(first_axis_names(*nested, parent.batch_shape().size()));
+    nested->node()->deepen(parent.node()->depth + 1);
+  }
+  parent.node()->put(name, std::move(value));
+}
+
+void TensorDict::set(const Key& key, Value value) {
+  if (key.parts().empty()) fail<MissingKeyError>("set: the key is empty");
+  set_below(*this, key.parts(), nullptr, std::move(value));
+}
+
+TensorDict::Value TensorDict::erase(const Key& key) {
+  get(key);
+  const TensorDict holder = key.parts().size() == 1 ? *this : dict_at(key.parent());
+  with_context([&] { return "del: " + to_string(key); }, [&] { holder.node_->check_unlocked(); });
+  return holder.node_->take(key.parts().back());
+}
+
+void become(const TensorDict& dict, const TensorDict& other) {
+  if (dict.is(other)) return;
+  Node& node = *dict.node();
+  const TensorDict source = other;  // NOLINT(performance-unnecessary-copy-initialization)
+  std::vector<TensorDict::Value> values(source.values().begin(), source.values().end());
+  const std::shared_ptr<Names> names = source.node()->names;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    auto* nested = std::get_if<TensorDict>(&values[i]);
+    if (nested == nullptr) continue;
+    if (const auto* present = std::get_if<TensorDict>(node.find(names->in_order()[i]))) {
+      const TensorDict kept = *present;
+      become(kept, *nested);
+      *nested = kept;
+    }
+    nested->node()->deepen(node.depth + 1);
+  }
+  const auto traits = std::exchange(node.traits, source.node()->traits);
+  node.batch_shape = source.batch_shape();
+  node.names = names;
+  ++node.changes;
+  node.values.swap(values);
 }
 
 }  // namespace batchtree

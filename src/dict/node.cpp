@@ -6,52 +6,130 @@
 #include "core/fail.h"
 
 namespace batchtree {
+namespace {
 
-void TensorDict::Node::put(const std::string& name, Value value) {
+constexpr std::size_t kNamesToSearch = 24;
+
+}  // namespace
+
+std::size_t Names::position_of(std::string_view name) const noexcept {
+  if (!positions_.empty()) {
+    const auto found = positions_.find(name);
+    return found == positions_.end() ? kAbsent : found->second;
+  }
+  for (std::size_t i = 0; i < in_order_.size(); ++i) {
+    const std::string& own = in_order_[i];
+    // Names that are alike tend to differ at the end.
+    if (own.size() == name.size() && (name.empty() || own.back() == name.back()) && own == name) return i;
+  }
+  return kAbsent;
+}
+
+void Names::add(std::string_view name) {
+  in_order_.emplace_back(name);
+  if (in_order_.size() <= kNamesToSearch && positions_.empty()) return;
+  for (std::size_t i = positions_.size(); i < in_order_.size(); ++i) positions_.emplace(in_order_[i], i);
+}
+
+void Names::remove(std::size_t position) {
+  positions_.erase(in_order_[position]);
+  in_order_.erase(in_order_.begin() + static_cast<std::ptrdiff_t>(position));
+  if (position == in_order_.size()) return;
+  for (auto& [name, later] : positions_) later -= later > position ? 1 : 0;
+}
+
+void Node::reserve(std::size_t count) {
+  ++changes;
+  if (names.use_count() > 1) names = std::make_shared<Names>(*names);
+  names->reserve(count);
+  values.reserve(count);
+}
+
+void Node::put(std::string_view name, Value&& value) {
+  ++changes;
   if (Value* existing = find(name)) {
-    // Swapped, because releasing a foreign array can run code that reads this dict.
-    std::swap(*existing, value);
+    // Released last, because releasing a foreign array can run code that reads this dict.
+    const Value replaced = std::exchange(*existing, std::move(value));
     return;
   }
   if (names.use_count() > 1) names = std::make_shared<Names>(*names);
   values.push_back(std::move(value));
-  names->in_order.push_back(name);
-  names->positions.emplace(name, values.size() - 1);
+  names->add(name);
 }
 
-bool TensorDict::Node::holds(const Node& other) const {
+TensorDict::Value Node::take(std::string_view name) {
+  const std::size_t position = names->position_of(name);
+  if (position == Names::kAbsent) fail<MissingKeyError>("{:?} is no longer in the TensorDict", name);
+  if (names.use_count() > 1) names = std::make_shared<Names>(*names);
+  ++changes;
+  Value value = std::move(values[position]);
+  values.erase(values.begin() + static_cast<std::ptrdiff_t>(position));
+  names->remove(position);
+  return value;
+}
+
+const Traits& Node::traits_or_none() const noexcept {
+  static const Traits none;
+  return traits ? *traits : none;
+}
+
+void Node::change_traits(const std::function<void(Traits&)>& change) {
+  Traits changed = traits_or_none();
+  change(changed);
+  if (std::ranges::all_of(changed.axis_names, &std::string::empty)) changed.axis_names.clear();
+  const bool has_any = !changed.axis_names.empty() || changed.device || changed.tag;
+  const auto replaced =
+      std::exchange(traits, has_any ? std::make_shared<Traits>(std::move(changed)) : nullptr);
+}
+
+void Node::check_unlocked() const {
+  if (is_locked) fail<LockedError>("the TensorDict is locked; unlock it, or write in place as set_ does");
+}
+
+bool Node::holds(const Node& other) const {
   if (depth >= other.depth) return this == &other;
   return std::ranges::any_of(values, [&](const Value& value) {
     const auto* dict = std::get_if<TensorDict>(&value);
-    return dict != nullptr && dict->node_->holds(other);
+    return dict != nullptr && dict->node()->holds(other);
   });
 }
 
-bool TensorDict::Node::fits_at(int new_depth) const {
+bool Node::fits_at(int new_depth) const {
   if (new_depth <= depth) return true;
-  return new_depth < kMaxNesting && std::ranges::all_of(
-                                        values,
-                                        [&](const Value& value) {
-                                          const auto* dict = std::get_if<TensorDict>(&value);
-                                          return dict == nullptr || dict->node_->fits_at(new_depth + 1);
-                                        });
+  const auto fits_below = [&](const Value& value) {
+    const auto* dict = std::get_if<TensorDict>(&value);
+    return dict == nullptr || dict->node()->fits_at(new_depth + 1);
+  };
+  return new_depth < kMaxNesting && std::ranges::all_of(values, fits_below);
 }
 
-void TensorDict::Node::deepen(int new_depth) {
+void Node::deepen(int new_depth) {
   if (new_depth <= depth) return;
   depth = new_depth;
   for (Value& value : values) {
-    if (auto* dict = std::get_if<TensorDict>(&value)) dict->node_->deepen(new_depth + 1);
+    if (auto* dict = std::get_if<TensorDict>(&value)) dict->node()->deepen(new_depth + 1);
   }
 }
 
 void check_batch_shape(const Leaf& leaf, const Shape& batch_shape) {
-  if (leaf.guest() == nullptr && !leaf.tensor().defined()) fail<ArgumentError>("the tensor is undefined");
-  const Shape shape = leaf.shape();
-  if (!shape.starts_with(batch_shape)) {
+  const auto check = [&](const Shape& shape) {
+    if (shape.starts_with(batch_shape)) return;
     fail<ShapeError>("expected a shape that begins with the batch shape {} but got {}",
                      to_string(batch_shape), to_string(shape));
+  };
+  if (leaf.guest() != nullptr) {
+    check(leaf.shape());
+  } else {
+    leaf.tensor().check_defined();
+    check(leaf.tensor().shape());
   }
+}
+
+bool any_leaf(const TensorDict& dict, const std::function<bool(const Leaf&)>& test) {
+  return std::ranges::any_of(dict.values(), [&](const TensorDict::Value& value) {
+    const auto* nested = std::get_if<TensorDict>(&value);
+    return nested != nullptr ? any_leaf(*nested, test) : test(std::get<Leaf>(value));
+  });
 }
 
 }  // namespace batchtree

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <unordered_map>
 #include <vector>
 
@@ -9,26 +12,93 @@
 
 namespace batchtree {
 
-/// One level of a dict.
-struct TensorDict::Node {
-  struct Names {
-    std::vector<std::string> in_order;
-    std::unordered_map<std::string, std::size_t> positions;
+/// The way to an entry, kept on the stack so that its key is spelled out only for an error.
+struct Path {
+  const Path* parent;
+  std::string_view name;
+
+  Key key() const {
+    return parent == nullptr ? Key(std::string(name)) : parent->key().child(std::string(name));
+  }
+  /// As a context for `with_context`.
+  std::string operator()() const { return to_string(key()); }
+};
+
+/// The names of one level's entries.
+class Names {
+ public:
+  static constexpr std::size_t kAbsent = SIZE_MAX;
+
+  const std::vector<std::string>& in_order() const noexcept { return in_order_; }
+  std::size_t position_of(std::string_view name) const noexcept;
+  void reserve(std::size_t count) { in_order_.reserve(count); }
+  void add(std::string_view name);
+  void remove(std::size_t position);
+
+ private:
+  struct Hash : std::hash<std::string_view> {
+    using is_transparent = void;
   };
+
+  std::vector<std::string> in_order_;
+  /// Empty while there are so few that a search is quicker.
+  std::unordered_map<std::string, std::size_t, Hash, std::equal_to<>> positions_;
+};
+
+/// What most dicts do without, and derived dicts inherit.
+struct Traits {
+  /// Empty, or one for each batch axis.
+  std::vector<std::string> axis_names{};
+  std::optional<Device> device{};
+  /// What a binding presents this level as, such as a user's class.
+  std::shared_ptr<void> tag{};
+};
+
+/// One level of a dict. A guest's framework may run code that changes it, so no pointer into `values` is used
+/// after a call to a guest.
+struct TensorDict::Node {
+  Node(const Shape& shape, std::shared_ptr<Names> own_names, std::shared_ptr<const Traits> own_traits)
+      : batch_shape(shape), names(std::move(own_names)), traits(std::move(own_traits)) {}
 
   Shape batch_shape;
   /// Shared with the dicts derived from this one, and copied before a change.
   std::shared_ptr<Names> names;
-  std::vector<Value> values{};
+  std::vector<Value> values;
+  /// Null if there are none.
+  std::shared_ptr<const Traits> traits;
   /// The most dicts that have been above this one. It bounds every walk of the tree.
   int depth = 0;
+  /// Counts the changes to `values`, so that code that has called a guest can tell if there was one.
+  std::uint32_t changes = 0;
+  bool is_locked = false;
+  bool is_consolidated = false;
+  std::vector<std::weak_ptr<Node>> locked_by;
+  /// The object that stands for this level in a binding, while it lives.
+  void* wrapper = nullptr;
 
-  Value* find(const std::string& name) noexcept {
-    const auto found = names->positions.find(name);
-    return found == names->positions.end() ? nullptr : &values[found->second];
+  Value* find(std::string_view name) noexcept {
+    const std::size_t position = names->position_of(name);
+    return position == Names::kAbsent ? nullptr : &values[position];
+  }
+  /// `find`, for a name that is likely to be at `position`.
+  Value* find(const std::string& name, std::size_t position) noexcept {
+    const std::vector<std::string>& own = names->in_order();
+    return position < own.size() && (&own[position] == &name || own[position] == name) ? &values[position]
+                                                                                       : find(name);
   }
 
-  void put(const std::string& name, Value value);
+  // These check nothing.
+  void reserve(std::size_t count);
+  void put(std::string_view name, Value&& value);
+  Value take(std::string_view name);
+
+  const Traits& traits_or_none() const noexcept;
+  bool has_axis_names() const noexcept { return traits && !traits->axis_names.empty(); }
+  /// Replaces the traits by a copy that `change` has changed.
+  void change_traits(const std::function<void(Traits&)>& change);
+
+  /// Throws `LockedError` if it is locked.
+  void check_unlocked() const;
 
   /// Whether this node is `other` or holds it.
   bool holds(const Node& other) const;
@@ -37,7 +107,27 @@ struct TensorDict::Node {
   void deepen(int new_depth);
 };
 
+using Node = TensorDict::Node;
+
 /// Throws `ShapeError` unless the leaf's shape begins with the batch shape.
 void check_batch_shape(const Leaf& leaf, const Shape& batch_shape);
+
+/// Makes `value` what would be stored in `parent` at `path`. It throws what storing it would, and changes no
+/// dict.
+TensorDict::Value&& conformed(const TensorDict& parent, const Path& path, TensorDict::Value&& value);
+/// Stores what `conformed` gave.
+void store(const TensorDict& parent, std::string_view name, TensorDict::Value&& value);
+
+/// An empty dict to hang in `parent` at `path`, with its batch shape, axis names and device.
+TensorDict child_of(const TensorDict& parent, const Path& path);
+
+/// `set_batch_shape` for a dict at `path`.
+void set_batch_shape(const TensorDict& dict, const Shape& batch_shape, const Path* path);
+
+/// Makes `dict`, and its nested dicts that `other` has too, hold what `other` does.
+void become(const TensorDict& dict, const TensorDict& other);
+
+/// Whether any leaf at any level passes `test`, which calls no guest's framework.
+bool any_leaf(const TensorDict& dict, const std::function<bool(const Leaf&)>& test);
 
 }  // namespace batchtree

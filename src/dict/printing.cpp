@@ -1,21 +1,33 @@
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
-#include "batchtree/dict/tensor_dict.h"
+#include "dict/walks.h"
 
 namespace batchtree {
 namespace {
 
+std::string heading(const TensorDict& dict) {
+  std::string text = "TensorDict(batch_size=" + to_string(dict.batch_shape());
+  if (dict.node()->has_axis_names()) {
+    std::vector<std::string> names = dict.axis_names();
+    for (std::string& name : names) name = name.empty() ? "None" : fmt::format("{:?}", name);
+    text += fmt::format(", names=[{}]", fmt::join(names, ", "));
+  }
+  if (const std::optional<Device> device = dict.device())
+    text += fmt::format(", device={:?}", to_string(*device));
+  return text + (dict.is_locked() ? ", locked)" : ")");
+}
+
 void append_tree(const TensorDict& dict, int indent, std::string& text) {
-  text += fmt::format("TensorDict(batch_size={})", to_string(dict.batch_shape()));
-  for (std::size_t i = 0; i < dict.names().size(); ++i) {
-    text += fmt::format("\n{:{}}{:?}: ", "", indent, dict.names()[i]);
-    if (const auto* nested = std::get_if<TensorDict>(&dict.values()[i])) {
+  text += heading(dict);
+  for_each_entry(dict, nullptr, [&](const Path& path, std::size_t, const TensorDict::Value& value) {
+    text += fmt::format("\n{:{}}{:?}: ", "", indent, path.name);
+    if (const auto* nested = std::get_if<TensorDict>(&value)) {
       append_tree(*nested, indent + 2, text);
     } else {
-      const auto& leaf = std::get<Leaf>(dict.values()[i]);
-      text += leaf.guest() != nullptr ? leaf.guest()->description() : describe(leaf.tensor());
+      const auto& leaf = std::get<Leaf>(value);
+      text += leaf.guest() != nullptr ? leaf.hold_guest()->description() : describe(leaf.tensor());
     }
-  }
+  });
 }
 
 }  // namespace

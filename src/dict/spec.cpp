@@ -55,7 +55,7 @@ void Spec::check(const TensorDict& dict) const {
       continue;
     }
     const Guest* guest = leaf->guest();
-    if (const std::optional<DType> dtype = guest != nullptr ? guest->dtype() : leaf->tensor().dtype()) {
+    if (const std::optional<DType> dtype = leaf->dtype()) {
       dtypes.check(key, field.dtype, *dtype);
     } else if (field.dtype != DType::any) {
       failures.push_back(fmt::format("{} should have dtype {} but is {}", to_string(key), name(field.dtype),

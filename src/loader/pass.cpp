@@ -19,11 +19,7 @@ constexpr std::int64_t kBatchesHeld = 2;
 
 template <class Work>
 auto in_field(const Key& key, const Work& work) {
-  try {
-    return work();
-  } catch (...) {
-    rethrow_with_context("field " + to_string(key));
-  }
+  return with_context([&] { return "field " + to_string(key); }, work);
 }
 
 }  // namespace

@@ -10,19 +10,6 @@
 namespace batchtree {
 namespace {
 
-template <class Work>
-decltype(auto) named(std::string_view op, const Work& work) {
-  try {
-    return work();
-  } catch (...) {
-    rethrow_with_context(op);
-  }
-}
-
-DType as_float(DType dtype) {
-  return category_of(dtype) < category_of(DType::float32) ? DType::float32 : dtype;
-}
-
 // The dtype that both operands are brought to.
 DType common_dtype(MapOp op, const Operand& a, const Operand& b) {
   const DType common = result_type(a, b);
@@ -52,7 +39,9 @@ Tensor output_for(const Tensor& a, const Tensor& b, DType dtype) {
   const Tensor& leading = a_leads ? a : b;
   const Format format =
       leading.axes_format() != Format::unspecified ? leading.axes_format() : (a_leads ? b : a).axes_format();
-  return Tensor::empty(shape, dtype, leading.device()).with_format(format);
+  Tensor out = Tensor::empty(shape, dtype, leading.device());
+  if (format != Format::unspecified) out = out.with_format(format);
+  return out;
 }
 
 Tensor compare_strings(bool wants_equal, const Tensor& a, const Tensor& b) {
@@ -63,8 +52,23 @@ Tensor compare_strings(bool wants_equal, const Tensor& a, const Tensor& b) {
   return result;
 }
 
+// Nothing to promote, broadcast, move or label.
+bool are_alike(const Operand& a, const Operand& b) {
+  const Tensor &x = a.tensor(), &y = b.tensor();
+  return x.dtype() == y.dtype() && (x.dtype() == DType::float32 || x.dtype() == DType::float64) &&
+         x.rank() > 0 && x.shape() == y.shape() && x.format() == Format::unspecified &&
+         y.format() == Format::unspecified && x.storage()->is_on_host() && y.storage()->is_on_host();
+}
+
 Tensor combine(std::string_view what, MapOp op, const Operand& a, const Operand& b) {
-  return named(what, [&] {
+  if (are_alike(a, b)) {
+    const DType dtype = a.tensor().dtype();
+    Tensor out = Tensor::empty(a.tensor().shape(), result_of(op, dtype));
+    kernels_for({}).map(op, dtype, out.shape(), array_of(out),
+                        std::array{array_of(a.tensor()), array_of(b.tensor())});
+    return out;
+  }
+  return with_context(what, [&] {
     const bool both_strings = a.tensor().dtype() == DType::string && b.tensor().dtype() == DType::string;
     if (both_strings && (op == MapOp::equal || op == MapOp::not_equal)) {
       return compare_strings(op == MapOp::equal, a.tensor(), b.tensor());
@@ -77,7 +81,7 @@ Tensor combine(std::string_view what, MapOp op, const Operand& a, const Operand&
 }
 
 const Tensor& update(std::string_view what, MapOp op, const Tensor& a, const Operand& b) {
-  named(what, [&] {
+  with_context(what, [&] {
     check_writable(a);
     const DType common = common_dtype(op, a, b);
     if (category_of(common) > category_of(a.dtype())) {
@@ -90,7 +94,7 @@ const Tensor& update(std::string_view what, MapOp op, const Tensor& a, const Ope
 }
 
 Tensor apply(std::string_view what, MapOp op, const Tensor& a, DType dtype) {
-  return named(what, [&] {
+  return with_context(what, [&] {
     const Tensor out = Tensor::empty(a.shape(), result_of(op, dtype), a.device());
     map_into(out, op, compute_dtype(dtype), {a});
     return out.with_format(a.axes_format());
@@ -98,7 +102,7 @@ Tensor apply(std::string_view what, MapOp op, const Tensor& a, DType dtype) {
 }
 
 Tensor apply_to_floats(std::string_view what, MapOp op, const Tensor& a) {
-  return apply(what, op, a, named(what, [&] { return as_float(a.dtype()); }));
+  return apply(what, op, a, with_context(what, [&] { return as_float(a.dtype()); }));
 }
 
 // A number that the result's dtype cannot hold would wrap, and clip to something quite different.
@@ -145,13 +149,13 @@ Tensor exp(const Tensor& a) { return apply_to_floats("exp", MapOp::exp, a); }
 
 Tensor abs(const Tensor& a) {
   const bool has_sign =
-      named("abs", [&] { return category_of(a.dtype()) > 1 || is_signed_integer(a.dtype()); });
+      with_context("abs", [&] { return category_of(a.dtype()) > 1 || is_signed_integer(a.dtype()); });
   return apply("abs", has_sign ? MapOp::abs : MapOp::copy, a, carrier(a.dtype()));
 }
 
 Tensor clip(const Tensor& a, const std::optional<Operand>& min, const std::optional<Operand>& max) {
   if (!min && !max) fail<ArgumentError>("clip: give min, max or both");
-  const DType dtype = named("clip", [&] {
+  const DType dtype = with_context("clip", [&] {
     return promote_types(result_type(a, min ? *min : *max), result_type(a, max ? *max : *min));
   });
   Tensor result = a.to(dtype);

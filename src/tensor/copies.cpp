@@ -1,3 +1,5 @@
+#include <cstring>
+
 #include "batchtree/tensor/arithmetic.h"
 #include "batchtree/tensor/rows.h"
 #include "core/fail.h"
@@ -57,6 +59,11 @@ const Tensor& Tensor::copy_(const Operand& source) const {
 }
 
 const Tensor& Tensor::copy_(const Tensor& source) const {
+  if (source.dtype_ == dtype_ && source.shape_ == shape_ && is_small_block(source) && is_small_block(*this) &&
+      storage_->writable()) {
+    std::memmove(data(), source.data(), nbytes());
+    return *this;
+  }
   check_writable(*this);
   check_castable(source.dtype(), dtype_);
   Tensor values = without_spare_axes(source, rank());
@@ -79,9 +86,15 @@ const Tensor& Tensor::zero_() const { return copy_(zeros({}, dtype_)); }
 
 Tensor Tensor::copy_as(DType dtype, const Device& target) const {
   check_castable(dtype_, dtype);
-  Tensor result = with_strings_of(*this, empty(shape_, dtype, target));
+  Tensor result = empty(shape_, dtype, target);
+  if (dtype == DType::string) result = with_strings_of(*this, result);
   result.format_ = format_;
-  return result.copy_(*this);
+  if (dtype != dtype_ && target.is_cpu() && is_small_block(*this)) {
+    run_copy(result, *this);
+  } else {
+    result.copy_(*this);
+  }
+  return result;
 }
 
 Tensor Tensor::clone() const { return copy_as(dtype_, device()); }
@@ -151,53 +164,6 @@ Tensor Tensor::repeat(const Dims& counts) const {
   }
   run_copy({result.storage_, dtype_, both, to}, {storage_, dtype_, both, from, offset_});
   return result.with_format(tile.axes_format());
-}
-
-Tensor cat(std::span<const Tensor> tensors, int axis) {
-  if (tensors.empty()) fail<ShapeError>("cat: there are no tensors");
-  const Tensor& first = tensors.front();
-  axis = resolve_axis(axis, first.rank());
-  Shape shape = first.shape();
-  shape[axis] = 0;
-  DType dtype = first.dtype();
-  Format format = first.axes_format();
-  for (const Tensor& tensor : tensors) {
-    if (tensor.rank() != first.rank() || tensor.shape().without(axis) != shape.without(axis)) {
-      fail<ShapeError>("cat: item 0 has shape {} but item {} has {}", to_string(first.shape()),
-                       &tensor - &first, to_string(tensor.shape()));
-    }
-    shape[axis] += tensor.shape()[axis];
-    element_count(shape);
-    if (tensor.dtype() != dtype) dtype = promote_types(dtype, tensor.dtype());
-    if (tensor.axes_format() != format) format = Format::unspecified;
-  }
-  const Tensor result = Tensor::empty(shape, dtype, first.device());
-  std::int64_t start = 0;
-  for (const Tensor& tensor : tensors) {
-    result.slice(axis, {start, start + tensor.shape()[axis]}).copy_(tensor);
-    start += tensor.shape()[axis];
-  }
-  return result.with_format(format);
-}
-
-Tensor stack(std::span<const Tensor> tensors, int axis) {
-  if (tensors.empty()) fail<ShapeError>("stack: there are no tensors");
-  const Tensor& first = tensors.front();
-  std::vector<Tensor> widened;
-  bool same_format = true;
-  for (const Tensor& tensor : tensors) {
-    if (tensor.shape() != first.shape()) {
-      fail<ShapeError>("stack: item 0 has shape {} but item {} has {}", to_string(first.shape()),
-                       &tensor - &first, to_string(tensor.shape()));
-    }
-    widened.push_back(tensor.unsqueeze(axis));
-    same_format = same_format && tensor.axes_format() == first.axes_format();
-  }
-  Tensor result = cat(widened, axis);
-  if (!same_format) return result;
-  std::string letters(axis_letters(first.axes_format()));
-  if (letters.empty()) return result;
-  return result.with_format(format_with_letters(letters.insert(resolve_axis(axis, result.rank()), 1, 'n')));
 }
 
 }  // namespace batchtree

@@ -48,10 +48,17 @@ RowSource one_row_of(const Tensor& tensor) {
 }
 
 Tensor gather_rows(const Tensor& tensor, const RowSource& rows, int first_axis, const Shape& leading) {
-  const plan::Plan plan{tensor.dtype(), tensor.shape().from(first_axis), tensor.strides().from(first_axis)};
-  const Tensor result =
-      Tensor::empty(leading.followed_by(plan.shape), unpacked(tensor.dtype()), tensor.device());
-  kernels_for(tensor.device()).compile(plan)->run(rows, {}, result.data());
+  const Shape row_shape = tensor.shape().from(first_axis);
+  const Strides row_strides = tensor.strides().from(first_axis);
+  Tensor result = Tensor::empty(tensor.shape().spliced(0, first_axis, leading), unpacked(tensor.dtype()),
+                                tensor.device());
+  const Kernels& kernels = kernels_for(tensor.device());
+  if (is_ordinary(tensor.dtype()) && result.storage()->nbytes() > 0 &&
+      is_contiguous(row_shape, row_strides)) {
+    kernels.gather(rows, element_count(row_shape) * item_size(tensor.dtype()), result.data());
+    return result;
+  }
+  kernels.compile({tensor.dtype(), row_shape, row_strides})->run(rows, {}, result.data());
   return with_strings_of(tensor, result).to(tensor.dtype());
 }
 
@@ -59,6 +66,13 @@ Tensor tensor_over(std::shared_ptr<void> memory, const Shape& shape, DType dtype
   void* data = memory.get();
   return {std::make_shared<Storage>(data, element_count(shape) * item_size(dtype), std::move(memory)), dtype,
           shape, contiguous_strides(shape)};
+}
+
+Tensor without_repeats(Tensor tensor) {
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    if (tensor.strides()[axis] == 0) tensor = tensor.slice(axis, {0, 1});
+  }
+  return tensor;
 }
 
 void check_writable(const Tensor& target) {
@@ -86,8 +100,9 @@ void check_storable(const Operand& value, DType dtype) {
 }
 
 Tensor safe_to_read(const Tensor& input, const Tensor& out) {
-  Tensor view = input.expand(out.shape());
-  if (out.numel() == 0) return view;
+  Tensor view = input.shape() == out.shape() ? input : input.expand(out.shape());
+  // Memory that has yet to be allocated is no one else's.
+  if ((!out.storage()->is_allocated() && out.storage() != input.storage()) || out.numel() == 0) return view;
   const bool is_out_itself = view.data() == out.data() && view.dtype() == out.dtype() &&
                              view.strides() == out.strides() &&
                              (!is_packed(out.dtype()) || view.offset() == out.offset());

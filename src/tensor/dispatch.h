@@ -5,6 +5,7 @@
 
 #include "batchtree/tensor/backends.h"
 #include "batchtree/tensor/tensor.h"
+#include "core/parallel.h"
 
 /// The way from a tensor to its backend's kernels.
 namespace batchtree {
@@ -33,6 +34,20 @@ Tensor with_strings_of(const Tensor& source, Tensor copy);
 /// `source`'s strings as numbers in the table of `target`, to which it adds them.
 Tensor in_table_of(const Tensor& target, const Tensor& source);
 
+/// Whether it is one run of plain bytes on the host, and too short to share among threads. Setting up a
+/// kernel for such a tensor would cost more than copying it.
+inline bool is_small_block(const Tensor& tensor) {
+  if (!tensor.defined() || !tensor.storage()->is_on_host() || !is_ordinary(tensor.dtype())) return false;
+  std::int64_t count = 1;
+  for (int axis = tensor.rank() - 1; axis >= 0; count *= tensor.shape()[axis--]) {
+    if (tensor.shape()[axis] != 1 && tensor.strides()[axis] != count) return false;
+  }
+  return count > 0 && count < 2 * kElementsPerThread;
+}
+
+/// With one element standing for each expanded axis.
+Tensor without_repeats(Tensor tensor);
+
 /// Throws `ArgumentError` unless `target` can be written to.
 void check_writable(const Tensor& target);
 
@@ -42,6 +57,12 @@ void check_storable(const Operand& value, DType dtype);
 /// `input`, or a copy of it if writing to `out` element by element could change it before it is read.
 /// It is broadcast to `out`'s shape.
 Tensor safe_to_read(const Tensor& input, const Tensor& out);
+
+/// 0, 1, 2, ... along `axis` of `shape`, as int64 with every other axis of size 1.
+Tensor positions_along(const Shape& shape, int axis);
+
+/// `stack` if `stacks`, else `cat`.
+Tensor join(std::span<const Tensor* const> tensors, int axis, bool stacks);
 
 /// An index tensor as contiguous int64 on the host. Throws `OutOfRangeError` unless it holds integers.
 Tensor integer_index(const Tensor& index);

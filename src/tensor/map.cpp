@@ -1,6 +1,6 @@
 #include "tensor/map.h"
 
-#include <vector>
+#include <array>
 
 #include "core/fail.h"
 #include "tensor/dispatch.h"
@@ -13,16 +13,17 @@ DType compute_dtype(DType dtype) {
 }
 
 void map_into(const Tensor& out, MapOp op, DType compute, std::initializer_list<Tensor> inputs) {
-  std::vector<Tensor> held;
-  std::vector<ArrayRef> arrays;
+  std::array<Tensor, 2> held;
+  std::size_t count = 0;
   for (const Tensor& input : inputs) {
-    if (input.rank() > 0 && input.device() != out.device()) {
+    const bool is_elsewhere = input.device() != out.device();
+    if (is_elsewhere && input.rank() > 0)
       fail<ArgumentError>("the tensors are on {:?} and {:?}", to_string(out.device()),
                           to_string(input.device()));
-    }
-    arrays.push_back(array_of(held.emplace_back(safe_to_read(input.to(out.device()), out))));
+    held.at(count++) = is_elsewhere ? safe_to_read(input.to(out.device()), out) : safe_to_read(input, out);
   }
-  kernels_for(out.device()).map(op, compute, out.shape(), array_of(out), arrays);
+  const std::array arrays{array_of(held[0]), array_of(held[count - 1])};
+  kernels_for(out.device()).map(op, compute, out.shape(), array_of(out), std::span(arrays).first(count));
 }
 
 }  // namespace batchtree

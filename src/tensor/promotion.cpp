@@ -34,6 +34,10 @@ int category_of(DType dtype) {
   return is_complex(dtype) ? 3 : is_floating(dtype) ? 2 : is_integer(dtype) ? 1 : 0;
 }
 
+DType as_float(DType dtype) {
+  return category_of(dtype) < category_of(DType::float32) ? DType::float32 : dtype;
+}
+
 DType promote_types(DType a, DType b) {
   a = carrier(a);
   b = carrier(b);

@@ -3,13 +3,16 @@
 
 #include <utility>
 
-#include "batchtree/tensor/arithmetic.h"
+#include "batchtree/tensor/functions.h"
 #include "core/fail.h"
 #include "tensor/dispatch.h"
 #include "tensor/map.h"
+#include "tensor/promotion.h"
 
 namespace batchtree {
 namespace {
+
+DType widest_like(DType dtype) { return is_complex(dtype) ? DType::complex128 : DType::float64; }
 
 class Reduction {
  public:
@@ -34,18 +37,15 @@ class Reduction {
     return count;
   }
 
-  Tensor sum() const {
+  /// The sum or the product.
+  Tensor total(MapOp op) const {
     const DType dtype = input_.dtype();
-    DType wide = is_complex(dtype) ? DType::complex128 : DType::float64;
-    if (is_integer(dtype) || dtype == DType::boolean)
-      wide = dtype == DType::uint64 ? DType::uint64 : DType::int64;
-    return run(MapOp::add, Tensor::zeros({}, wide));
+    const Tensor start = Tensor::from_values(op == MapOp::add ? 0 : 1);
+    if (as_float(dtype) == dtype) return run(op, start.to(widest_like(dtype))).to(dtype);
+    return run(op, start.to(dtype == DType::uint64 ? DType::uint64 : DType::int64));
   }
 
-  Tensor float_sum() const {
-    return run(MapOp::add,
-               Tensor::zeros({}, is_complex(input_.dtype()) ? DType::complex128 : DType::float64));
-  }
+  Tensor wide_sum() const { return run(MapOp::add, Tensor::zeros({}, widest_like(input_.dtype()))); }
 
   Tensor extreme(MapOp op) const {
     if (is_complex(input_.dtype())) fail<DTypeError>("{}: complex numbers have no order", op_);
@@ -81,18 +81,32 @@ class Reduction {
   std::array<bool, kMaxRank> reduced_{};
 };
 
-bool is_inexact(DType dtype) { return is_floating(dtype) || is_complex(dtype); }
+Tensor variance(const Tensor& a, const ReduceOptions& options, double correction) {
+  const Tensor wide = a.to(widest_like(a.dtype()));
+  const Tensor distances = abs(wide - mean(wide, {options.axes, true}));
+  const Tensor squares = distances * distances;
+  const Reduction reduction("var", squares, options);
+  return reduction.wide_sum() / std::max(static_cast<double>(reduction.count()) - correction, 0.0);
+}
+
+Tensor log_sum_exp(const Tensor& a, const ReduceOptions& options) {
+  const Tensor wide = a.to(DType::float64);
+  if (a.numel() == 0) return log(sum(wide, options));
+  const Tensor largest = max(wide, {options.axes, true});
+  const Tensor shift = where(largest * 0 == 0, largest, 0);
+  const Tensor logs = log(sum(exp(wide - shift), options));
+  return logs + shift.reshape(logs.shape());
+}
 
 }  // namespace
 
 Tensor sum(const Tensor& a, const ReduceOptions& options) {
-  const Tensor total = Reduction("sum", a, options).sum();
-  return is_inexact(a.dtype()) ? total.to(a.dtype()) : total;
+  return Reduction("sum", a, options).total(MapOp::add);
 }
 
 Tensor mean(const Tensor& a, const ReduceOptions& options) {
   const Reduction reduction("mean", a, options);
-  return (reduction.float_sum() /= reduction.count()).to(is_inexact(a.dtype()) ? a.dtype() : DType::float32);
+  return (reduction.wide_sum() /= reduction.count()).to(as_float(a.dtype()));
 }
 
 Tensor min(const Tensor& a, const ReduceOptions& options) {
@@ -100,6 +114,35 @@ Tensor min(const Tensor& a, const ReduceOptions& options) {
 }
 Tensor max(const Tensor& a, const ReduceOptions& options) {
   return Reduction("max", a, options).extreme(MapOp::maximum);
+}
+
+Tensor reduce(std::string_view name, const Tensor& a, const ReduceOptions& options, double correction) {
+  const auto without_nan = [&] { return where(a == Operand(a), a, Tensor::zeros({}, a.dtype())); };
+  const auto as_real = [&](const Tensor& wide) { return wide.to(component(as_float(a.dtype()))); };
+  if (name == "sum") return sum(a, options);
+  if (name == "nansum") return sum(without_nan(), options);
+  if (name == "prod") return Reduction(name, a, options).total(MapOp::multiply);
+  if (name == "mean") return mean(a, options);
+  if (name == "nanmean") {
+    return (Reduction(name, without_nan(), options).wide_sum() / sum(a == Operand(a), options))
+        .to(as_float(a.dtype()));
+  }
+  if (name == "var") return as_real(variance(a, options, correction));
+  if (name == "std") return as_real(sqrt(variance(a, options, correction)));
+  if (name == "norm") {
+    const Tensor sizes = abs(a.to(widest_like(a.dtype())));
+    return as_real(sqrt(sum(sizes * sizes, options)));
+  }
+  if (name == "logsumexp") return as_real(log_sum_exp(a, options));
+  if (name == "min" || name == "amin") return min(a, options);
+  if (name == "max" || name == "amax") return max(a, options);
+  if (name == "all") return sum(a == 0, options) == 0;
+  if (name == "any") return sum(a != 0, options) != 0;
+  if ((name != "argmin" && name != "argmax") || options.axes.size() != 1)
+    fail<ArgumentError>("there is no reduction {:?} over {} axes", name, options.axes.size());
+  const auto axis = static_cast<int>(options.axes[0]);
+  const Tensor found = index_of(a, reduce(name.substr(3), a, {options.axes, true}), axis);
+  return options.keepdim || a.rank() == 0 ? found : found.select(axis, 0);
 }
 
 Tensor index_of(const Tensor& a, const Tensor& extremes, int axis) {

@@ -38,7 +38,7 @@ Tensor::Tensor(DType dtype, Format format) : dtype_(dtype), format_(format) {
 
 Tensor::Tensor(std::shared_ptr<Storage> storage, DType dtype, const Shape& shape, const Strides& strides,
                std::int64_t offset)
-    : storage_(std::move(storage)), shape_(shape), strides_(strides), offset_(offset), dtype_(dtype) {
+    : storage_(std::move(storage)), offset_(offset), dtype_(dtype), shape_(shape), strides_(strides) {
   check_holds_data(dtype);
   if (!fits_storage()) {
     fail<ShapeError>("Tensor: shape {} with strides {} and offset {} reaches outside its {} bytes",
@@ -56,7 +56,15 @@ Tensor::Tensor(std::shared_ptr<Storage> storage, DType dtype, const Shape& shape
 }
 
 Tensor Tensor::empty(const Shape& shape, DType dtype, const Device& device) {
-  return allocated(shape, contiguous_strides(shape, info(dtype).per_byte), dtype, device, false);
+  Tensor tensor;
+  tensor.strides_ = contiguous_strides(shape, info(dtype).per_byte);
+  if (!is_ordinary(dtype)) return allocated(shape, tensor.strides_, dtype, device, false);
+  // It fits its storage by construction, which a dict of many small leaves should not pay to check.
+  tensor.storage_ =
+      std::make_shared<Storage>(backend_for(device), device, element_count(shape) * item_size(dtype), false);
+  tensor.shape_ = shape;
+  tensor.dtype_ = dtype;
+  return tensor;
 }
 
 Tensor Tensor::zeros(const Shape& shape, DType dtype, const Device& device) {
@@ -79,11 +87,7 @@ Tensor Tensor::from_memory(void* data, DType dtype, const Shape& shape, const St
 }
 
 Tensor Tensor::from_rows(const std::vector<Tensor>& rows) {
-  try {
-    return stack(rows);
-  } catch (...) {
-    rethrow_with_context("from_values");
-  }
+  return with_context("from_values", [&] { return stack(rows); });
 }
 
 std::int64_t Tensor::nbytes() const {
@@ -107,19 +111,7 @@ bool Tensor::fits_storage() const {
   return extent.end == 0 || (offset_ >= -extent.begin && offset_ <= room - extent.end);
 }
 
-void Tensor::check_defined() const {
-  if (!storage_) fail<ArgumentError>("the tensor is undefined");
-}
-
-const Storage& Tensor::defined_storage() const {
-  check_defined();
-  return *storage_;
-}
-
-std::byte* Tensor::data() const {
-  return defined_storage().data() +
-         (is_packed(dtype_) ? offset_ / info(dtype_).per_byte : offset_ * item_size(dtype_));
-}
+void Tensor::refuse_undefined() { fail<ArgumentError>("the tensor is undefined"); }
 
 void Tensor::check_flat_access(DType dtype, bool writes) const {
   if (!device().is_cpu()) fail<ArgumentError>("values: the tensor is on {:?}", to_string(device()));

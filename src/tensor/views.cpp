@@ -5,25 +5,6 @@
 #include "core/fail.h"
 
 namespace batchtree {
-namespace {
-
-Shape infer_size(const Shape& wanted, const Shape& current) {
-  Shape shape = wanted;
-  const std::int64_t count = element_count(current);
-  if (const auto* unknown = std::ranges::find(wanted, -1); unknown != wanted.end()) {
-    const auto axis = static_cast<int>(unknown - wanted.begin());
-    const std::int64_t known = element_count(wanted.without(axis));
-    if (known == 0) fail<ShapeError>("reshape: -1 could be any size in {}", to_string(wanted));
-    shape[axis] = count / known;
-  }
-  if (element_count(shape) != count) {
-    fail<ShapeError>("reshape: shape {} cannot hold the {} elements of {}", to_string(wanted), count,
-                     to_string(current));
-  }
-  return shape;
-}
-
-}  // namespace
 
 Tensor Tensor::alias() const {
   Tensor view = *this;
@@ -128,9 +109,48 @@ Tensor Tensor::extract(const Dims& start, const Shape& shape) const {
   return view;
 }
 
+Tensor Tensor::with_layout(const Shape& shape, const Strides& strides) const {
+  Tensor view;
+  view.storage_ = storage_;
+  view.offset_ = offset_;
+  view.dtype_ = dtype_;
+  view.shape_ = shape;
+  view.strides_ = strides;
+  if (format_ != Format::unspecified && shape.size() == rank())
+    view.format_ = shape == shape_ ? format_ : axes_format();
+  return view;
+}
+
+std::optional<Tensor> Tensor::try_view(const Shape& shape) const {
+  check_defined();
+  const std::optional<Strides> strides = view_strides(shape_, strides_, shape);
+  return strides ? std::optional(with_layout(shape, *strides)) : std::nullopt;
+}
+
+Tensor Tensor::view(DType dtype) const {
+  check_defined();
+  if (!is_ordinary(dtype_) || !is_ordinary(dtype))
+    fail<DTypeError>("view: {} cannot be viewed as {}", name(dtype_), name(dtype));
+  const std::int64_t before = item_size(dtype_), after = item_size(dtype);
+  if (before == after) return Tensor(storage_, dtype, shape_, strides_, offset_).with_format(format_);
+  if (rank() == 0 || strides_[rank() - 1] != 1) {
+    fail<ShapeError>("view: {} as {} needs a last axis with stride 1", describe(*this), name(dtype));
+  }
+  const auto rescaled = [&](std::int64_t count) {
+    if (count * before % after != 0)
+      fail<ShapeError>("view: the rows of {} do not divide into {}", describe(*this), name(dtype));
+    return count * before / after;
+  };
+  Shape shape = shape_;
+  Strides strides = strides_;
+  shape[rank() - 1] = rescaled(size(-1));
+  for (int axis = 0; axis + 1 < rank(); ++axis) strides[axis] = rescaled(strides[axis]);
+  return {storage_, dtype, shape, strides, rescaled(offset_)};
+}
+
 Tensor Tensor::reshape(const Shape& shape) const {
   check_defined();
-  const Shape resolved = infer_size(shape, shape_);
+  const Shape resolved = with_context("reshape", [&] { return infer_size(shape, shape_); });
   const int per_byte = info(dtype_).per_byte;
   const auto row_of = [](const Shape& sizes) { return sizes.empty() ? 1 : sizes[sizes.size() - 1]; };
   // Packed rows that end inside a byte are padded, so another length of row moves the values.

@@ -4,6 +4,7 @@ import doctest
 import importlib
 import re
 
+import numpy as np
 import pytest
 
 from support import ROOT, run_python
@@ -20,9 +21,11 @@ def test_a_pages_examples_run_and_their_assertions_hold(page, fashion_folder):
     exec(source.replace("/usr/share/datasets/fashion-mnist", str(fashion_folder)), {})
 
 
-@pytest.mark.parametrize("module", ["batchtree", "batchtree.transforms"])
+@pytest.mark.parametrize(
+    "module", ["batchtree", "batchtree.transforms", "batchtree._dataclass", "batchtree._tensorclass"]
+)
 def test_docstring_examples(module):
-    results = doctest.testmod(importlib.import_module(module))
+    results = doctest.testmod(importlib.import_module(module), extraglobs={"np": np})
     assert results.attempted > 0
     assert results.failed == 0
 

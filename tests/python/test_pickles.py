@@ -100,3 +100,24 @@ def test_a_later_version_is_refused():
     restore, (_, *contents) = bt.Tensor([1]).__reduce__()
     with pytest.raises(bt.FileFormatError, match="version 2"):
         restore(2, *contents)
+
+
+class Step(bt.TensorClass):
+    obs: np.ndarray
+
+
+def labelled_dict():
+    entries = {
+        "x": torch.arange(2),
+        "each": ["a", "b"],
+        "all": None,
+        "step": Step(np.ones(2), batch_size=[2]),
+    }
+    return bt.TensorDict(entries, [2], device="cpu", names=["row"], lock=True)
+
+
+def test_a_dict_of_version_2_is_restored():
+    got = pickle.loads(FIXTURE.with_name("dict-version-2.pickle").read_bytes())
+    assert (got.names, got.device, got.is_locked) == (["row"], "cpu", True)
+    assert (type(got["step"]), repr(got)) == (Step, repr(labelled_dict()))
+    assert (got == labelled_dict()).all()

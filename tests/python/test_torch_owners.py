@@ -113,3 +113,50 @@ def test_torch_refuses_to_resize_under_a_numpy_view(export):
     with pytest.raises(RuntimeError, match="not resizable"):
         values.untyped_storage().resize_(1_000_000)
     assert view.tolist() == [1] * 5
+
+
+CHANGES = {
+    "grow": lambda x: x.untyped_storage().resize_(10**6),
+    "share": torch.Tensor.share_memory_,
+    "shrink": lambda x: x.untyped_storage().resize_(8),
+    "free": lambda x: x.untyped_storage().resize_(0),
+    "rebind": lambda x: x.set_(torch.zeros(2)),
+    "transpose": torch.Tensor.t_,
+}
+USES = {
+    "read": lambda td: td,
+    "view": lambda td: td.unsqueeze(0)[0],
+    "gather": lambda td: td[list(range(len(td)))],
+    "clone": lambda td: td.clone(),
+    "add": lambda td: td + 0,
+    "cast": lambda td: td.double(),
+    "cat": lambda td: bt.cat([td]),
+    "pad": lambda td: td.pad([0, 0]),
+    "write": lambda td: td.mul_(1),
+    "assign": lambda td: td.update_at_({"x": torch.ones(50)}, -1),
+    "as a value": lambda td: bt.TensorDict({"x": torch.zeros(len(td), 50)}, len(td)).update_(td),
+    "consolidate": lambda td: td.consolidate(),
+}
+
+
+@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("change", CHANGES)
+def test_no_operation_reads_memory_that_the_owner_has_left(change, use):
+    values = torch.ones(1000, 50)
+    whole = bt.TensorDict({"x": values}, [1000])
+    part = whole[10:]
+    CHANGES[change](values)
+    del values
+    # Memory that was freed is likely to be this now.
+    litter = torch.full((1000, 50), 9.0)
+    if change in ("shrink", "free"):
+        with pytest.raises(bt.ShapeError, match='"x"'):
+            USES[use](part)["x"]
+    else:
+        assert USES[use](part)["x"].sum() == 990 * 50
+    if change in ("grow", "share"):
+        assert USES[use](whole)["x"].sum() == 1000 * 50
+    elif use != "read":
+        with pytest.raises(bt.ShapeError, match='"x"'):
+            USES[use](whole)["x"]
+    assert litter.min() == 9

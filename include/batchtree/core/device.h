@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstring>
 #include <string>
 #include <string_view>
 
@@ -12,7 +13,7 @@ struct Device {
   Device(std::string_view text);
   Device(const char* text) : Device(std::string_view(text)) {}
 
-  bool is_cpu() const noexcept { return backend == "cpu"; }
+  bool is_cpu() const noexcept { return backend.size() == 3 && std::memcmp(backend.data(), "cpu", 3) == 0; }
   bool operator==(const Device&) const = default;
 
   std::string backend = "cpu";

@@ -53,6 +53,24 @@ class OutOfRangeError : public Error {
   using Error::Error;
 };
 
+/// An axis that a shape does not have.
+class AxisError : public OutOfRangeError {
+ public:
+  using OutOfRangeError::OutOfRangeError;
+};
+
+/// Dicts that must have the same keys and do not.
+class KeyMismatchError : public MissingKeyError {
+ public:
+  using MissingKeyError::MissingKeyError;
+};
+
+/// A change to the entries of a locked dict.
+class LockedError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// A file whose content is not what its reader expects.
 class FileFormatError : public Error {
  public:

@@ -64,14 +64,20 @@ class Kernels {
 
   virtual std::unique_ptr<Kernel> compile(const plan::Plan& plan) const = 0;
 
+  /// Copies whole rows of `row_bytes` one after another to `out`, as a plan without segments would.
+  virtual void gather(const RowSource& source, std::int64_t row_bytes, std::byte* out) const {
+    compile({DType::uint8, {row_bytes}, {1}})->run(source, {}, out);
+  }
+
   /// Casts one or two inputs to `compute`, applies `op`, and casts the result into `out`. Except for a copy,
   /// `compute` is an ordinary integer, float32, float64 or complex. An input is either `out` itself or does
   /// not overlap it.
   virtual void map(MapOp op, DType compute, const Shape& shape, const ArrayRef& out,
                    std::span<const ArrayRef> inputs) const = 0;
 
-  /// totals = op(totals, input) for `add`, `minimum` or `maximum`, in the dtype of `totals`. Those are
-  /// contiguous but for a stride of 0 on each reduced axis. They start at values that may be counted twice.
+  /// totals = op(totals, input) for `add`, `multiply`, `minimum` or `maximum`, in the dtype of `totals`.
+  /// Those are contiguous but for a stride of 0 on each reduced axis. They start at values that may be
+  /// counted twice.
   virtual void reduce(MapOp op, const Shape& shape, const ArrayRef& totals, const ArrayRef& input) const = 0;
 
   /// Writes the contiguous, unpacked rows in `values` to `out` moved by each of `offsets`, in their order.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <cstring>
 #include <initializer_list>
 #include <optional>
 #include <span>
@@ -16,9 +17,16 @@ inline constexpr int kMaxRank = 16;
 /// Growing past `kMaxRank` throws `ShapeError`.
 class Dims {
  public:
-  Dims() = default;
+  Dims() noexcept { std::memset(values_.data(), 0, kUsualBytes); }
+  // Most shapes are short, and a dict copies several for each leaf of each view.
+  Dims(const Dims& other) noexcept { take(other); }
+  Dims& operator=(const Dims& other) noexcept {
+    if (this != &other) take(other);
+    return *this;
+  }
+  ~Dims() = default;
   Dims(std::initializer_list<std::int64_t> values) : Dims(std::span(values.begin(), values.size())) {}
-  explicit Dims(std::span<const std::int64_t> values) {
+  explicit Dims(std::span<const std::int64_t> values) : Dims() {
     for (const std::int64_t value : values) push_back(value);
   }
 
@@ -34,10 +42,18 @@ class Dims {
     values_[size_++] = value;
   }
 
+  /// Values that it adds are to be set before they are read.
+  void resize(int count) {
+    if (count > kMaxRank) throw_too_many_axes();
+    size_ = count;
+  }
+
   Dims first(int count) const { return Dims(std::span(begin(), begin() + count)); }
   Dims from(int axis) const { return Dims(std::span(begin() + axis, end())); }
   Dims without(int axis) const { return first(axis).followed_by(from(axis + 1)); }
   Dims followed_by(const Dims& tail) const;
+  /// With `others` in place of the `count` values from `axis` on.
+  Dims spliced(int axis, int count, const Dims& others) const;
   /// Axis `i` of the result is axis `order[i]` of this.
   Dims permuted(const Dims& order) const;
 
@@ -45,15 +61,30 @@ class Dims {
   Dims inverse() const;
 
   bool starts_with(const Dims& prefix) const noexcept {
-    return prefix.size_ <= size_ && std::equal(prefix.begin(), prefix.end(), begin());
+    if (prefix.size_ > size_) return false;
+    // Not std::equal, whose call to memcmp costs more than these few values do.
+    for (int axis = 0; axis < prefix.size_; ++axis) {
+      if (values_[axis] != prefix.values_[axis]) return false;
+    }
+    return true;
   }
   bool operator==(const Dims& other) const noexcept { return size_ == other.size_ && starts_with(other); }
 
  private:
+  static constexpr int kUsualRank = 4;
+  static constexpr std::size_t kUsualBytes = kUsualRank * sizeof(std::int64_t);
+
   [[noreturn]] static void throw_too_many_axes();
 
+  void take(const Dims& other) noexcept {
+    size_ = other.size_;
+    std::memcpy(values_.data(), other.values_.data(), kUsualBytes);
+    if (size_ > kUsualRank) std::memcpy(values_.data(), other.values_.data(), sizeof(values_));
+  }
+
   int size_ = 0;
-  std::array<std::int64_t, kMaxRank> values_{};
+  // Those past both the size and the usual rank are not initialised.
+  std::array<std::int64_t, kMaxRank> values_;
 };
 
 using Shape = Dims;
@@ -73,6 +104,15 @@ Dims identity_order(int rank);
 
 /// Throws `ShapeError` unless the sizes, aligned at the end, are equal or 1.
 Shape broadcast_shapes(const Shape& a, const Shape& b);
+
+/// Throws `ShapeError` unless `value` broadcasts to `target` once leading sizes of 1 are dropped.
+void check_assignable(const Shape& value, const Shape& target);
+
+/// `wanted`, with a size of -1 worked out. Throws `ShapeError` unless it holds as many elements as `current`.
+Shape infer_size(const Shape& wanted, const Shape& current);
+
+/// The strides under which the same elements, in the same order, have `new_shape`. Empty if there are none.
+std::optional<Strides> view_strides(const Shape& shape, const Strides& strides, const Shape& new_shape);
 
 /// Whether there is a coordinate for each axis, from 0 to below its size.
 bool in_bounds(const Shape& shape, const Dims& coordinates);
@@ -95,7 +135,7 @@ bool may_overlap_itself(const Shape& shape, const Strides& strides);
 /// The axes from the largest stride to the smallest, and so from outermost in memory to innermost.
 Dims memory_order(const Strides& strides);
 
-/// Counts a negative index from the end. Throws `OutOfRangeError`.
+/// Counts a negative index from the end. Throws `OutOfRangeError`, or for an axis `AxisError`.
 std::int64_t resolve_index(std::int64_t index, std::int64_t size);
 int resolve_axis(std::int64_t axis, int rank);
 

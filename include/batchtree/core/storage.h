@@ -22,6 +22,8 @@ class Storage {
   class Owner {
    public:
     virtual ~Owner() = default;
+    /// A dict calls it before it writes to the bytes.
+    virtual void note_write() const {}
   };
 
   /// `memory` keeps `data` valid. It is null if the caller, or an owner, sees to that.
@@ -29,13 +31,19 @@ class Storage {
           Device device = {}) noexcept
       : data_(static_cast<std::byte*>(data)),
         nbytes_(nbytes),
-        memory_(std::move(memory)),
         writable_(writable),
+        is_on_host_(device.is_cpu()),
+        memory_(std::move(memory)),
         device_(std::move(device)) {}
 
   /// Allocated by `backend` when the bytes are first asked for.
   Storage(const Backend& backend, Device device, std::int64_t nbytes, bool zeroed) noexcept
-      : data_(nullptr), nbytes_(nbytes), pending_(&backend), zeroed_(zeroed), device_(std::move(device)) {}
+      : data_(nullptr),
+        nbytes_(nbytes),
+        pending_(&backend),
+        zeroed_(zeroed),
+        is_on_host_(device.is_cpu()),
+        device_(std::move(device)) {}
 
   std::byte* data() const {
     if (!is_allocated()) allocate();
@@ -49,6 +57,7 @@ class Storage {
   std::int64_t nbytes() const noexcept { return nbytes_.load(std::memory_order_relaxed); }
   bool writable() const noexcept { return writable_; }
   const Device& device() const noexcept { return device_; }
+  bool is_on_host() const noexcept { return is_on_host_; }
 
   /// The text that string elements refer to. Null while they are all empty.
   std::shared_ptr<StringTable>& strings() noexcept { return strings_; }
@@ -70,15 +79,16 @@ class Storage {
   // Atomic because a loader's threads read them while the iterating thread follows the owner.
   mutable std::atomic<std::byte*> data_;
   std::atomic<std::int64_t> nbytes_;
-  mutable std::shared_ptr<void> memory_;
   mutable std::atomic<const Backend*> pending_ = nullptr;
-  mutable std::mutex allocating_;
+  std::unique_ptr<Owner> owner_;
   bool zeroed_ = false;
   bool is_scratch_ = false;
   bool writable_ = true;
+  bool is_on_host_;
+  mutable std::shared_ptr<void> memory_;
   Device device_;
+  mutable std::mutex allocating_;
   std::shared_ptr<StringTable> strings_;
-  std::unique_ptr<Owner> owner_;
 };
 
 }  // namespace batchtree

@@ -19,6 +19,8 @@ class Key {
 
   const std::vector<std::string>& parts() const noexcept { return parts_; }
   Key child(std::string name) const;
+  /// Without the last part, which must be there.
+  Key parent() const { return Key(std::vector(parts_.begin(), parts_.end() - 1)); }
 
   auto operator<=>(const Key&) const = default;
 

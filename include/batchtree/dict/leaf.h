@@ -1,20 +1,25 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
 #include <utility>
+#include <vector>
 
+#include "batchtree/tensor/functions.h"
 #include "batchtree/tensor/rows.h"
-#include "batchtree/tensor/tensor.h"
+#include "batchtree/tensor/selection.h"
 
 namespace batchtree {
 
 class Leaf;
 
 /// An array that must stay with its own framework, such as one that records gradients. It does the work
-/// of a leaf through that framework, on the calling thread.
+/// of a leaf through that framework, on the calling thread. Callers have checked axes and shapes.
 class Guest {
  public:
   virtual ~Guest() = default;
@@ -23,14 +28,42 @@ class Guest {
   /// Empty if the library has no such dtype.
   virtual std::optional<DType> dtype() const = 0;
   virtual std::string description() const = 0;
-  virtual Leaf row(std::int64_t index) const = 0;
-  virtual Leaf slice(const Range& rows) const = 0;
-  virtual Leaf gather(const Rows& rows) const = 0;
   /// The values alone. Throws `DTypeError`, saying why, if that would lose something.
   virtual Tensor to_tensor() const = 0;
+
+  /// False for values that only travel with the rows, such as labels or objects. Arithmetic passes them by.
+  virtual bool is_array() const = 0;
+  /// For such a value, the same under another batch shape.
+  virtual Leaf fitted(const Shape& batch_shape) const = 0;
+
+  virtual Leaf index(const Selection& selection) const = 0;
+  virtual Leaf reshape(const Shape& shape, bool may_copy) const = 0;
+  virtual Leaf permute(const Dims& order) const = 0;
+  virtual Leaf expand(const Shape& shape) const = 0;
+  virtual std::vector<Leaf> split(int axis, std::span<const std::int64_t> sizes) const = 0;
+  virtual std::vector<Leaf> unbind(int axis) const = 0;
+
+  virtual Leaf clone() const = 0;
+  virtual Leaf contiguous() const = 0;
+  virtual Leaf zeros(const Shape& shape) const = 0;
+  virtual Leaf to(DType dtype) const = 0;
+  virtual Leaf to(const Device& device) const = 0;
+  virtual Leaf view(DType dtype) const = 0;
+  virtual Leaf reduce(std::string_view name, const ReduceOptions& options, double correction) const = 0;
+
+  // This guest is one of the leaves that these are given.
+
+  virtual Leaf join(std::span<const Leaf> parts, int axis, bool stacks) const = 0;
+  virtual Leaf compute(const Pointwise& function, std::span<const Leaf> operands) const = 0;
+  /// Throws if `target` cannot be written to, or not with `value`.
+  virtual void check_write(const Leaf& target, const Leaf& value) const = 0;
+  /// These two write to the first leaf. They return what takes its place if it cannot change in place.
+  virtual std::optional<Leaf> assign(const Leaf& target, const Selection& selection,
+                                     const Leaf& value) const = 0;
+  virtual std::optional<Leaf> update(const Pointwise& function, std::span<const Leaf> operands) const = 0;
 };
 
-/// An array in a dict or a batch: a `Tensor` or a `Guest`.
+/// An array in a dict or a batch: a `Tensor` or a `Guest`. As an operand it may also be a plain number.
 class Leaf {
  public:
   /// What a language binding remembers about a leaf. Plain C++ leaves it empty.
@@ -43,30 +76,66 @@ class Leaf {
 
   Leaf() = default;
   Leaf(Tensor tensor) : tensor_(std::move(tensor)) {}
-  Leaf(Tensor tensor, Origin origin) : tensor_(std::move(tensor)), origin_(std::move(origin)) {}
+  Leaf(Element auto number) : Leaf(Operand(number)) {}
+  explicit Leaf(const Operand& operand) : is_number_(operand.is_number()), tensor_(operand.tensor()) {}
+  Leaf(const Tensor& tensor, Origin origin) : origin_(std::move(origin)), tensor_(tensor) {}
+  Leaf(Tensor&& tensor, Origin origin) : origin_(std::move(origin)), tensor_(std::move(tensor)) {}
   Leaf(std::shared_ptr<const Guest> guest, Origin origin)
       : guest_(std::move(guest)), origin_(std::move(origin)) {}
 
   /// Null for a tensor.
   const Guest* guest() const noexcept { return guest_.get(); }
+  /// To call the guest through. Its framework may run code that replaces this leaf meanwhile.
+  std::shared_ptr<const Guest> hold_guest() const noexcept { return guest_; }
   /// Throws `DTypeError` for a guest.
-  const Tensor& tensor() const;
-  Tensor to_tensor() const { return guest_ ? guest_->to_tensor() : tensor_; }
-  Shape shape() const { return guest_ ? guest_->shape() : tensor_.shape(); }
+  const Tensor& tensor() const { return guest_ ? refuse_guest() : tensor_; }
+  Tensor to_tensor() const { return guest_ ? hold_guest()->to_tensor() : tensor_; }
+  Operand to_operand() const { return {to_tensor(), is_number_}; }
+  Shape shape() const { return guest_ ? hold_guest()->shape() : tensor_.shape(); }
+  /// Empty if the library has no such dtype.
+  std::optional<DType> dtype() const { return guest_ ? hold_guest()->dtype() : tensor_.dtype(); }
+  bool is_array() const { return !guest_ || guest_->is_array(); }
+  bool is_number() const noexcept { return is_number_; }
 
   const Origin& origin() const noexcept { return origin_; }
   Origin& origin() noexcept { return origin_; }
   /// A leaf of this one's kind.
-  Leaf derived(Tensor tensor) const { return {std::move(tensor), {.kind = origin_.kind}}; }
+  Leaf derived(const Tensor& tensor) const { return {tensor, {.kind = origin_.kind}}; }
+  Leaf derived(Tensor&& tensor) const { return {std::move(tensor), {.kind = origin_.kind}}; }
 
+  Leaf index(const Selection& selection) const {
+    return guest_ ? hold_guest()->index(selection)
+                  : Leaf(origin_.kind, [&] { return selection.read(tensor_); });
+  }
+  /// For a tensor.
+  Leaf restrided(const Restride& view) const {
+    return {origin_.kind, [&] { return view(tensor()); }};
+  }
   Leaf row(std::int64_t index) const;
   Leaf slice(const Slice& rows) const;
   Leaf gather(const Rows& rows) const;
+  /// `shape` has no -1. Throws `ShapeError` if it takes a copy and that is not allowed.
+  Leaf reshape(const Shape& shape, bool may_copy = true) const;
+  Leaf expand(const Shape& shape) const;
+
+  /// Of this leaf's dtype, kind and device.
+  Leaf zeros(const Shape& shape) const;
+  Leaf contiguous() const;
+  // A copy has its axes in the same order in memory, as in torch.
+  Leaf clone() const;
+  Leaf to(DType dtype) const;
+  Leaf to(const Device& device) const;
 
  private:
-  Tensor tensor_;
+  // Makes the tensor where it is to stay. Moving it would cost as much as making a view does.
+  Leaf(std::uint8_t kind, const std::invocable auto& make) : origin_{.kind = kind}, tensor_(make()) {}
+
+  [[noreturn]] const Tensor& refuse_guest() const;
+
   std::shared_ptr<const Guest> guest_;
   Origin origin_;
+  bool is_number_ = false;
+  Tensor tensor_;
 };
 
 }  // namespace batchtree

@@ -4,6 +4,7 @@
 #include <functional>
 #include <initializer_list>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -19,6 +20,7 @@ inline constexpr int kMaxNesting = 64;
 
 /// Named, nested tensors whose shapes all begin with one batch shape. A nested dict may have more batch
 /// axes than its parent. It is a handle: copies see each other's changes, as a nested dict and its parent do.
+/// What can be done with one is in keys.h, shapes.h, writes.h and arithmetic.h.
 class TensorDict {
  public:
   using Value = std::variant<Leaf, TensorDict>;
@@ -33,13 +35,23 @@ class TensorDict {
   const Shape& batch_shape() const noexcept;
   /// The size of the first batch axis. Throws `ShapeError` if there is none.
   std::int64_t length() const;
+  /// Nested dicts that do not begin with it get it too. Throws `ShapeError` if a leaf does not fit.
+  void set_batch_shape(const Shape& batch_shape);
+  /// Gives every level the longest batch shape that its entries allow, of at most `max_rank` axes.
+  void infer_batch_shape(int max_rank = kMaxRank);
+
+  /// One for each batch axis, and empty for an axis without one. They follow the axes through every change.
+  std::vector<std::string> axis_names() const;
+  /// Nested dicts take them too. No names at all removes them. Throws `ArgumentError` for a repeated name.
+  void set_axis_names(const std::vector<std::string>& names);
+
+  /// If there is one, which `to` sets, every leaf is on it and new ones are moved there.
+  std::optional<Device> device() const;
+  void clear_device();
 
   /// This level's names and values, in the order they were first set.
   const std::vector<std::string>& names() const noexcept;
   std::span<const Value> values() const noexcept;
-  /// For a binding to keep leaves in step with their owners. Use `set` to change an entry.
-  std::span<Value> values_unchecked() noexcept;
-  Value* find_unchecked(const Key& key) noexcept { return const_cast<Value*>(find(key)); }
 
   /// Null if absent.
   const Value* find(const Key& key) const noexcept;
@@ -53,6 +65,15 @@ class TensorDict {
   /// a shallow copy with this one's. Throws `ShapeError`, or `ArgumentError` for a dict that would hold
   /// itself or nest more than `kMaxNesting` deep, and then changes nothing.
   void set(const Key& key, Value value);
+  /// Removes an entry and returns it.
+  Value erase(const Key& key);
+
+  /// While it is locked, adding, replacing or removing an entry at any level throws `LockedError`. Writing to
+  /// the elements is allowed. Views of the whole dict are locked too.
+  void lock();
+  /// Throws `LockedError` while a locked dict holds it.
+  void unlock();
+  bool is_locked() const noexcept;
 
   // Along the first batch axis. `row` and `slice` share memory and `gather` copies.
 
@@ -76,9 +97,13 @@ class TensorDict {
   /// Whether the two are handles to one dict.
   bool is(const TensorDict& other) const noexcept { return node_ == other.node_; }
 
- private:
-  struct Node;
+  // For the library and its bindings.
 
+  struct Node;
+  explicit TensorDict(std::shared_ptr<Node> node) noexcept : node_(std::move(node)) {}
+  const std::shared_ptr<Node>& node() const noexcept { return node_; }
+
+ private:
   std::shared_ptr<Node> node_;
 };
 

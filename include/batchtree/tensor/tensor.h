@@ -120,7 +120,9 @@ class Tensor {
 
   bool defined() const noexcept { return storage_ != nullptr; }
   /// Throws `ArgumentError` if it is not.
-  void check_defined() const;
+  void check_defined() const {
+    if (!storage_) refuse_undefined();
+  }
   DType dtype() const noexcept { return dtype_; }
   Format format() const noexcept { return format_; }
   const Shape& shape() const noexcept { return shape_; }
@@ -152,7 +154,10 @@ class Tensor {
   /// In elements from element [0, 0, ...], by the strides.
   std::int64_t storage_index(const Dims& coordinates) const;
   /// The address of the byte that holds element [0, 0, ...].
-  std::byte* data() const;
+  std::byte* data() const {
+    return defined_storage().data() +
+           (is_packed(dtype_) ? offset_ / info(dtype_).per_byte : offset_ * item_size(dtype_));
+  }
 
   /// The elements of a contiguous host tensor that holds `T`s. `T` must be const for read-only memory
   /// and for a narrow dtype.
@@ -196,6 +201,10 @@ class Tensor {
   Tensor extract(const Dims& start, const Shape& shape) const;
   /// Relabels the axes without moving them. A format of another rank is ignored.
   Tensor with_format(Format format) const;
+  /// The same elements under `shape`, which has no -1. Empty if that takes a copy, or their number differs.
+  std::optional<Tensor> try_view(const Shape& shape) const;
+  /// The same bytes as another dtype. If its size differs, so does that of the last axis.
+  Tensor view(DType dtype) const;
 
   // These return the tensor itself, or a view, when nothing has to be copied.
 
@@ -247,28 +256,39 @@ class Tensor {
   void set_grad(const Tensor& grad);
 
  private:
+  friend class Leaf;
+  friend class Restride;
+
   static Tensor from_strings(const std::vector<std::string>& strings);
   static Tensor from_rows(const std::vector<Tensor>& rows);
-  const Storage& defined_storage() const;
+  [[noreturn]] static void refuse_undefined();
+  const Storage& defined_storage() const {
+    check_defined();
+    return *storage_;
+  }
+  /// With strides from `view_strides`.
+  Tensor with_layout(const Shape& shape, const Strides& strides) const;
   Tensor copy_as(DType dtype, const Device& target) const;
   void check_flat_access(DType dtype, bool writes) const;
   Tensor element(const Dims& coordinates, DType as) const;
   /// The start of a derived tensor: the same view, without the gradient.
   Tensor alias() const;
 
-  std::shared_ptr<Storage> storage_;
+  // The short members first, so that most tensors are read from two cache lines.
   std::shared_ptr<const Tensor> grad_;
-  Shape shape_;
-  Strides strides_;
+  std::shared_ptr<Storage> storage_;
   std::int64_t offset_ = 0;
   DType dtype_ = DType::float32;
   Format format_ = Format::unspecified;
+  Shape shape_;
+  Strides strides_;
 };
 
 /// A tensor or a plain number. As in torch, a number has less say in the dtype of a result.
 class Operand {
  public:
   Operand(Tensor tensor) : tensor_(std::move(tensor)) {}
+  Operand(Tensor tensor, bool is_number) : tensor_(std::move(tensor)), is_number_(is_number) {}
   Operand(Element auto number) : tensor_(Tensor::from_values(number)), is_number_(true) {}
 
   const Tensor& tensor() const noexcept { return tensor_; }

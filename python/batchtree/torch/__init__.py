@@ -11,7 +11,10 @@ import batchtree as _batchtree
 from batchtree.torch import datasets as datasets
 from batchtree.torch._classes import DataLoader as DataLoader
 from batchtree.torch._classes import TensorDataset as TensorDataset
-from batchtree.torch._classes import TensorDict as TensorDict
+from batchtree.torch._dicts import TensorClass as TensorClass
+from batchtree.torch._dicts import TensorDict as TensorDict
+from batchtree.torch._dicts import from_tensordict as from_tensordict
+from batchtree.torch._dicts import tensorclass as tensorclass
 
 # The names above win. Type checkers keep a name's first meaning, but a star import would replace it.
 if _TYPE_CHECKING:

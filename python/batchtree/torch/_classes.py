@@ -6,25 +6,10 @@ import functools
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-import torch
 from torch.utils import data as torch_data
 
 import batchtree
-
-
-class TensorDict(batchtree.TensorDict):
-    """A `batchtree.TensorDict` whose arrays all come back as torch tensors."""
-
-    def __init__(
-        self, source: Any = None, batch_size: Any = None, *, framework: str | None = "torch"
-    ) -> None:
-        super().__init__(source, batch_size, framework=framework)
-
-    @property
-    def batch_size(self) -> torch.Size:
-        return torch.Size(super().batch_size)
-
-    shape = batch_size
+from batchtree.torch._dicts import TensorDict
 
 
 class TensorDataset(batchtree.TensorDataset, torch_data.TensorDataset):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 import batchtree
-from batchtree.torch._classes import TensorDict
+from batchtree.torch._dicts import TensorDict
 
 __all__ = ["mnist"]
 

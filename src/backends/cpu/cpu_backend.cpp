@@ -4,6 +4,7 @@
 
 #include "backends/cpu/elementwise.h"
 #include "backends/cpu/memory.h"
+#include "backends/cpu/move_loops.h"
 #include "backends/cpu/row_kernel.h"
 
 namespace batchtree::cpu {
@@ -26,6 +27,10 @@ class CpuBackend final : public Backend, public Kernels {
   const Kernels* kernels() const override { return this; }
 
   std::unique_ptr<Kernel> compile(const plan::Plan& plan) const override { return make_row_kernel(plan); }
+
+  void gather(const RowSource& source, std::int64_t row_bytes, std::byte* out) const override {
+    select_gather(row_bytes)(source, 0, source.size(), row_bytes, out);
+  }
 
   void map(MapOp op, DType compute, const Shape& shape, const ArrayRef& out,
            std::span<const ArrayRef> inputs) const override {

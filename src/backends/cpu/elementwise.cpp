@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
-#include <optional>
+#include <memory>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -99,6 +100,35 @@ bool try_transposing(const Shape& shape, const ArrayRef& out, const ArrayRef& in
   return true;
 }
 
+// Short contiguous arrays that need only one loop, for which cutting blocks would be most of the work.
+bool try_one_loop(MapOp op, DType compute, const Shape& shape, const ArrayRef& out,
+                  std::span<const ArrayRef> inputs) {
+  const auto is_flat = [&](const ArrayRef& array) {
+    return is_ordinary(array.dtype) && is_contiguous(shape, array.strides);
+  };
+  const auto start_of = [](const ArrayRef& array) {
+    return array.data + array.offset * item_size(array.dtype);
+  };
+  const std::int64_t count = element_count(shape);
+  if (count >= 2 * kElementsPerThread || !is_flat(out) || !std::ranges::all_of(inputs, is_flat)) return false;
+  const ArrayRef &first = inputs.front(), &last = inputs.back();
+  if (op == MapOp::copy) {
+    if (out.dtype != compute || first.dtype == compute) return false;
+    // The leaves of a dict are cast alike, one after another. The copy loop stands for the instruction set.
+    thread_local std::tuple<DType, DType, CopyLoop> kept_for;
+    thread_local Converter kept;
+    if (const std::tuple wanted{first.dtype, compute, select_copy()}; wanted != kept_for) {
+      kept = converter(first.dtype, compute);
+      kept_for = wanted;
+    }
+    kept(start_of(first), start_of(out), count, {});
+    return true;
+  }
+  if (first.dtype != compute || last.dtype != compute || out.dtype != result_of(op, compute)) return false;
+  select_arithmetic(op, compute)(start_of(first), start_of(last), start_of(out), count);
+  return true;
+}
+
 // Folds `count` values into one of `spare`'s by halves, which keeps the loops vectorised.
 const std::byte* fold(ArithmeticLoop loop, std::int64_t size, const std::byte* values, std::int64_t count,
                       std::byte* spare) {
@@ -137,7 +167,8 @@ void reduce_serially(ArithmeticLoop loop, const Shape& shape, const ArrayRef& to
 
 void map(MapOp op, DType compute, const Shape& shape, const ArrayRef& out, std::span<const ArrayRef> inputs) {
   const std::int64_t elements = element_count(shape);
-  if (elements == 0 || (op == MapOp::copy && try_transposing(shape, out, inputs.front()))) return;
+  if (elements == 0 || try_one_loop(op, compute, shape, out, inputs)) return;
+  if (op == MapOp::copy && try_transposing(shape, out, inputs.front())) return;
   const std::array strides{out.strides, inputs.front().strides, inputs.back().strides};
   const BlockGrid grid(shape, std::span(strides).first(1 + inputs.size()));
   const ArithmeticLoop loop = select_arithmetic(op, compute);
@@ -147,8 +178,10 @@ void map(MapOp op, DType compute, const Shape& shape, const ArrayRef& out, std::
   parallel_for(grid.size(), blocks_are_disjoint(shape, out, grid) ? elements : 0,
                [&](std::int64_t begin, std::int64_t end) {
                  BlockReader first(inputs.front(), compute, grid, 1);
-                 std::optional<BlockReader> second;
-                 if (inputs.size() > 1) second.emplace(inputs.back(), compute, grid, 2);
+                 // Not an optional, which would have its tiles cleared.
+                 const auto second = inputs.size() > 1
+                                         ? std::make_unique<BlockReader>(inputs.back(), compute, grid, 2)
+                                         : nullptr;
                  Tile computed, finished;
                  for (std::int64_t number = begin; number < end; ++number) {
                    const Block block = grid[number];

@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <cstdlib>
+#include <cstddef>
 #include <new>
 
 namespace batchtree::cpu {
@@ -34,9 +34,12 @@ std::shared_ptr<void> map_huge_pages(std::size_t size) {
 std::shared_ptr<void> allocate(std::int64_t nbytes) {
   const std::size_t size = round_up(std::max<std::size_t>(nbytes, 1), kCacheLine);
   if (size >= kHugePage) return map_huge_pages(size);
-  void* data = std::aligned_alloc(kCacheLine, size);
-  if (data == nullptr) throw std::bad_alloc();
-  return {data, std::free};
+  // One plain allocation holds the count too. aligned_alloc costs several times as much.
+  std::size_t space = size + kCacheLine - 1;
+  std::shared_ptr<void> block = std::make_shared_for_overwrite<std::byte[]>(space);
+  void* data = block.get();
+  std::align(kCacheLine, size, data, space);
+  return {std::move(block), data};
 }
 
 }  // namespace batchtree::cpu

@@ -1,0 +1,77 @@
+"""`TensorDict`. The native base does the work, and each module here adds one family of methods."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator, MutableMapping
+from typing import Any, NoReturn, Self
+
+from batchtree import _core, _pytrees, _torch_functions
+from batchtree._dict.reductions import Reductions
+from batchtree._pickling import reduce_dict
+
+
+class TensorDict(Reductions):
+    """Named, nested arrays whose shapes all begin with `batch_size`.
+
+    It has the methods of tensordict's class. An array is not copied, and comes back as the kind it went in as
+    unless `framework` names another. Index with a key for an entry, and with anything else for rows.
+
+    >>> td = TensorDict({"x": [[1, 2], [3, 4]], "next": {"done": [False, True]}}, batch_size=[2])
+    >>> td[td["next", "done"]]["x"].tolist()
+    [[3, 4]]
+    """
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        _pytrees.register(cls, _pytrees.DICTS)
+
+    def __class_getitem__(cls, _keys: Any) -> type[Self]:
+        return cls
+
+    def __iter__(self) -> Iterator[Self]:
+        if not self.batch_dims:
+            raise _core.DTypeError(
+                "a TensorDict whose batch shape is [] has no rows; use keys() for its entries"
+            )
+        return map(self.__getitem__, range(len(self)))
+
+    def __reversed__(self) -> Iterator[Self]:
+        return map(self.__getitem__, reversed(range(len(self))))
+
+    def __getitems__(self, rows: list[int]) -> Any:
+        return self[rows]
+
+    def __bool__(self) -> NoReturn:
+        raise _core.ShapeError("a TensorDict has no truth value; use any(), all(), is_empty() or `is None`")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduce_dict(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        result = self.clone()
+        if any(getattr(leaf, "requires_grad", False) for leaf in self.values(True, True)):
+            # A copy starts a graph of its own.
+            result = result._map(
+                lambda x: x.detach().requires_grad_() if getattr(x, "requires_grad", False) else x
+            )
+        memo[id(self)] = result
+        vars(result).update(copy.deepcopy(vars(self), memo))
+        result.is_locked = self.is_locked
+        return result
+
+    @classmethod
+    def __torch_function__(
+        cls,
+        function: Callable[..., Any],
+        types: Any,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        return _torch_functions.dispatch(function, args, kwargs)
+
+
+MutableMapping.register(TensorDict)
+_pytrees.register(TensorDict, _pytrees.DICTS)

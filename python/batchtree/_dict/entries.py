@@ -1,0 +1,330 @@
+"""The methods that make dicts and work on their entries."""
+
+from __future__ import annotations
+
+import enum
+import numbers
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from batchtree import _core, _records
+from batchtree._dict.keys import Keys, key_parts, normal_key
+from batchtree._non_tensor import NonTensorBase, NonTensorData
+
+
+class _Unset(enum.Enum):
+    UNSET = "unset"
+
+    def __repr__(self) -> str:
+        return "<unset>"
+
+
+UNSET: Any = _Unset.UNSET
+
+
+class Entries(_core.TensorDict):
+    if TYPE_CHECKING:
+
+        def __getitem__(self, index: object) -> Any: ...
+
+    @classmethod
+    def from_dict(
+        cls,
+        input_dict: Mapping[Any, Any],
+        *,
+        auto_batch_size: bool | None = None,
+        batch_size: Any = None,
+        device: Any = None,
+        batch_dims: int | None = None,
+        names: Sequence[str | None] | None = None,
+    ) -> Self:
+        """With `auto_batch_size` or `batch_dims`, the batch size is what the entries' shapes begin with."""
+        if batch_size is not None and batch_dims is not None:
+            raise _core.ArgumentError("from_dict: give batch_size or batch_dims, not both")
+        if isinstance(input_dict, cls):
+            return input_dict
+        if batch_size is not None:
+            is_batched = len(cls(batch_size=batch_size).batch_size) > 0
+            return cls(_numbers_wrapped(input_dict) if is_batched else input_dict, batch_size, device, names)
+        result = cls(input_dict, None, device)
+        if auto_batch_size or (auto_batch_size is None and batch_dims is not None):
+            result.auto_batch_size_(batch_dims)
+        if names is not None and len(names) == result.batch_dims:
+            result.names = names
+        return result
+
+    @classmethod
+    def fromkeys(cls, keys: Iterable[Any], value: Any = 0) -> Self:
+        return cls(dict.fromkeys(keys, value))
+
+    def to_dict(self, *, retain_none: bool = True, convert_tensors: bool | str = False) -> dict[str, Any]:
+        """Nested `dict`s. `convert_tensors` makes lists of the arrays, or with "numpy" NumPy's."""
+
+        def plain(value: Any) -> Any:
+            if isinstance(value, Entries):
+                return value.to_dict(retain_none=retain_none, convert_tensors=convert_tensors)
+            if isinstance(value, NonTensorBase):
+                return value.data
+            if convert_tensors == "numpy":
+                return _core.convert(value, "numpy")
+            return value.tolist() if convert_tensors else value
+
+        entries = {key: plain(value) for key, value in self._raw_items()}
+        return entries if retain_none else {key: value for key, value in entries.items() if value is not None}
+
+    def auto_batch_size_(self, batch_dims: int | None = None, keep_compliant_size: bool = False) -> Self:
+        """Gives each level the longest batch size that its entries allow, of at most `batch_dims`.
+
+        With `keep_compliant_size`, a nested dict that has as many batch dimensions already keeps its own.
+        """
+        keeps = keep_compliant_size and batch_dims is not None
+        nested = [value for _, value in self._raw_items() if isinstance(value, Entries)] if keeps else []
+        kept = [
+            (level, level.batch_size, level.names)
+            for level in nested
+            if level.batch_dims >= (batch_dims or 0)
+        ]
+        self._infer_batch_size(2**30 if batch_dims is None else batch_dims)
+        for level, batch_size, names in kept:
+            level.batch_size, level.names = batch_size, names
+        return self
+
+    def empty(
+        self, recurse: bool = False, *, batch_size: Any = None, device: Any = UNSET, names: Any = UNSET
+    ) -> Self:
+        """No entries, or with `recurse` only the nested dicts and the values that are not arrays."""
+        result = self.exclude(*self.keys(True, True)).copy() if recurse else self.select()
+        if batch_size is not None:
+            result.batch_size = batch_size
+        if device is not UNSET:
+            result = result.clear_device_() if device is None else result._move(device)
+        if names is not UNSET:
+            result.names = names
+        return result
+
+    def keys(
+        self,
+        include_nested: bool = False,
+        leaves_only: bool = False,
+        is_leaf: Any = None,
+        *,
+        sort: bool = False,
+    ) -> Keys:
+        return Keys(super().keys(include_nested, leaves_only, is_leaf, sort=sort))
+
+    def _custom_listing(
+        self,
+        part: int,
+        include_nested: bool,
+        leaves_only: bool,
+        is_leaf: Callable[[type], bool] | None,
+        sort: bool,
+    ) -> list[Any]:
+        """The keys, the values or the items, for a `part` of 0, 1 or 2."""
+        is_wanted = is_leaf or (
+            lambda kind: (
+                not issubclass(kind, Entries | NonTensorBase) and not hasattr(kind, "_as_tagged_dict")
+            )
+        )
+        items = [item for item in self.items(include_nested) if not leaves_only or is_wanted(type(item[1]))]
+        if sort:
+            items.sort(key=lambda item: ".".join(key_parts(item[0])))
+        return items if part == 2 else [item[part] for item in items]
+
+    @property
+    def sorted_keys(self) -> list[str]:
+        return sorted(self.keys())
+
+    @property
+    def depth(self) -> int:
+        return max((len(key_parts(key)) - 1 for key, _ in self._leaf_items()), default=0)
+
+    def _leaf_items(self) -> Iterator[tuple[Any, Any]]:
+        """Of the arrays, and of the values that are not."""
+        yield from self.items(True, True)
+        yield from self._non_tensor_items()
+
+    def _non_tensor_items(self, path: tuple[str, ...] = ()) -> Iterator[tuple[Any, NonTensorBase]]:
+        for key, value in self._raw_items() if self._has_non_tensor() else ():
+            if isinstance(value, Entries):
+                yield from value._non_tensor_items((*path, key))
+            elif isinstance(value, NonTensorBase):
+                yield normal_key((*path, key)), value
+
+    def _entry(self, key: Any) -> Any:
+        """`get`, but an absent key is an error."""
+        value = self.get(key, UNSET)
+        return self[key] if value is UNSET else value
+
+    def _as_dict(self, source: Any) -> Self:
+        """A mapping or a dataclass as a dict without batch dimensions. A dict is itself."""
+        tree = _records.either_as_dict(source)
+        return self._empty((), None, None).update(source) if tree is None else tree
+
+    def get_at(self, key: Any, index: Any, default: Any = None) -> Any:
+        """`self[key][index]`, under torch's rules of indexing."""
+        if key not in self:
+            return default
+        entry = self.get(key)
+        return self._empty(entry.shape, None, None).set("entry", entry)[index].get("entry")
+
+    def set_at_(self, key: Any, value: Any, index: Any, *, non_blocking: bool = False) -> Self:
+        """`self[key][index] = value`, under torch's rules of indexing."""
+        if self._is_foreign_index(index):
+            from batchtree._foreign_index import write_entry
+
+            write_entry(self, key, index, value)  # type: ignore[arg-type]
+        else:
+            self._set_at(key, value, index)
+        return self
+
+    def setdefault(self, key: Any, default: Any, inplace: bool = False) -> Any:
+        return (self if key in self else self.set(key, default)).get(key)
+
+    def create_nested(self, key: Any) -> Self:
+        return self.set(key, {})
+
+    def _source(self, source: Any, entries: dict[str, Any], clone: bool, keys: Sequence[Any] | None) -> Any:
+        if entries:
+            source = entries if source is None else self._as_dict(source).copy().update(entries)
+        if source is None:
+            return {}
+        if keys is not None:
+            source = self._as_dict(source).select(*keys, strict=False)
+        return self._as_dict(source).clone() if clone else source
+
+    def update(
+        self,
+        input_dict_or_td: Any = None,
+        clone: bool = False,
+        inplace: bool = False,
+        *,
+        non_blocking: bool = False,
+        keys_to_update: Sequence[Any] | None = None,
+        update_batch_size: bool = False,
+        **entries: Any,
+    ) -> Self:
+        """Sets each entry, merging nested dicts. With `inplace`, arrays that are there are written to."""
+        source = self._source(input_dict_or_td, entries, clone, keys_to_update)
+        if update_batch_size and hasattr(source, "batch_size"):
+            shared = min(self.batch_dims, len(source.batch_size))
+            if tuple(self.batch_size[:shared]) != tuple(source.batch_size[:shared]):
+                if inplace or not self.keys(True) <= source.keys(True):
+                    raise _core.ShapeError(
+                        "update: only a source with all the keys can change the batch size"
+                    )
+                return self._become(self.empty(batch_size=source.batch_size).update(source))
+        self._update(source, inplace)
+        return self
+
+    def update_(
+        self,
+        input_dict_or_td: Any = None,
+        clone: bool = False,
+        *,
+        non_blocking: bool = False,
+        keys_to_update: Sequence[Any] | None = None,
+        **entries: Any,
+    ) -> Self:
+        """Writes to the arrays that both have."""
+        self._copy_from(self._source(input_dict_or_td, entries, clone, keys_to_update))
+        return self
+
+    def update_at_(
+        self,
+        input_dict_or_td: Any,
+        idx: Any,
+        clone: bool = False,
+        *,
+        non_blocking: bool = False,
+        keys_to_update: Sequence[Any] | None = None,
+    ) -> Self:
+        """`self[idx] = input_dict_or_td`, but a key that is not there is an error."""
+        source = self._as_dict(self._source(input_dict_or_td, {}, clone, keys_to_update))
+        self.select(*source.keys(True))
+        self[idx] = source
+        return self
+
+    def copy_(self, tensordict: Any, non_blocking: bool = False) -> Self:
+        return self.update_(tensordict)
+
+    def copy_at_(self, tensordict: Any, idx: Any, non_blocking: bool = False) -> Self:
+        return self.update_at_(tensordict, idx)
+
+    def replace(self, source: Any = None, /, **entries: Any) -> Self:
+        """A shallow copy with these entries set."""
+        return self.copy().update(source, **entries)
+
+    def del_(self, key: Any) -> Self:
+        del self[key]
+        return self
+
+    def pop(self, key: Any, default: Any = UNSET) -> Any:
+        if default is not UNSET and key not in self:
+            return default
+        value = self._entry(key)
+        del self[key]
+        return value
+
+    def popitem(self) -> tuple[str, Any]:
+        if not (keys := self.keys()):
+            raise _core.MissingKeyError("popitem: the TensorDict is empty")
+        return keys[-1], self.pop(keys[-1])
+
+    def clear(self) -> Self:
+        return self.select(inplace=True)
+
+    def split_keys(self, *key_sets: Any, inplace: bool = False, strict: bool = True) -> tuple[Self, ...]:
+        """A dict for each list of keys, or mapping of keys to new ones, and one of the rest."""
+        parts = [self.select(*keys, strict=strict).copy() for keys in key_sets]
+        for part, keys in zip(parts, key_sets, strict=True):
+            if isinstance(keys, Mapping):
+                renamed = {keys[key]: part.get(key) for key in keys if key in part}
+                part.clear().update(renamed)
+        rest = self.exclude(*(key for keys in key_sets for key in keys)).copy().filter_empty_()
+        return (*parts, self._become(rest) if inplace else rest)
+
+    def separates(self, *keys: Any, strict: bool = True) -> Self:
+        """Moves these entries out, into a dict of their own."""
+        return self.split_keys(keys, inplace=True, strict=strict)[0]
+
+    def filter_empty_(self) -> Self:
+        """Removes the nested dicts that have no leaves."""
+        for key, value in self._raw_items():
+            if isinstance(value, Entries) and value.filter_empty_().is_empty():
+                del self[key]
+        return self
+
+    def get_item_shape(self, key: Any) -> Any:
+        return self._entry(key).shape
+
+    def entry_class(self, key: Any) -> type:
+        return type(self._entry(key))
+
+    def set_non_tensor(self, key: Any, value: Any) -> Self:
+        """Stores `value` as it is, even if it is a number or a list."""
+        return self.set(key, NonTensorData(value))
+
+    def get_non_tensor(self, key: Any, default: Any = UNSET) -> Any:
+        return self[key] if default is UNSET or key in self else default
+
+    def is_non_tensor(self, key: Any) -> bool:
+        return isinstance(self._entry(key), NonTensorBase)
+
+    def non_tensor_items(self, include_nested: bool = False) -> tuple[tuple[Any, Any], ...]:
+        return tuple(item for item in self._non_tensor_items() if include_nested or isinstance(item[0], str))
+
+    def filter_non_tensor_data(self) -> Self:
+        return self.exclude(*(key for key, _ in self._non_tensor_items()))
+
+
+def _numbers_wrapped(source: Mapping[Any, Any]) -> dict[Any, Any]:
+    """A number has no rows, so under a batch size it holds for all of them."""
+    return {
+        key: NonTensorData(value)
+        if isinstance(value, numbers.Real)
+        else _numbers_wrapped(value)
+        if type(value) is dict
+        else value
+        for key, value in source.items()
+    }

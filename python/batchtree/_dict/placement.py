@@ -1,0 +1,281 @@
+"""The methods about where the arrays are, their dtype and their gradients."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import math
+import sys
+from collections.abc import Callable
+from typing import Any, Self
+
+from batchtree import _core
+from batchtree._devices import device_name
+from batchtree._dict.applying import Applying
+from batchtree._dict.entries import UNSET
+
+
+@functools.cache
+def _own_dtype(dtype: Any) -> _core.dtype | None:
+    try:
+        return _core.to_dtype(dtype)
+    except _core.DTypeError:
+        return None
+
+
+def _is_dtype(value: Any) -> bool:
+    if isinstance(value, str):
+        return _own_dtype(value) is not None
+    return not isinstance(value, int) and type(value).__name__ != "device"
+
+
+def _on_torch(method: str, *arguments: Any, **options: Any) -> Callable[[Any], Any]:
+    """Calls a method of torch's tensors, and passes other arrays by."""
+    return lambda x: getattr(x, method)(*arguments, **options) if _core.is_torch_tensor(x) else x
+
+
+def _restored(block: Applying, source: Applying) -> Any:
+    """`block` with the dtypes and devices that `source` has for the same keys."""
+
+    def restore(now: Any, before: Any) -> Any:
+        if before is None:
+            return now
+        if _core.is_torch_tensor(before):
+            return now.to(before)
+        return now.to(before.dtype) if isinstance(now, _core.Tensor) else now.astype(before.dtype)
+
+    return block.apply(restore, source, default=None, device=None, filter_empty=False)
+
+
+def _cast_to(name: str) -> Callable[[Placement], Any]:
+    def cast(self: Placement) -> Any:
+        return self.to(name)
+
+    cast.__doc__ = f"Every array as {name}."
+    return cast
+
+
+class Placement(Applying):
+    def to(
+        self,
+        *args: Any,
+        device: Any = None,
+        dtype: Any = None,
+        non_blocking: builtins.bool | None = None,
+        memory_format: Any = None,
+        batch_size: Any = None,
+        inplace: builtins.bool = False,
+    ) -> Self:
+        """To a device, a dtype, or those of an array. As a context manager it converts the entries back."""
+        for arg in args:
+            if type(arg).__name__ == "dtype":
+                dtype = arg
+            elif isinstance(arg, builtins.bool):
+                non_blocking = arg
+            elif _core.is_array(arg):
+                device, dtype = arg.device if _core.is_torch_tensor(arg) else None, arg.dtype
+            elif arg is not None and _is_dtype(arg):
+                dtype = arg
+            elif arg is not None:
+                device = arg
+        result = self
+        if dtype is not None:
+            own = _own_dtype(dtype)
+            result = (
+                result._cast(own)
+                if own is not None
+                else result._map(lambda x: x.to(dtype) if _core.is_torch_tensor(x) else x.astype(dtype))
+            )
+        if device is not None and device_name(device) != str(self.device):
+            if non_blocking:
+                result = result._map(_on_torch("to", device, non_blocking=True))
+            result = result._move(device)
+        if memory_format is not None:
+            result = result._map(_on_torch("to", memory_format=memory_format))
+        if batch_size is not None:
+            result = result.copy()
+            result.batch_size = batch_size
+        return self._become(result) if inplace else self._with_inverse(result, _restored)
+
+    def cpu(self, **options: Any) -> Self:
+        return self.to("cpu", **options)
+
+    def cuda(self, device: Any = None, **options: Any) -> Self:
+        return self.to("cuda" if device is None else device, **options)
+
+    def type(self, dst_type: Any) -> Self:
+        return self.to(dtype=dst_type)
+
+    def numpy(self) -> dict[str, Any]:
+        """Nested `dict`s of NumPy arrays."""
+        return self.to_dict(convert_tensors="numpy")
+
+    def to_tensordict(self, *, retain_none: builtins.bool | None = None) -> Self:
+        """A copy that is a plain dict. `batchtree.to_tensordict` gives one of the tensordict package."""
+        result = self.clone()
+        _core.set_tag(result, None)
+        return result
+
+    def _torch_leaves(self) -> list[Any]:
+        return [leaf for leaf in self.values(True, True) if _core.is_torch_tensor(leaf)]
+
+    def _each_is(self, test: Callable[[Any], Any]) -> builtins.bool:
+        leaves = self.values(True, True)
+        return len(leaves) > 0 and all(map(test, leaves))
+
+    @property
+    def dtype(self) -> Any:
+        """That of every array, or None if they differ."""
+        dtypes = [leaf.dtype for leaf in self.values(True, True)]
+        return dtypes[0] if dtypes and all(dtype == dtypes[0] for dtype in dtypes) else None
+
+    @property
+    def is_cpu(self) -> builtins.bool:
+        return str(self.device) == "cpu"
+
+    @property
+    def is_cuda(self) -> builtins.bool:
+        return str(self.device).startswith("cuda")
+
+    @property
+    def is_meta(self) -> builtins.bool:
+        return str(self.device) == "meta"
+
+    def bytes(self, *, count_duplicates: builtins.bool = True) -> builtins.int:
+        return sum(leaf.nbytes for leaf in self._arrays(count_duplicates))
+
+    def contiguous(self, *, inplace: builtins.bool = False) -> Self:
+        result = super().contiguous()
+        return self._become(result) if inplace else result
+
+    def param_count(self, *, count_duplicates: builtins.bool = True) -> builtins.int:
+        return sum(math.prod(leaf.shape) for leaf in self._arrays(count_duplicates))
+
+    def _arrays(self, with_duplicates: builtins.bool) -> list[Any]:
+        leaves = self.values(True, True)
+        return leaves if with_duplicates else list({id(leaf): leaf for leaf in leaves}.values())
+
+    def is_contiguous(self) -> builtins.bool:
+        return all(
+            a is b for a, b in zip(self.values(True, True), self.contiguous().values(True, True), strict=True)
+        )
+
+    def is_floating_point(self) -> builtins.bool:
+        return all("float" in str(leaf.dtype) for leaf in self.values(True, True))
+
+    def consolidate(
+        self,
+        *,
+        num_threads: builtins.int = 0,
+        device: Any = None,
+        non_blocking: builtins.bool = False,
+        inplace: builtins.bool = False,
+        share_memory: builtins.bool = False,
+        pin_memory: builtins.bool = False,
+    ) -> Self:
+        """A locked copy whose arrays on the host are in one block of memory."""
+        if self.is_consolidated() and device is None and not (share_memory or pin_memory):
+            return self
+        result = (self if device is None else self.to(device, non_blocking=non_blocking))._consolidate()
+        if pin_memory:
+            result = result.pin_memory().lock_()
+        if share_memory:
+            result.share_memory_()
+        if inplace:
+            self._become(result.unlock_()).is_locked = True
+        return self if inplace else result
+
+    def share_memory_(self) -> Self:
+        """Moves the torch tensors to shared memory, and locks the dict."""
+        for key, leaf in self.items(True, True):
+            if not _core.is_torch_tensor(leaf):
+                raise _core.DTypeError(f"share_memory_: {key!r} is not a torch tensor; use framework='torch'")
+        for leaf in self.values(True, True):
+            leaf.share_memory_()
+        self.is_locked = True
+        return self
+
+    def is_shared(self) -> builtins.bool:
+        return self.is_locked and self._each_is(lambda x: _core.is_torch_tensor(x) and x.is_shared())
+
+    def pin_memory(self, num_threads: builtins.int | None = None, inplace: builtins.bool = False) -> Self:
+        """The torch tensors in page-locked memory."""
+        result = self._map(_on_torch("pin_memory"))
+        return self._become(result) if inplace else result
+
+    def pin_memory_(self, num_threads: builtins.int = 0) -> Self:
+        return self.pin_memory(inplace=True)
+
+    def detach(self) -> Self:
+        jax = sys.modules.get("jax")
+        detach = _on_torch("detach")
+        result = self._map(
+            lambda x: jax.lax.stop_gradient(x) if jax and isinstance(x, jax.Array) else detach(x)
+        )
+        result.is_locked = self.is_locked
+        return result
+
+    def detach_(self) -> Self:
+        for leaf in self._torch_leaves():
+            # torch cannot detach a view in place, and one without a gradient needs no detaching.
+            if leaf.requires_grad:
+                leaf.detach_()
+        return self
+
+    @property
+    def data(self) -> Self:
+        return self._map(lambda x: x.data if _core.is_torch_tensor(x) else x).lock_()
+
+    @property
+    def requires_grad(self) -> builtins.bool:
+        return any(leaf.requires_grad for leaf in self._torch_leaves())
+
+    def requires_grad_(self, requires_grad: builtins.bool = True) -> Self:
+        for leaf in self._torch_leaves():
+            leaf.requires_grad_(requires_grad)
+        return self
+
+    @property
+    def grad(self) -> Any:
+        return self.apply(lambda x: x.grad if _core.is_torch_tensor(x) else None, filter_empty=True)
+
+    def zero_grad(self, set_to_none: builtins.bool = True) -> Self:
+        for leaf in self._torch_leaves():
+            if leaf.grad is not None:
+                leaf.grad = None if set_to_none else leaf.grad.zero_()
+        return self
+
+    def new_zeros(self, *size: Any, dtype: Any = None, device: Any = UNSET) -> Self:
+        """Zeros with the same keys and feature dimensions, under another batch size."""
+        batch_size = size[0] if len(size) == 1 else size
+        blank = self._zeros(batch_size).to(None if device is UNSET else device, dtype)
+        return blank.clear_device_() if device is None else blank
+
+    def new_full(self, size: Any, fill_value: Any, *, dtype: Any = None, device: Any = UNSET) -> Self:
+        result = self.new_zeros(size, dtype=dtype, device=device)
+        result[...] = fill_value
+        return result
+
+    def new_ones(self, *size: Any, dtype: Any = None, device: Any = UNSET) -> Self:
+        return self.new_full(size[0] if len(size) == 1 else size, 1, dtype=dtype, device=device)
+
+    new_empty = new_zeros
+
+    def zero_(self) -> Self:
+        self[...] = 0
+        return self
+
+    def fill_(self, key: Any, value: Any) -> Self:
+        return self.set_at_(key, value, ...)
+
+    half, float, double = _cast_to("float16"), _cast_to("float32"), _cast_to("float64")
+    bool, int, bfloat16 = _cast_to("boolean"), _cast_to("int32"), _cast_to("bfloat16")
+    float16, float32, float64 = half, float, double
+    int8, int16, int32, int64 = _cast_to("int8"), _cast_to("int16"), int, _cast_to("int64")
+    uint8, uint16, uint32, uint64 = (
+        _cast_to("uint8"),
+        _cast_to("uint16"),
+        _cast_to("uint32"),
+        _cast_to("uint64"),
+    )
+    complex64, complex128 = _cast_to("complex64"), _cast_to("complex128")

@@ -1,0 +1,187 @@
+"""Arithmetic and comparisons, leaf by leaf. Most methods are made from the native engine's table."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from batchtree import _core, _records
+from batchtree._dict.shapes import Shapes
+from batchtree._non_tensor import NonTensorBase, NonTensorData, are_equal, from_objects
+
+
+def _operator(name: str) -> Callable[[Pointwise, Any], Any]:
+    return lambda self, other: self._pointwise(name, (self, other))
+
+
+def _reflected(name: str) -> Callable[[Pointwise, Any], Any]:
+    return lambda self, other: self._pointwise(name, (other, self))
+
+
+def _in_place(name: str) -> Callable[[Pointwise, Any], Any]:
+    return lambda self, other: self._pointwise_(name, (self, other))
+
+
+def _comparison(name: str) -> Callable[[Pointwise, Any], Any]:
+    def compare(self: Pointwise, other: Any) -> Any:
+        if isinstance(other, Mapping) or _records.as_dict(other) is not None:
+            other = self._as_dict(other)
+        elif not (_core.is_array(other) or isinstance(other, numbers.Number | np.generic)):
+            return NotImplemented
+        result = self._pointwise(name, (self, other))
+        result.is_locked = False
+        for key, mine in self._non_tensor_items() if name in ("eq", "ne") else ():
+            theirs = other._entry(key) if isinstance(other, Pointwise) else other
+            same = (
+                np.frompyfunc(are_equal, 2, 1)(mine._array, theirs._array)
+                if isinstance(theirs, NonTensorBase)
+                else np.zeros(mine.shape)
+            )
+            flags = np.asarray(np.asarray(same, bool) == (name == "eq"))
+            result[key] = (
+                _core.as_array(flags.tolist(), True) if self._torch_leaves() and flags.size else flags
+            )
+        return result
+
+    return compare
+
+
+class Pointwise(Shapes):
+    # So that `array + td` is ours to answer.
+    __array_ufunc__ = None
+
+    __add__, __radd__, __iadd__ = _operator("add"), _reflected("add"), _in_place("add")
+    __sub__, __rsub__, __isub__ = _operator("sub"), _reflected("sub"), _in_place("sub")
+    __mul__, __rmul__, __imul__ = _operator("mul"), _reflected("mul"), _in_place("mul")
+    __truediv__, __rtruediv__, __itruediv__ = _operator("div"), _reflected("div"), _in_place("div")
+    __pow__, __rpow__, __ipow__ = _operator("pow"), _reflected("pow"), _in_place("pow")
+    __mod__ = mod = _operator("remainder")
+    __and__ = __rand__ = _operator("bitwise_and")
+    __or__ = __ror__ = _operator("bitwise_or")
+    __xor__ = __rxor__ = _operator("bitwise_xor")
+    __eq__, __ne__ = _comparison("eq"), _comparison("ne")
+    __lt__, __le__ = _comparison("lt"), _comparison("le")
+    __gt__, __ge__ = _comparison("gt"), _comparison("ge")
+
+    def __neg__(self) -> Self:
+        return self._pointwise("neg", (self,))
+
+    def __abs__(self) -> Self:
+        return self._pointwise("abs", (self,))
+
+    def __invert__(self) -> Self:
+        return self._pointwise("bitwise_not", (self,))
+
+    def _binary(self, name: str, other: Any, default: Any) -> Self:
+        if not (isinstance(default, str) and default == "intersection"):
+            return self._pointwise(name, (self, other), default)
+        other = self._as_dict(other)
+        shared = [key for key in self.keys(True, True) if key in other]
+        return self.select(*shared)._binary(name, other.select(*shared), None)
+
+    def add(self, other: Any, *, alpha: Any = None, default: Any = None) -> Self:
+        return self._binary("add", other if alpha is None else other * alpha, default)
+
+    def add_(self, other: Any, *, alpha: Any = None) -> Self:
+        return self._pointwise_("add", (self, other if alpha is None else other * alpha))
+
+    def sub(self, other: Any, *, alpha: Any = None, default: Any = None) -> Self:
+        return self._binary("sub", other if alpha is None else other * alpha, default)
+
+    def sub_(self, other: Any, alpha: Any = None) -> Self:
+        return self._pointwise_("sub", (self, other if alpha is None else other * alpha))
+
+    def rsub(self, other: Any, *, alpha: Any = None, default: Any = None) -> Self:
+        return self._binary("mul", -1 if alpha is None else -alpha, None).add(other, default=default)
+
+    def addcmul(self, other1: Any, other2: Any, *, value: Any = 1) -> Self:
+        return self.add(other1 * value * other2)
+
+    def addcmul_(self, other1: Any, other2: Any, *, value: Any = 1) -> Self:
+        return self.add_(other1 * value * other2)
+
+    def addcdiv(self, other1: Any, other2: Any, value: Any = 1) -> Self:
+        return self.add(other1 * value / other2)
+
+    def addcdiv_(self, other1: Any, other2: Any, *, value: Any = 1) -> Self:
+        return self.add_(other1 * value / other2)
+
+    def lerp(self, end: Any, weight: Any) -> Self:
+        return self._pointwise("lerp", (self, end, weight))
+
+    def lerp_(self, end: Any, weight: Any) -> Self:
+        return self._pointwise_("lerp", (self, end, weight))
+
+    def clamp(self, min: Any = None, max: Any = None, *, out: Any = None) -> Any:
+        if min is None and max is None:
+            raise _core.ShapeError("clamp: give min, max or both")
+        result = self if min is None else self._binary("clamp_min", min, None)
+        return self._stored(result if max is None else result._binary("clamp_max", max, None), out=out)
+
+    def where(self, condition: Any, other: Any, *, out: Any = None, pad: Any = None) -> Any:
+        """This dict's values where `condition` holds, and else `other`'s. `pad` stands in for absent keys."""
+        result = self._pointwise("where", (self, condition, other), pad)
+        if self._has_non_tensor() and isinstance(other, Pointwise):
+            for key, mine in self._non_tensor_items():
+                if isinstance(theirs := other.get(key), NonTensorBase):
+                    result[key] = _chosen(condition, mine, theirs)
+        return result if out is None else out.update(result)
+
+    def masked_fill(self, mask: Any, value: Any) -> Self:
+        return self._pointwise("masked_fill", (self, mask, value))
+
+    def masked_fill_(self, mask: Any, value: Any) -> Self:
+        return self._pointwise_("masked_fill", (self, mask, value))
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Callable[..., Self]: ...
+
+
+def _chosen(condition: Any, mine: NonTensorBase, theirs: NonTensorBase) -> NonTensorBase:
+    if (
+        isinstance(mine, NonTensorData)
+        and isinstance(theirs, NonTensorData)
+        and are_equal(mine.data, theirs.data)
+    ):
+        return mine
+    flags = np.array(condition.tolist(), bool).reshape(
+        (*condition.shape, *[1] * (len(mine.shape) - condition.ndim))
+    )
+    return from_objects(np.where(flags, mine._array, theirs._array))
+
+
+def _methods(name: str, arity: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    def unary(self: Pointwise) -> Any:
+        return self._pointwise(name, (self,))
+
+    def unary_(self: Pointwise) -> Any:
+        return self._pointwise_(name, (self,))
+
+    def binary(self: Pointwise, other: Any, default: Any = None) -> Any:
+        return self._binary(name, other, default)
+
+    def binary_(self: Pointwise, other: Any) -> Any:
+        return self._pointwise_(name, (self, other))
+
+    return (unary, unary_) if arity == 1 else (binary, binary_)
+
+
+def _add_the_table() -> None:
+    for name, arity in _core.pointwise_functions().items():
+        if arity > 2 or name in ("eq", "ne", "lt", "le", "gt", "ge"):
+            continue
+        for method_name, method in zip((name, name + "_"), _methods(name, arity), strict=True):
+            # The answer to a question is not stored over the values that it is about.
+            if method_name not in vars(Pointwise) and not (
+                method_name.startswith("is") and method_name.endswith("_")
+            ):
+                method.__name__ = method.__qualname__ = method_name
+                method.__doc__ = f"`torch.Tensor.{method_name}` of every array."
+                setattr(Pointwise, method_name, method)
+
+
+_add_the_table()

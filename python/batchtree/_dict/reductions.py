@@ -1,0 +1,166 @@
+"""Reductions, leaf by leaf or over all of them."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+from batchtree import _core, _joins
+from batchtree._dict.pointwise import Pointwise
+
+KeyChange = Callable[[Any], Any] | None
+
+
+class Extremes(NamedTuple):
+    values: Any
+    indices: Any
+
+
+def _rekeyed(tree: Any, change: KeyChange) -> Any:
+    return (
+        tree
+        if change is None
+        else tree.empty().update({change(key): leaf for key, leaf in tree.items(True, True)})
+    )
+
+
+def _with_dtype(name: str) -> Callable[..., Any]:
+    def method(
+        self: Reductions,
+        dim: Any = None,
+        keepdim: bool = False,
+        *,
+        dtype: Any = None,
+        reduce: bool | None = None,
+        key_transform: KeyChange = None,
+    ) -> Any:
+        result = (self if dtype is None else self.to(dtype))._reduced(name, dim, keepdim, reduce)
+        return result if reduce else _rekeyed(result if dtype is None else result.to(dtype), key_transform)
+
+    return _described(method, name)
+
+
+def _with_correction(name: str) -> Callable[..., Any]:
+    def method(
+        self: Reductions,
+        dim: Any = None,
+        keepdim: bool = False,
+        *,
+        correction: float = 1,
+        reduce: bool | None = None,
+        key_transform: KeyChange = None,
+    ) -> Any:
+        result = self._reduced(name, dim, keepdim, reduce, correction)
+        return result if reduce else _rekeyed(result, key_transform)
+
+    return _described(method, name)
+
+
+def _plain(name: str) -> Callable[..., Any]:
+    def method(
+        self: Reductions, dim: Any = None, keepdim: bool = False, *, reduce: bool | None = None
+    ) -> Any:
+        return self._reduced(name, dim, keepdim, reduce)
+
+    return _described(method, name)
+
+
+def _with_indices(name: str) -> Callable[..., Any]:
+    def method(
+        self: Reductions,
+        dim: Any = None,
+        keepdim: bool = False,
+        *,
+        reduce: bool | None = None,
+        return_indices: bool = True,
+    ) -> Any:
+        if isinstance(dim, tuple | list):
+            raise _core.DTypeError(f"{name}: expected one dimension; a{name} takes several")
+        values = self._reduced(name, dim, keepdim, reduce)
+        if dim is None or not return_indices:
+            return values
+        return Extremes(values, self._reduced("arg" + name, dim, keepdim, reduce))
+
+    return _described(method, name)
+
+
+def _described(method: Callable[..., Any], name: str) -> Callable[..., Any]:
+    method.__name__ = method.__qualname__ = name
+    method.__doc__ = (
+        f'The {name} of each array: over batch dimensions, over the rest with `dim="feature"`, or by '
+        "default over all. With `reduce` the arrays are joined first, and the result is one array."
+    )
+    return method
+
+
+class Reductions(Pointwise):
+    def _reduced(
+        self,
+        name: str,
+        dim: Any,
+        keepdim: builtins.bool,
+        joins: builtins.bool | None,
+        correction: builtins.float = 1,
+    ) -> Any:
+        features = isinstance(dim, str)
+        if features and dim != "feature":
+            raise _core.ArgumentError(f'{name}: dim must be integers or "feature", not {dim!r}')
+        dims = () if features or dim is None else dim
+        result = (self._joined(dim) if joins else self)._reduce(
+            name, dims, features, builtins.bool(keepdim), correction
+        )
+        return result["all"] if joins else result
+
+    def _joined(self, dim: Any) -> Self:
+        """One array of them all, put end to end along what is to be reduced."""
+        parts = []
+        for leaf in self.values(True, True):
+            whole = self._empty(leaf.shape, None, None).set("all", leaf)
+            if dim is None:
+                parts.append(whole.reshape(-1))
+            elif dim == "feature":
+                parts.append(whole.reshape(*self.batch_size, math.prod(leaf.shape[self.batch_dims :])))
+            else:
+                parts.append(whole)
+        if not parts:
+            raise _core.ShapeError("the TensorDict has no arrays to reduce")
+        first = dim[0] if isinstance(dim, tuple | list) else dim
+        joined: Self = _joins.cat(parts, -1 if dim in (None, "feature") else self._dim(first))
+        if dim is not None:
+            joined.batch_size = joined.batch_size[: self.batch_dims]
+        return joined
+
+    def _truth(self, name: str, dim: builtins.int | None, combine: Callable[[Any], builtins.bool]) -> Any:
+        result = self._reduced(name, dim, False, False)
+        return combine(result.values(True, True)) if dim is None else result
+
+    def all(self, dim: builtins.int | None = None) -> Any:
+        """Whether every value is true, or a dict of that along a batch dimension."""
+        return self._truth("all", dim, builtins.all)
+
+    def any(self, dim: builtins.int | None = None) -> Any:
+        """Whether any value is true, or a dict of that along a batch dimension."""
+        return self._truth("any", dim, builtins.any)
+
+    def norm(self, *, out: Any = None, dtype: Any = None, key_transform: KeyChange = None) -> Any:
+        """The Euclidean norm of each array."""
+        return self._stored(
+            _rekeyed(self.to(dtype)._reduced("norm", None, False, False), key_transform), out=out
+        )
+
+    def logsumexp(self, dim: Any = None, keepdim: builtins.bool = False, *, out: Any = None) -> Any:
+        """Over batch dimensions, and by default over all of those."""
+        dims = tuple(range(self.batch_dims)) if dim is None else dim
+        return self._stored(self._reduced("logsumexp", dims, keepdim, False), out=out)
+
+    def softmax(self, dim: builtins.int, dtype: Any = None) -> Any:
+        source = self.to(dtype)
+        return (source - source.logsumexp(dim, True)).exp()
+
+    sum, nansum, prod = _with_dtype("sum"), _with_dtype("nansum"), _with_dtype("prod")
+    mean, nanmean = _with_dtype("mean"), _with_dtype("nanmean")
+    std, var = _with_correction("std"), _with_correction("var")
+    amin, amax = _plain("amin"), _plain("amax")
+    min, max = _with_indices("min"), _with_indices("max")

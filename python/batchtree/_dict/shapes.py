@@ -1,0 +1,141 @@
+"""The changes of shape that are made of the native ones, and the names of dimensions."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+from batchtree import _core, _joins
+from batchtree._dict.placement import Placement
+
+
+def _listed(dims: int | Iterable[int]) -> list[int]:
+    return list(dims) if isinstance(dims, Iterable) else [dims]
+
+
+class Shapes(Placement):
+    def dim(self) -> int:
+        return self.batch_dims
+
+    ndimension = dim
+
+    def size(self, dim: int | None = None) -> Any:
+        return self.batch_size if dim is None else self.batch_size[self._dim(dim)]
+
+    def numel(self) -> int:
+        """The elements of the batch size, but at least 1."""
+        return max(1, math.prod(self.batch_size))
+
+    def _dim(self, dim: int) -> int:
+        if not -self.batch_dims <= dim < self.batch_dims:
+            raise _core.AxisError(f"dimension {dim} is out of range for batch size {list(self.batch_size)}")
+        return operator.index(dim) % self.batch_dims
+
+    def _along(self, dim: int, index: Any) -> Self:
+        return self[(*[slice(None)] * self._dim(dim), index)]  # type: ignore[no-any-return]
+
+    def _stored(self, result: Self, inplace: bool = False, out: Any = None) -> Any:
+        if out is not None:
+            return out.update(result, inplace=True)
+        return self._become(result) if inplace else result
+
+    def rename_(self, *names: str | None, **rename_map: str | None) -> Self:
+        """Names every batch dimension, or by keyword gives some new names. None alone removes them all."""
+        if bool(names) == bool(rename_map) and (names or self.batch_dims):
+            raise _core.ArgumentError("rename: give the names either by position or by keyword")
+        if unknown := set(rename_map).difference(self.names):
+            raise _core.ArgumentError(f"rename: no dimension is named {min(unknown)!r}")
+        self.names = (
+            None if names == (None,) else names or [rename_map.get(name, name) for name in self.names]
+        )
+        return self
+
+    def rename(self, *names: str | None, **rename_map: str | None) -> Self:
+        return self.copy().rename_(*names, **rename_map)
+
+    def refine_names(self, *names: Any) -> Self:
+        """Names dimensions that have no name yet, in place. An ellipsis stands for those left as they are."""
+        wanted = list(names)
+        if ... in wanted:
+            at = wanted.index(...)
+            wanted[at : at + 1] = self.names[at : at + self.batch_dims - len(names) + 1]
+        for old, new in zip(self.names, wanted, strict=False):
+            if old is not None and old != new:
+                raise _core.ShapeError(f"refine_names: dimension {old!r} cannot become {new!r}")
+        self.names = wanted
+        return self
+
+    def gather(self, dim: int, index: Any, out: Any = None, *, inplace: bool = False) -> Any:
+        """As `torch.gather`, over the batch dimensions."""
+        return self._stored(self._gather(dim, index), inplace, out)
+
+    def masked_select(self, mask: Any, *, inplace: bool = False) -> Any:
+        while mask.ndim > self.batch_dims and mask.shape[-1] == 1:
+            mask = mask[..., 0]
+        return self._stored(self[mask], inplace)
+
+    def repeat_interleave(
+        self, repeats: Any, dim: int | None = None, *, output_size: int | None = None, inplace: bool = False
+    ) -> Any:
+        source = self.reshape(-1) if dim is None or not self.batch_dims else self
+        return self._stored(source._repeat_interleave(repeats, dim or 0), inplace)
+
+    def tile(self, dims: Sequence[int]) -> Self:
+        source = self.expand(*[1] * (len(dims) - self.batch_dims), *self.batch_size)
+        return source.repeat(*[1] * (self.batch_dims - len(dims)), *dims)
+
+    def broadcast_to(self, shape: Any) -> Self:
+        return self.expand(shape)
+
+    def expand_as(self, other: Any) -> Self:
+        return self.expand(other.shape)
+
+    def narrow(self, dim: int, start: int, length: int) -> Self:
+        size = self.size(dim)
+        first = start + size if start < 0 else start
+        if not 0 <= first <= first + length <= size:
+            raise _core.AxisError(f"narrow: {length} rows from {start} on are not among {size}")
+        return self._along(dim, slice(first, first + length))
+
+    def swapaxes(self, axis0: int, axis1: int) -> Self:
+        return self.transpose(axis0, axis1)
+
+    swapdims = swapaxes
+
+    def movedim(self, source: int | Sequence[int], destination: int | Sequence[int]) -> Self:
+        sources, places = ([self._dim(dim) for dim in _listed(dims)] for dims in (source, destination))
+        if not len(set(sources)) == len(set(places)) == len(sources) == len(places):
+            raise _core.ShapeError("movedim: expected as many distinct destinations as distinct sources")
+        order = [dim for dim in range(self.batch_dims) if dim not in sources]
+        for place, dim in sorted(zip(places, sources, strict=True)):
+            order.insert(place, dim)
+        return self.permute(order)
+
+    moveaxis = movedim
+
+    def flip(self, dims: int | Sequence[int]) -> Self:
+        result = self
+        for dim in _listed(dims):
+            result = result._along(dim, slice(None, None, -1))
+        return self._with_inverse(result.clone(), lambda block, _: block.flip(dims))
+
+    def roll(
+        self, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None, *, inplace: bool = False
+    ) -> Self:
+        result = self.reshape(-1) if dims is None else self
+        for shift, dim in zip(_listed(shifts), _listed(0 if dims is None else dims), strict=True):
+            size = result.size(dim)
+            moved = shift % size if size else 0
+            result = _joins.cat(result.split([size - moved, moved], dim)[::-1], dim)
+        result = result.reshape(self.batch_size)
+        result.names = self.names
+        if inplace:
+            return self._become(result)
+        return self._with_inverse(
+            result, lambda block, _: block.roll([-each for each in _listed(shifts)], dims)
+        )
+
+    stack = staticmethod(_joins.stack)
+    cat = staticmethod(_joins.cat)

@@ -1,0 +1,50 @@
+"""The functions that take tensors, dicts and dataclasses alike."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from batchtree import _core, _records
+
+
+def _join(
+    tensors: Iterable[Any], dim: int, out: Any, of_dicts: Callable[..., Any], of_arrays: Callable[..., Any]
+) -> Any:
+    items = list(tensors)
+    result = of_dicts(items, dim)
+    if result is None:
+        dicts = [_records.either_as_dict(item) for item in items]
+        if all(each is None for each in dicts):
+            result = of_arrays(items, dim)
+        elif any(each is None for each in dicts):
+            raise _core.DTypeError("dicts and dataclasses can be joined only with others of their like")
+        else:
+            result = _records.present(of_dicts(dicts, dim))
+    if out is None:
+        return result
+    if tuple(out.shape) != tuple(result.shape):
+        raise _core.ShapeError(f"out has shape {list(out.shape)} but the result has {list(result.shape)}")
+    target = _records.either_as_dict(out)
+    if target is None:
+        out[...] = result
+    else:
+        target.update(result, inplace=True)
+    return out
+
+
+def stack(tensors: Iterable[Any], dim: int = 0, *, out: Any = None) -> Any:
+    """Joins dicts or dataclasses along a new batch dimension, or arrays into a `Tensor`."""
+    return _join(tensors, dim, out, _core.stack_dicts, _core.stack)
+
+
+def cat(tensors: Iterable[Any], dim: int = 0, *, out: Any = None) -> Any:
+    """Joins dicts or dataclasses along a batch dimension that they have, or arrays into a `Tensor`."""
+    return _join(tensors, dim, out, _core.cat_dicts, _core.cat)
+
+
+def pad(
+    tensordict: Any, pad_size: Sequence[int], value: float = 0.0, inplace: bool = False, safe: bool = True
+) -> Any:
+    """`tensordict.pad(pad_size, value)`."""
+    return tensordict.pad(pad_size, value, inplace, safe)

@@ -1,0 +1,57 @@
+"""What a dict makes of a value that is not already an array, a `dict` or a `TensorDict`."""
+
+from __future__ import annotations
+
+import numbers
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from batchtree import _core, _records
+from batchtree._dict import TensorDict
+from batchtree._joins import stack
+from batchtree._non_tensor import NonTensorData, NonTensorStack, flattened
+from batchtree._tensordict import from_tensordict
+
+
+def adapt(value: Any, beside_torch: bool) -> Any:
+    """An array, a `dict`, a `TensorDict`, or the value in a wrapper."""
+    if (record := _records.as_dict(value)) is not None:
+        return record
+    if (theirs := sys.modules.get("tensordict")) and theirs.is_tensor_collection(value):
+        return from_tensordict(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, list | tuple) and (stacked := _stacked(value)) is not None:
+        return stacked
+    if _may_be_numbers(value):
+        try:
+            return _core.as_array(value, beside_torch)
+        except (_core.DTypeError, ValueError):
+            # Text, objects, or rows of unequal length.
+            pass
+    return NonTensorStack(*value) if isinstance(value, list) else NonTensorData(value)
+
+
+def _may_be_numbers(value: Any) -> bool:
+    if isinstance(value, list):
+        # NumPy would first make every string as wide as the longest.
+        return not (value and isinstance(value[0], str))
+    is_sequence = isinstance(value, numbers.Number | np.generic | tuple | range | memoryview)
+    return is_sequence or (
+        not isinstance(value, type) and any(hasattr(value, f"__{name}__") for name in ("array", "dlpack"))
+    )
+
+
+def _stacked(items: list[Any] | tuple[Any, ...]) -> Any:
+    """Dicts, or torch tensors of one shape, joined so that their gradients flow. None for anything else."""
+    if items and all(isinstance(item, TensorDict) for item in items):
+        return stack(items)
+    shape, flat = flattened(list(items))
+    if not flat or not all(map(_core.is_torch_tensor, flat)):
+        return None
+    if any(item.shape != flat[0].shape for item in flat):
+        return NonTensorStack(*items)
+    return sys.modules["torch"].stack(flat).unflatten(0, shape)

@@ -1,0 +1,64 @@
+"""The dicts whose arrays all come back as torch tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+import batchtree
+from batchtree import _core, _tensorclass
+
+_native: Any = _core.TensorDict
+_get_batch_size, _set_batch_size = _native.batch_size.fget, _native.batch_size.fset
+
+
+class TensorDict(batchtree.TensorDict):
+    """A `batchtree.TensorDict` whose arrays all come back as torch tensors."""
+
+    def __init__(
+        self,
+        source: Any = None,
+        batch_size: Any = None,
+        device: Any = None,
+        names: Any = None,
+        non_blocking: bool | None = None,
+        lock: bool = False,
+        *,
+        framework: str | None = "torch",
+        **entries: Any,
+    ) -> None:
+        _native.__init__(
+            self, source, batch_size, device, names, non_blocking, lock, framework=framework, **entries
+        )
+
+    @property
+    def batch_size(self) -> torch.Size:
+        return torch.Size(_get_batch_size(self))
+
+    @batch_size.setter
+    def batch_size(self, sizes: Any) -> None:
+        _set_batch_size(self, sizes)
+
+    shape = batch_size  # type: ignore[override]
+
+    @property
+    def device(self) -> torch.device | None:
+        name = super().device
+        return None if name is None else torch.device(name)
+
+
+def tensorclass(cls: Any = None, /, **options: bool) -> Any:
+    """`batchtree.tensorclass`, whose arrays all come back as torch tensors."""
+    return _tensorclass.decorate(cls, TensorDict, **options)
+
+
+class TensorClass(batchtree.TensorClass, is_base=True):
+    """`batchtree.TensorClass`, whose arrays all come back as torch tensors."""
+
+    _dict_type = TensorDict
+
+
+def from_tensordict(source: Any) -> TensorDict:
+    """The tensors of one of tensordict's dicts, shared, in one of ours."""
+    return TensorDict(source, source.batch_size, source.device, source.names)

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "core/fail.h"
+#include "dict/node.h"
+
+/// The two ways through a dict, which stay safe if a guest's framework changes it on the way.
+namespace batchtree {
+
+/// `visit(path, position, value)` for each entry of one level. `value` is not valid after a call to a guest.
+template <class Visit>
+void for_each_entry(const TensorDict& dict, const Path* parent, const Visit& visit) {
+  const std::shared_ptr<Node> node = dict.node();  // NOLINT(performance-unnecessary-copy-initialization)
+  // While they are held here, adding or removing an entry gives the node other names.
+  const std::shared_ptr<Names> names = node->names;
+  for (std::size_t i = 0; i < names->in_order().size(); ++i) {
+    if (node->names != names) fail<LockedError>("the TensorDict's keys changed during the operation");
+    visit(Path{parent, names->in_order()[i]}, i, node->values[i]);
+  }
+}
+
+/// What an operation does to the batch shape.
+struct Rebatch {
+  /// `leading` takes the place of this many first axes.
+  int replaced;
+  const Shape& leading;
+  /// For each axis of `leading`, the axis whose name it takes, or -1. Null if none keeps its name.
+  const Dims* sources = nullptr;
+};
+
+/// A node without values for the result of `rebatch`, with `from`'s names and traits.
+std::shared_ptr<Node> derived_node(const Node& from, const Rebatch& rebatch);
+
+/// Lets `emplace` put a function's result straight into its place.
+template <class Make>
+struct MadeInPlace {
+  Make make;
+  operator Leaf() const { return make(); }
+};
+template <class Make>
+MadeInPlace(Make) -> MadeInPlace<Make>;
+
+/// The same keys over `change(leaf)`, which must fit the new batch shape.
+template <class Change>
+TensorDict map_dict(const TensorDict& dict, const Rebatch& rebatch, const Change& change,
+                    const Path* parent = nullptr, int depth = 0) {
+  std::shared_ptr<Node> to = derived_node(*dict.node(), rebatch);
+  to->depth = depth;
+  for_each_entry(dict, parent, [&](const Path& path, std::size_t, const TensorDict::Value& value) {
+    if (const auto* leaf = std::get_if<Leaf>(&value)) {
+      with_context(path, [&] {
+        to->values.emplace_back(std::in_place_type<Leaf>, MadeInPlace{[&] { return change(*leaf); }});
+      });
+      return;
+    }
+    const auto& nested = std::get<TensorDict>(value);
+    if (nested.batch_shape().size() < rebatch.replaced) {
+      fail<ShapeError>("{}: its batch shape {} is shorter than its parent's", path(),
+                       to_string(nested.batch_shape()));
+    }
+    to->values.emplace_back(map_dict(nested, rebatch, change, &path, depth + 1));
+  });
+  return TensorDict(std::move(to));
+}
+
+/// The same, under the same batch shape.
+template <class Change>
+TensorDict map_dict(const TensorDict& dict, const Change& change) {
+  return map_dict(dict, {0, Shape()}, change);
+}
+
+/// `result`, locked if `source` is.
+inline TensorDict with_lock_of(const TensorDict& source, TensorDict result) {
+  if (source.is_locked()) result.lock();
+  return result;
+}
+
+}  // namespace batchtree
