@@ -31,10 +31,13 @@ from batchtree._loader import DataLoader
 from batchtree._non_tensor import NonTensorData, NonTensorStack
 from batchtree._spec import Field, Spec
 from batchtree._tensor_dataset import TensorDataset
-from batchtree._tensorclass import TensorClass, tensorclass
+from batchtree._tensorclass import TensorClass, is_tensor_collection, is_tensorclass, tensorclass
 from batchtree._tensordict import from_tensordict, to_tensordict
 
 __version__: str = _core.version
+
+# tensordict's name for the class to test instances against.
+TensorDictBase = TensorDict
 
 __all__ = [
     "ArgumentError",
@@ -59,6 +62,7 @@ __all__ = [
     "TensorDataclass",
     "TensorDataset",
     "TensorDict",
+    "TensorDictBase",
     "__version__",
     "available_backends",
     "cat",
@@ -67,6 +71,8 @@ __all__ = [
     "empty",
     "format",
     "from_tensordict",
+    "is_tensor_collection",
+    "is_tensorclass",
     "pad",
     "stack",
     "tensorclass",

@@ -276,8 +276,15 @@ class _NonTensor:
     def contiguous(self, x: NonTensorBase) -> NonTensorBase:
         return x
 
-    def zeros(self, _x: NonTensorBase, shape: Shape) -> NonTensorBase:
-        return NonTensorData(None, shape)
+    def carried(self, x: NonTensorBase) -> NonTensorBase:
+        return (
+            NonTensorData(x.data, x.shape) if isinstance(x, NonTensorData) else from_objects(x._array.copy())
+        )
+
+    def zeros(self, x: NonTensorBase, shape: Shape) -> NonTensorBase:
+        return (
+            NonTensorData(None, shape) if isinstance(x, NonTensorData) else from_objects(np.full(shape, None))
+        )
 
     def stack(self, parts: list[Any], axis: int) -> NonTensorBase:
         self.check_write(None, parts)
@@ -298,7 +305,7 @@ class _NonTensor:
     def assign(
         self, x: NonTensorBase, view: Index, picks: Index | None, value: NonTensorBase
     ) -> NonTensorBase:
-        if isinstance(x, NonTensorData) and isinstance(value, NonTensorData):
+        if not x._array.flags.writeable and isinstance(x, NonTensorData) and isinstance(value, NonTensorData):
             covers_all = picks is None and x._array[(*view, ...)].size == math.prod(x.shape)
             if covers_all or are_equal(x.data, value.data):
                 return NonTensorData(value.data, x.shape)

@@ -48,10 +48,10 @@ class NonTensorData(NonTensorBase):
 
     @property
     def data(self) -> Any:
-        return self._data
+        return self._data if self._array.ndim else self._array[()]
 
     def __repr__(self) -> str:
-        return f"NonTensorData({_printable(self._data)}, batch_size={list(self.shape)})"
+        return f"NonTensorData({_printable(self.data)}, batch_size={list(self.shape)})"
 
 
 class NonTensorStack(NonTensorBase):
@@ -93,11 +93,10 @@ def boxed(values: list[Any]) -> Objects:
 
 
 def from_objects(array: Objects) -> NonTensorBase:
-    if array.ndim == 0:
-        return NonTensorData(array[()])
-    stack = NonTensorStack.__new__(NonTensorStack)
-    stack._array = array
-    return stack
+    """Over the same memory, so that writing to one row's value reaches the stack that it is from."""
+    values: NonTensorBase = object.__new__(NonTensorStack if array.ndim else NonTensorData)
+    values._array = array
+    return values
 
 
 def are_equal(a: Any, b: Any) -> bool:

@@ -12,9 +12,9 @@ from typing import Any
 
 
 class _Watcher(importlib.abc.MetaPathFinder):
-    def __init__(self, package: str, callback: Callable[[], None]) -> None:
+    def __init__(self, package: str) -> None:
+        self.callbacks: list[Callable[[], None]] = []
         self._package = package
-        self._callback = callback
         self._is_searching = False
 
     def find_spec(
@@ -35,14 +35,21 @@ class _Watcher(importlib.abc.MetaPathFinder):
             execute(module)
             if module.__name__ == fullname and self in sys.meta_path:
                 sys.meta_path.remove(self)
-                self._callback()
+                for callback in _watchers.pop(fullname).callbacks:
+                    callback()
 
         spec.loader.exec_module = execute_then_call  # type: ignore[method-assign]
         return spec
 
 
+_watchers: dict[str, _Watcher] = {}
+
+
 def when_imported(package: str, callback: Callable[[], None]) -> None:
     if sys.modules.get(package) is not None:
         callback()
-    else:
-        sys.meta_path.insert(0, _Watcher(package, callback))
+        return
+    if package not in _watchers:
+        _watchers[package] = _Watcher(package)
+        sys.meta_path.insert(0, _watchers[package])
+    _watchers[package].callbacks.append(callback)

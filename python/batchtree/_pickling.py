@@ -8,7 +8,7 @@ from batchtree import _core
 from batchtree._core import Tensor, TensorDict
 from batchtree._versions import PICKLE_VERSION, check_pickle_version
 
-# 2 adds the device, the dimension names and the lock.
+# 2 adds the device, the dimension names, the lock, and the class that the dict stands for.
 DICT_VERSION = 2
 
 
@@ -45,17 +45,17 @@ def restore_tensor(version: int, *contents: Any) -> Tensor:
 
 
 def reduce_dict(tree: TensorDict) -> tuple[Any, ...]:
-    entries = {key: compact(value) for key, value in tree.items()}
+    entries = {key: compact(value) for key, value in tree._raw_items()}
     contents = (type(tree), entries, tuple(tree.batch_size), _core.framework_of(tree), _core.formats_of(tree))
-    labels = (TensorDict.device.__get__(tree), tree.names, tree.is_locked)
+    labels = (TensorDict.device.__get__(tree), tree.names, tree.is_locked, _core.tag_of(tree))
     return restore_dict, (DICT_VERSION, *contents, *labels), getattr(tree, "__dict__", None) or None
 
 
 def restore_dict(version: int, *contents: Any) -> TensorDict:
     check_pickle_version(version, "TensorDict", DICT_VERSION)
     if version == 1:
-        contents = (*contents, None, None, False)
-    cls, entries, batch_size, framework, formats, device, names, is_locked = contents
+        contents = (*contents, None, None, False, None)
+    cls, entries, batch_size, framework, formats, device, names, is_locked, tag = contents
     if cls is TensorDict:
         # What is now the native base was the public class in version 1.
         from batchtree import TensorDict as cls
@@ -66,4 +66,5 @@ def restore_dict(version: int, *contents: Any) -> TensorDict:
     for key, name in formats.items():
         _core.set_format(tree, key, name)
     tree.is_locked = is_locked
+    _core.set_tag(tree, tag)
     return tree

@@ -61,8 +61,8 @@ class _DictLayout:
 
 
 def _flatten_dict(tree: Any, sorts: bool) -> tuple[Iterable[Any], list[Any], _DictLayout]:
-    if (placeholders := vars(tree).get("_placeholders")) is not None:
-        return placeholders  # type: ignore[no-any-return]
+    if (kept := vars(tree).get("_placeholders")) is not None and tree.keys() == set(kept.order):
+        return kept.keys, [tree[key] for key in kept.keys], kept
     entries = dict(tree.items())
     others = {key: value for key, value in entries.items() if isinstance(value, NonTensorBase)}
     keys = [key for key in (sorted(entries) if sorts else entries) if key not in others]
@@ -115,7 +115,8 @@ def _unflatten_dict(layout: _DictLayout, children: list[Any]) -> Any:
         tree = layout.blank._empty((), None, None)
         for key, value in entries.items():
             tree[key] = value if isinstance(value, _core.TensorDict | NonTensorBase) else NonTensorData(value)
-        tree._placeholders = (layout.keys, children, layout)
+        # Nested dicts are kept, or they would lose their own marks.
+        tree._placeholders, tree._children = layout, children
         return tree
     before = tuple(layout.blank.batch_size)
     shapes = zip(layout.shapes, children, holds_arrays, strict=True)

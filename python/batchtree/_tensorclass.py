@@ -8,8 +8,9 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from batchtree import _core, _pytrees, _torch_functions
+from batchtree import _core, _joins, _pytrees, _torch_functions
 from batchtree._dict import TensorDict
+from batchtree._dict.keys import key_parts
 from batchtree._non_tensor import NonTensorData
 from batchtree._versions import PICKLE_VERSION, check_pickle_version
 
@@ -39,16 +40,20 @@ def _forwarded(name: str) -> Callable[..., Any]:
 
 
 class _Field:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, default: Any) -> None:
         self._name = name
+        self._default = default
 
     def __get__(self, instance: Any, owner: type) -> Any:
         if instance is None:
-            raise AttributeError(self._name)
+            return self if self._default is dataclasses.MISSING else self._default
         try:
             return instance._tensordict[self._name]
         except KeyError:
             return None
+
+    def __delete__(self, instance: Any) -> None:
+        self.__set__(instance, None)
 
     def __set__(self, instance: Any, value: Any) -> None:
         if value is None:
@@ -58,9 +63,15 @@ class _Field:
 
 
 def _stored(instance: Any, value: Any) -> Any:
-    """A number has no rows, so under a batch size it holds for all of them."""
-    is_number = isinstance(value, int | float | complex)
-    return NonTensorData(value) if is_number and instance._tensordict.batch_dims else value
+    """Settings, such as a number or a tuple or dict of them, have no rows and hold for the whole batch."""
+
+    def is_setting(value: Any) -> bool:
+        if isinstance(value, tuple | dict):
+            return all(map(is_setting, value.values() if isinstance(value, dict) else value))
+        return value is None or isinstance(value, int | float | complex | str)
+
+    is_batched = isinstance(value, tuple | dict) or instance._tensordict.batch_dims
+    return NonTensorData(value) if is_batched and is_setting(value) else value
 
 
 class _Members:
@@ -68,6 +79,10 @@ class _Members:
 
     _tensordict: TensorDict
     _dict_type: ClassVar[type[TensorDict]]
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
 
     @classmethod
     def _from_tensordict(cls, tensordict: TensorDict) -> Self:
@@ -80,9 +95,35 @@ class _Members:
     def from_tensordict(cls, tensordict: Any) -> Self:
         """An instance over the same arrays. Fields that the dict lacks are None."""
         tree = cls._dict_type(tensordict, tensordict.batch_size, tensordict.device, tensordict.names)
-        if unknown := tree.keys() - {field.name for field in dataclasses.fields(cls)}:  # type: ignore[arg-type]
-            raise _core.ArgumentError(f"{cls.__name__} has no field {min(unknown)!r}")
-        return cls._from_tensordict(tree)
+        cls._check_fields(tree.keys())
+        instance = cls._from_tensordict(tree)
+        if hasattr(cls, "__post_init__"):
+            instance.__post_init__()
+        return instance
+
+    @classmethod
+    def fields(cls) -> tuple[dataclasses.Field[Any], ...]:
+        return dataclasses.fields(cls)  # type: ignore[arg-type]
+
+    @classmethod
+    def _check_fields(cls, keys: Iterable[Any]) -> None:
+        if unknown := {key_parts(key)[0] for key in keys} - {field.name for field in cls.fields()}:
+            raise AttributeError(f"{cls.__name__} has no field {min(unknown)!r}")
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self._tensordict.get_non_tensor(key, default)
+
+    def set(self, key: Any, value: Any, inplace: bool = False, non_blocking: bool = False) -> Self:
+        self._check_fields([key])
+        self._tensordict.set(key, _stored(self, value), inplace)
+        return self
+
+    def update(self, input_dict_or_td: Any = None, *args: Any, **options: Any) -> Self:
+        self._check_fields(() if input_dict_or_td is None else input_dict_or_td.keys())
+        self._tensordict.update(input_dict_or_td, *args, **options)
+        return self
+
+    stack, cat = staticmethod(_joins.stack), staticmethod(_joins.cat)
 
     @classmethod
     def from_dict(cls, input_dict: Any, **options: Any) -> Self:
@@ -90,12 +131,6 @@ class _Members:
 
     def _as_tagged_dict(self) -> TensorDict:
         return self._tensordict
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        member = getattr(self._tensordict, name)
-        return functools.partial(_forwarded(name), self) if callable(member) else _presented(self, member)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if self.__dataclass_params__.frozen and name != "_placeholders":
@@ -177,17 +212,56 @@ def _unflatten(layout: Any, children: list[Any]) -> Any:
     return instance
 
 
+def _add_members(cls: Any, dict_type: type[TensorDict], own: set[str]) -> None:
+    """A class that derives from one which has them needs only those that `@dataclass` has replaced."""
+    members: dict[str, Any] = {"__setattr__": _Members.__setattr__}
+    if not hasattr(cls, "_from_tensordict"):
+        for name in dir(dict_type):
+            if isinstance(getattr(dict_type, name), property) and not name.startswith("_"):
+                members[name] = property(
+                    lambda self, name=name: _presented(self, getattr(self._tensordict, name))
+                )  # type: ignore[misc]
+            elif not name.startswith("_"):
+                members[name] = _forwarded(name)
+        members |= {f"__{name}__": _forwarded(f"__{name}__") for name in _OPERATORS.split()}
+        members |= {
+            name: each
+            for name, each in vars(_Members).items()
+            if callable(each) or isinstance(each, classmethod)
+        }
+        members |= {"__hash__": None, "__array_ufunc__": None, "_dict_type": dict_type}
+    for name in members.keys() - own:
+        setattr(cls, name, members[name])
+
+
+def is_tensorclass(value: Any) -> bool:
+    """Whether it is a tensorclass or an instance of one."""
+    return hasattr(value if isinstance(value, type) else type(value), "_from_tensordict")
+
+
+def is_tensor_collection(value: Any) -> bool:
+    """Whether it is a `TensorDict` or a tensorclass, or one of their classes."""
+    return issubclass(value if isinstance(value, type) else type(value), TensorDict) or is_tensorclass(value)
+
+
 def decorate(cls: Any, dict_type: type[TensorDict], *, frozen: bool = False, shadow: bool = False) -> Any:
     if cls is None:
         return functools.partial(decorate, dict_type=dict_type, frozen=frozen, shadow=shadow)
     own = set(vars(cls))
+    if "__dataclass_fields__" in own:
+        # An earlier `@dataclass` made these.
+        own -= {"__eq__", "__repr__"}
+    for name in vars(cls).get("__annotations__", {}).keys() - own:
+        # What it inherits under that name is not the field's default.
+        if hasattr(cls, name) and "__dataclass_fields__" not in own:
+            setattr(cls, name, dataclasses.field())
     cls = dataclasses.dataclass(cls, eq=False, repr=False, frozen=frozen)
     for field in dataclasses.fields(cls):
         if field.name in _RESERVED or (
             not shadow and hasattr(dict_type, field.name) and field.name != "data"
         ):
             raise AttributeError(f"{cls.__name__}: a field may be named {field.name!r} only with shadow=True")
-        setattr(cls, field.name, _Field(field.name))
+        setattr(cls, field.name, _Field(field.name, field.default))
         own.add(field.name)
     set_fields = cls.__init__
 
@@ -202,17 +276,8 @@ def decorate(cls: Any, dict_type: type[TensorDict], *, frozen: bool = False, sha
         if frozen:
             self._tensordict.lock_()
 
-    members = {
-        name: member
-        for name, member in vars(_Members).items()
-        if callable(member) or isinstance(member, classmethod)
-    }
-    members |= {f"__{name}__": _forwarded(f"__{name}__") for name in _OPERATORS.split()}
-    members |= {"__hash__": None, "__array_ufunc__": None, "_dict_type": dict_type}
-    is_derived = hasattr(cls, "_from_tensordict")
-    for name, member in members.items():
-        if name not in own and (not is_derived or name == "__setattr__"):
-            setattr(cls, name, member)
+    _add_members(cls, dict_type, own)
+    _torch_functions.introduce(cls, is_ours=False)
     cls.__init__ = __init__
     _pytrees.register(cls, _pytrees.Rules(_flatten, _unflatten))
     return cls
@@ -249,3 +314,6 @@ class TensorClass:
         def __init__(self, *args: Any, **kwargs: Any) -> None: ...
         def __getattr__(self, name: str) -> Any: ...
         def __getitem__(self, index: Any) -> Self: ...
+
+
+_add_members(TensorClass, TensorDict, set())

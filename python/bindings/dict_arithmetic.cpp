@@ -8,12 +8,15 @@
 #include "dict_values.h"
 #include "enums.h"
 #include "errors.h"
+#include "torch_api.h"
 
 namespace batchtree::python {
 namespace {
 
 // torch computes what the library would not give the same bits for.
-Use use_of(const Pointwise& function) { return function.is_exact ? Use::read : Use::framework; }
+Use use_of(const Pointwise& function) {
+  return function.is_exact && defaults_to_float32() ? Use::read : Use::framework;
+}
 
 std::vector<TensorDict::Value> operands_of(const Self& self, const nb::tuple& given, Use use, Use own_use) {
   std::vector<TensorDict::Value> operands;
@@ -52,7 +55,7 @@ nb::object map_arrays(const Self& self, nb::handle function, int replaced, nb::h
   // Each array is made here, so that it is this dict's own from now on.
   self.h.attr("values")(true, true);
   return derived(self, self.p->dict.map_leaves(replaced, shape, [&](Leaf leaf) {
-    if (!leaf.is_array() && replaced == 0) return leaf;
+    if (!leaf.is_array() && replaced == 0) return leaf.guest()->carried();
     if (!leaf.is_array()) return leaf.guest()->fitted(shape.followed_by(leaf.shape().from(replaced)));
     return calling_python([&] {
       const nb::object result = call_out(function, object_of(leaf));

@@ -53,7 +53,7 @@ nb::object permuted_dict(const Self& self, Dims order) {
 
 Dims sizes_of(const nb::args& sizes, nb::handle keyword) {
   if (keyword.is_none()) return dims_of(sizes);
-  if (sizes.size() > 0) fail<DTypeError>("the sizes are given both by position and by keyword");
+  if (!sizes.empty()) fail<DTypeError>("the sizes are given both by position and by keyword");
   return to_dims(keyword);
 }
 

@@ -130,6 +130,8 @@ class PythonGuest final : public Guest {
   bool is_array() const override { return kind_ != Kind::non_tensor; }
   Leaf fitted(const Shape& batch_shape) const override { return derive("fitted", to_tuple(batch_shape)); }
 
+  Leaf carried() const override { return derive("carried"); }
+
   Leaf index(const Selection& selection) const override {
     const Translation& index = translated(selection, kind_);
     // torch has no negative steps.

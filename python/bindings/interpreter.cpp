@@ -90,7 +90,9 @@ Dims to_dims(nb::handle sizes) {
   Dims dims;
   if (PyTuple_Check(sizes.ptr())) {
     for (const nb::handle size : nb::borrow<nb::tuple>(sizes)) dims.push_back(to_int64(size));
-  } else if (PyList_Check(sizes.ptr()) || is_iterable(sizes)) {
+  } else if (PyList_Check(sizes.ptr())) {
+    for (const nb::handle size : nb::tuple(sizes)) dims.push_back(to_int64(size));
+  } else if (is_iterable(sizes)) {
     for (const nb::handle size : sizes) dims.push_back(to_int64(size));
   } else {
     dims.push_back(to_int64(sizes));

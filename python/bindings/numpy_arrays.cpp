@@ -27,6 +27,12 @@ std::optional<DType> dtype_of_buffer(const Py_buffer& buffer) {
   return std::nullopt;
 }
 
+// NumPy refuses to resize an array that has a weak reference, even when it is told not to check for others.
+std::shared_ptr<void> hold_in_place(nb::handle array) {
+  const nb::object base = array.attr("base");
+  return hold(nb::make_tuple(array, nb::weakref(is_numpy_array(base) ? nb::handle(base) : array)));
+}
+
 std::optional<Tensor> view_buffer(nb::handle array, std::optional<DType> as) {
   Py_buffer buffer;
   if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_RECORDS_RO) != 0) {
@@ -44,7 +50,7 @@ std::optional<Tensor> view_buffer(nb::handle array, std::optional<DType> as) {
     shape.push_back(buffer.shape[axis]);
     strides.push_back(stride / buffer.itemsize);
   }
-  return Tensor::from_memory(buffer.buf, as.value_or(*dtype), shape, strides, hold(array),
+  return Tensor::from_memory(buffer.buf, as.value_or(*dtype), shape, strides, hold_in_place(array),
                              buffer.readonly == 0);
 }
 

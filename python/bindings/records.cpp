@@ -14,7 +14,8 @@ namespace batchtree::python {
 namespace {
 
 // A recipe is (class, fields), where a plain dict's class is None. A field is (key, name, value): the name of
-// its entry in the dict, or None and the value that is carried along.
+// its entry in the dict, or None and the value that is carried along. Pickles hold recipes, so the form
+// stays.
 
 struct RecordApi {
   nb::handle base, layout_of, deepcopy, shape_name, custom_dimensions_name;
@@ -158,30 +159,42 @@ nb::object carried(nb::handle value, bool copies) {
 
 nb::object rebuild(const TensorDict& dict, nb::handle recipe, bool copies);
 
-// An entry that the dict no longer has gives None.
+nb::object value_at(const TensorDict& dict, std::size_t position, bool copies) {
+  const auto* nested = std::get_if<TensorDict>(&dict.values()[position]);
+  if (nested == nullptr) {
+    const bool is_array = std::get<Leaf>(dict.values()[position]).is_array();
+    const nb::object object = leaf_object(dict, position);
+    return is_array ? object : object.attr("data");
+  }
+  const TensorDict level = *nested;
+  const nb::object own = nb::borrow(held(level.node()->traits_or_none().tag));
+  return rebuild(level, own && PyTuple_Check(own.ptr()) ? own : nb::make_tuple(nb::none(), nb::list()),
+                 copies);
+}
+
+// The dict's entries are the truth, since they may have been set or removed since the recipe was made.
 nb::dict values_of(const TensorDict& dict, nb::handle recipe, bool copies) {
   nb::dict values;
-  for (const nb::handle field : nb::borrow<nb::list>(item_of(recipe, 1))) {
-    const nb::handle key = item_of(field, 0), name = item_of(field, 1);
+  std::size_t found = 0;
+  for (const nb::handle field : nb::cast<nb::list>(recipe[1])) {
+    const nb::object key = field[0], name = field[1];
+    const nb::handle wanted = name.is_none() ? key : name;
     const std::size_t position =
-        name.is_none() ? Names::kAbsent : dict.node()->names->position_of(text_of(name));
-    if (position == Names::kAbsent) {
-      values[key] = carried(item_of(field, 2), copies);
-    } else if (const auto* nested = std::get_if<TensorDict>(&dict.values()[position])) {
-      const TensorDict level = *nested;
-      const nb::object own = nb::borrow(held(level.node()->traits_or_none().tag));
-      if (!own || !PyTuple_Check(own.ptr()))
-        fail<DTypeError>("field {:?} has been replaced by a plain dict", text_of(name));
-      values[key] = rebuild(level, own, copies);
-    } else {
-      values[key] = leaf_object(dict, position);
-    }
+        PyUnicode_Check(wanted.ptr()) ? dict.node()->names->position_of(text_of(wanted)) : Names::kAbsent;
+    found += position == Names::kAbsent ? 0 : 1;
+    values[key] =
+        position == Names::kAbsent ? carried(nb::object(field[2]), copies) : value_at(dict, position, copies);
+  }
+  for (std::size_t i = 0; found < dict.names().size() && i < dict.names().size(); ++i) {
+    const nb::str name = to_str(dict.names()[i]);
+    if (!values.contains(name) && dict.names()[i].find('\x1f') == std::string::npos)
+      values[name] = value_at(dict, i, copies);
   }
   return values;
 }
 
 nb::object rebuild(const TensorDict& dict, nb::handle recipe, bool copies) {
-  const nb::handle type = item_of(recipe, 0);
+  const nb::object type = recipe[0];
   if (type.is_none()) return values_of(dict, recipe, copies);
   const nb::dict values = values_of(dict, recipe, true);
   const nb::object layout = call_out(record_api().layout_of, type);
@@ -224,7 +237,7 @@ void bind_records(nb::module_& module) {
   module.def("broadcast_fields", &broadcast_fields, "instance"_a);
   module.def(
       "dict_of_dataclass",
-      [](nb::handle instance, nb::type_object_t<PyDict> type, bool for_views) {
+      [](nb::handle instance, const nb::type_object_t<PyDict>& type, bool for_views) {
         // Every field of the result is read at once, so torch may as well make the views itself.
         const Reader reader(instance, for_views ? Standing::settled : Standing::unexamined, 0);
         return wrap(type, with_context([&] { return class_name(instance); }, [&] { return reader.read(); }));
@@ -240,7 +253,14 @@ void bind_records(nb::module_& module) {
         self.dict.node()->change_traits(
             [&](Traits& traits) { traits.tag = tag.is_none() ? nullptr : hold(tag); });
       },
-      "dict"_a, nb::arg("tag").none(), nb::sig("def set_tag(dict: object, tag: type | None) -> None"));
+      "dict"_a, nb::arg("tag").none(), nb::sig("def set_tag(dict: object, tag: object) -> None"));
+  module.def(
+      "tag_of",
+      [](const PyDict& self) {
+        const nb::handle tag = held(self.dict.node()->traits_or_none().tag);
+        return tag ? nb::borrow(tag) : nb::none();
+      },
+      "dict"_a);
 }
 
 }  // namespace batchtree::python

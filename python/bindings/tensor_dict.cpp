@@ -23,9 +23,9 @@ void label(const TensorDict& dict, nb::handle device, nb::handle names) {
 
 void construct_dict(Self self, nb::handle source, nb::handle batch_size, nb::handle device, nb::handle names,
                     nb::handle /*non_blocking*/, bool lock, nb::handle framework, const nb::kwargs& entries) {
-  if (entries.size() > 0 && !source.is_none())
+  if (!entries.empty() && !source.is_none())
     fail<ArgumentError>("TensorDict: give the entries as a mapping or as keywords, not both");
-  if (entries.size() > 0) source = entries;
+  if (!entries.empty()) source = entries;
   PyDict contents(TensorDict(batch_size.is_none() ? own_batch_shape(source) : to_dims(batch_size)),
                   to_framework(framework));
   label(contents.dict, device, names);

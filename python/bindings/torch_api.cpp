@@ -32,6 +32,7 @@ Torch find_torch() {
   const nb::handle storage = get(module, "UntypedStorage");
   return {.module = module,
           .tensor_type = tensor,
+          .float32 = get(module, "float32"),
           .forward_ad = get(nb::module_::import_("torch.autograd.forward_ad"), "__dict__"),
           .current_level = PyUnicode_InternFromString("_current_level"),
           .to_dlpack = get(native, "_to_dlpack"),
@@ -41,6 +42,7 @@ Torch find_torch() {
           .increment_version = get(native, "_increment_version"),
           .is_tracing = get(native, "_is_tracing"),
           .dispatch_mode_count = get(native, "_len_torch_dispatch_stack"),
+          .get_default_dtype = get(module, "get_default_dtype"),
           .is_neg = get(tensor, "is_neg"),
           .untyped_storage = get(tensor, "untyped_storage"),
           .as_strided = get(tensor, "as_strided"),
@@ -99,6 +101,10 @@ bool records_gradient(nb::handle tensor) {
 }
 
 bool is_grad_enabled() { return is_true(call_out(torch().is_grad_enabled)); }
+
+bool defaults_to_float32() {
+  return !found_torch.module || call_out(found_torch.get_default_dtype).is(found_torch.float32);
+}
 
 bool is_tracing() {
   return is_true(call_out(torch().is_tracing)) || to_int64(call_out(torch().dispatch_mode_count)) > 0;

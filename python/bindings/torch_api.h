@@ -13,10 +13,11 @@ namespace batchtree::python {
 
 /// Found once, and kept as long as the process lives.
 struct Torch {
-  nb::handle module, tensor_type, forward_ad, current_level;
+  nb::handle module, tensor_type, float32, forward_ad, current_level;
   // Functions, and methods that take their object first.
   nb::handle to_dlpack, from_dlpack, is_grad_enabled, is_inference_mode_enabled, increment_version,
-      is_tracing, dispatch_mode_count, is_neg, untyped_storage, as_strided, storage_offset, data_ptr, nbytes;
+      is_tracing, dispatch_mode_count, get_default_dtype, is_neg, untyped_storage, as_strided, storage_offset,
+      data_ptr, nbytes;
   // Properties, for `read`.
   nb::handle requires_grad, dtype;
   /// From DLPack's C exchange API. Null in a torch without it.
@@ -37,6 +38,8 @@ inline bool is_true(const nb::object& flag) { return flag.ptr() == Py_True; }
 /// Whether it needs grad or carries a forward-mode tangent.
 bool records_gradient(nb::handle tensor);
 bool is_grad_enabled();
+/// Whether torch, if it is in use, promotes integers to float32 as the library does.
+bool defaults_to_float32();
 /// Whether torch is recording or intercepting operations, and so must see them all.
 bool is_tracing();
 

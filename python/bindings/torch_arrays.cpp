@@ -20,6 +20,14 @@ struct TorchOwner final : Storage::Owner {
 
   void locate(Storage& bytes) const {
     void* data = PyLong_AsVoidPtr(ask(torch().data_ptr, held(storage)).ptr());
+    // If it has both moved and been replaced, the new memory may have been at the old address when a view was
+    // made.
+    is_in_doubt = is_in_doubt || (was_viewed && data != bytes.data() && !tensor_is_over_storage());
+    was_viewed = false;
+    if (is_in_doubt) {
+      fail<ShapeError>(
+          "the torch tensor's memory has moved and it has been given other memory; take the view again");
+    }
     bytes.relocate(data, data == nullptr ? 0 : to_int64(ask(torch().nbytes, held(storage))));
   }
 
@@ -33,6 +41,9 @@ struct TorchOwner final : Storage::Owner {
   // torch's dtypes are never destroyed.
   nb::handle dtype;
   DType own_dtype{};
+  // Whether a view was made on the word of the tensor's address alone, since the storage was last located.
+  mutable bool was_viewed = false;
+  mutable bool is_in_doubt = false;
 };
 
 const TorchOwner* owner_of(const Tensor& tensor) {
@@ -162,14 +173,17 @@ std::optional<Tensor> view_torch(nb::handle tensor) {
 bool owner_agrees(const Storage& storage, nb::handle object, OwnerCheck check) {
   const auto* owner = static_cast<const TorchOwner*>(storage.owner());
   if (owner == nullptr) return false;
+  // A view is made from the owner when it is read, and so gets whatever gradient the owner has by then.
+  if (check == OwnerCheck::to_view_with_grad && (!object || object.is(held(owner->tensor)))) {
+    owner->was_viewed = owner->was_viewed || object;
+    return !owner->is_in_doubt;
+  }
   // Taken first, since code that torch runs may drop the storage.
   const nb::object asked = nb::borrow(object ? object : held(owner->tensor));
   const nb::object bytes = nb::borrow(held(owner->storage));
   const void* const data = storage.data();
   const std::int64_t nbytes = storage.nbytes();
-  // A view is made from the owner when it is read, and so gets whatever gradient the owner has by then.
-  const bool gradient_follows = check == OwnerCheck::to_view_with_grad && asked.is(held(owner->tensor));
-  if (!gradient_follows && records_gradient(asked)) return false;
+  if (records_gradient(asked)) return false;
   if (check != OwnerCheck::to_read && !object) return true;
   return PyLong_AsVoidPtr(ask(torch().data_ptr, bytes).ptr()) == data &&
          (check != OwnerCheck::to_read || to_int64(ask(torch().nbytes, bytes)) == nbytes);

@@ -35,15 +35,18 @@ TensorDict named_like(const TensorDict& parent, const TensorDict& dict, const Pa
   return renamed;
 }
 
-TensorDict conformed_dict(const TensorDict& parent, const Path& path, TensorDict dict) {
+TensorDict conformed_dict(const TensorDict& parent, const Path& path, TensorDict dict, bool moves_to_device) {
   const Node& node = *parent.node();
   if (dict.node()->holds(node)) fail<ArgumentError>("set: {}: a TensorDict cannot hold itself", path());
-  check_depth(dict.node()->fits_at(node.depth + 1), path);
+  // The dicts that it was once in may be gone, as when each step of a rollout is the last one's "next".
+  check_depth(dict.node()->fits_at(node.depth + 1) || dict.node()->fits_at(parent.node()->true_depth() + 1),
+              path);
   if (!dict.batch_shape().starts_with(node.batch_shape)) {
     dict = dict.copy();
     with_context("set", [&] { set_batch_shape(dict, Shape(node.batch_shape), &path); });
   }
-  if (const std::optional<Device> device = parent.device(); device && dict.device() != device)
+  if (const std::optional<Device> device = parent.device();
+      moves_to_device && device && dict.device() != device)
     dict = with_context([&] { return "set: " + path(); }, [&] { return to(dict, *device); });
   return node.has_axis_names() ? named_like(parent, dict, path) : dict;
 }
@@ -115,27 +118,37 @@ TensorDict TensorDict::dict_at(const Key& key) const {
 
 TensorDict child_of(const TensorDict& parent, const Path& path) {
   const Node& above = *parent.node();
-  check_depth(above.depth + 1 < kMaxNesting, path);
+  // Counted by the path, since a dict that is being built is not yet among the entries of those above it.
+  int length = 0;
+  for (const Path* step = &path; step != nullptr; step = step->parent) ++length;
+  check_depth(length < kMaxNesting, path);
   TensorDict child(above.batch_shape);
-  child.node()->depth = above.depth + 1;
+
   child.node()->traits = above.traits;
   if (above.traits_or_none().tag) child.node()->change_traits([](Traits& traits) { traits.tag = nullptr; });
   return child;
 }
 
-TensorDict::Value&& conformed(const TensorDict& parent, const Path& path, TensorDict::Value&& value) {
+TensorDict::Value&& conformed(const TensorDict& parent, const Path& path, TensorDict::Value&& value,
+                              bool moves_to_device) {
   const Node& node = *parent.node();
   const auto context = [&] { return "set: " + path(); };
   with_context(context, [&] { node.check_unlocked(); });
   auto* leaf = std::get_if<Leaf>(&value);
-  if (leaf == nullptr) return std::move(value = conformed_dict(parent, path, std::get<TensorDict>(value)));
+  if (leaf == nullptr)
+    return std::move(value = conformed_dict(parent, path, std::get<TensorDict>(value), moves_to_device));
   with_context(context, [&] {
     if (leaf->is_number()) *leaf = Leaf(leaf->tensor());
     if (!leaf->is_array()) *leaf = leaf->guest()->fitted(node.batch_shape);
     check_batch_shape(*leaf, node.batch_shape);
-    if (node.traits && node.traits->device) *leaf = leaf->to(*parent.device());
+    if (moves_to_device && node.traits && node.traits->device) *leaf = leaf->to(*parent.device());
   });
   return std::move(value);
+}
+
+void share(const TensorDict& holder, std::string_view name, TensorDict::Value&& value) {
+  if (const auto* nested = std::get_if<TensorDict>(&value)) nested->node()->hang_in(holder.node());
+  holder.node()->put(name, std::move(value));
 }
 
 void store(const TensorDict& parent, std::string_view name, TensorDict::Value&& value) {
@@ -144,9 +157,8 @@ void store(const TensorDict& parent, std::string_view name, TensorDict::Value&& 
     if (nested->node()->holds(*parent.node())) fail<ArgumentError>("set: a TensorDict cannot hold itself");
     if (nested->node()->has_axis_names() && !parent.node()->has_axis_names())
       TensorDict(parent).set_axis_names(first_axis_names(*nested, parent.batch_shape().size()));
-    nested->node()->deepen(parent.node()->depth + 1);
   }
-  parent.node()->put(name, std::move(value));
+  share(parent, name, std::move(value));
 }
 
 void TensorDict::set(const Key& key, Value value) {
@@ -164,7 +176,7 @@ TensorDict::Value TensorDict::erase(const Key& key) {
 void become(const TensorDict& dict, const TensorDict& other) {
   if (dict.is(other)) return;
   Node& node = *dict.node();
-  const TensorDict source = other;  // NOLINT(performance-unnecessary-copy-initialization)
+  const TensorDict source = other;
   std::vector<TensorDict::Value> values(source.values().begin(), source.values().end());
   const std::shared_ptr<Names> names = source.node()->names;
   for (std::size_t i = 0; i < values.size(); ++i) {
@@ -175,7 +187,7 @@ void become(const TensorDict& dict, const TensorDict& other) {
       become(kept, *nested);
       *nested = kept;
     }
-    nested->node()->deepen(node.depth + 1);
+    nested->node()->hang_in(dict.node());
   }
   const auto traits = std::exchange(node.traits, source.node()->traits);
   node.batch_shape = source.batch_shape();

@@ -28,7 +28,7 @@ TensorDict index(const TensorDict& dict, const std::vector<Index>& indices) {
   return read_through(dict, Selection(dict.batch_shape(), indices));
 }
 
-TensorDict TensorDict::row(std::int64_t position) const { return index(*this, {position}); }
+TensorDict TensorDict::row(std::int64_t index) const { return batchtree::index(*this, {index}); }
 TensorDict TensorDict::slice(const Slice& rows) const { return index(*this, {rows}); }
 TensorDict TensorDict::gather(std::span<const std::int64_t> rows) const {
   return index(*this, {Tensor::from_values(rows)});
@@ -109,7 +109,7 @@ TensorDict zeros_like(const TensorDict& dict, const Shape& batch_shape) {
     const Shape shape = leaf.shape().spliced(0, rank, batch_shape);
     if (leaf.is_array()) return leaf.zeros(shape);
     Leaf fitted = leaf.guest()->fitted(shape);
-    return fitted.shape() == shape ? fitted : leaf.zeros(shape);
+    return fitted.shape() == shape ? fitted.guest()->carried() : leaf.zeros(shape);
   });
 }
 
@@ -140,7 +140,7 @@ TensorDict pad(const TensorDict& dict, std::span<const std::int64_t> amounts, co
   const Dims same = identity_order(rank);
   return with_context("pad", [&] {
     return map_dict(dict, {rank, padded, &same}, [&](const Leaf& stored) {
-      const Leaf leaf = stored;  // NOLINT(performance-unnecessary-copy-initialization)
+      const Leaf leaf = stored;
       Leaf result = leaf.zeros(leaf.shape().spliced(0, rank, padded));
       if (leaf.guest() != nullptr || leaf.tensor().dtype() != DType::string) {
         check_assign(result, whole, value);

@@ -70,7 +70,7 @@ TensorDict joined(std::span<const TensorDict> dicts, int axis, bool stacks, cons
     if (nested.empty()) {
       with_context(path, [&] { result->values.emplace_back(join(leaves, axis, stacks)); });
     } else {
-      result->values.emplace_back(joined(nested, axis, stacks, &path, depth + 1));
+      append(result, joined(nested, axis, stacks, &path, depth + 1));
     }
   });
   return TensorDict(std::move(result));

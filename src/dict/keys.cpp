@@ -20,15 +20,10 @@ std::vector<Parts> parts_of(const std::vector<Key>& keys) {
   return parts;
 }
 
-void share(const TensorDict& holder, std::string_view name, TensorDict::Value&& value) {
-  if (const auto* nested = std::get_if<TensorDict>(&value)) nested->node()->deepen(holder.node()->depth + 1);
-  holder.node()->put(name, std::move(value));
-}
-
 TensorDict selected(const TensorDict& dict, std::span<const Parts> keys, bool strict, const Path* parent) {
   const TensorDict result = empty_like(dict);
   result.node()->reserve(keys.size());
-  std::map<std::string_view, std::vector<Parts>> below;
+  std::vector<Parts> deeper;
   for (const Parts key : keys) {
     const TensorDict::Value* value = dict.node()->find(key.front());
     if (value == nullptr || (key.size() > 1 && std::holds_alternative<Leaf>(*value))) {
@@ -37,12 +32,18 @@ TensorDict selected(const TensorDict& dict, std::span<const Parts> keys, bool st
       for (const std::string& part : key.subspan(1)) whole = whole.child(part);
       fail<MissingKeyError>("select: {} is not in the TensorDict", to_string(whole));
     }
-    share(result, key.front(), TensorDict::Value(*value));
-    if (key.size() > 1) below[key.front()].push_back(key.subspan(1));
+    // For a deeper key, something only holds its place.
+    share(result, key.front(), key.size() > 1 ? TensorDict::Value() : TensorDict::Value(*value));
+    if (key.size() > 1) deeper.push_back(key);
   }
-  for (const auto& [name, rest] : below) {
-    const Path path{parent, name};
-    share(result, name, selected(std::get<TensorDict>(*dict.node()->find(name)), rest, strict, &path));
+  if (deeper.size() > 1) std::ranges::stable_sort(deeper, {}, &Parts::front);
+  for (auto first = deeper.begin(); first != deeper.end();) {
+    const Path path{parent, first->front()};
+    auto last = first;
+    for (; last != deeper.end() && last->front() == path.name; ++last) *last = last->subspan(1);
+    share(result, path.name,
+          selected(std::get<TensorDict>(*dict.node()->find(path.name)), {first, last}, strict, &path));
+    first = last;
   }
   return result;
 }

@@ -70,14 +70,14 @@ Leaf Leaf::clone() const {
 }
 
 Leaf Leaf::to(DType dtype) const {
-  if (guest_) return is_array() ? hold_guest()->to(dtype) : *this;
+  if (guest_) return is_array() ? hold_guest()->to(dtype) : hold_guest()->carried();
   // Strings are labels beside the numbers, which no one means to cast.
   if (tensor_.dtype() == dtype || tensor_.dtype() == DType::string) return *this;
   return derived(in_same_layout(tensor_, [&](const Tensor& tensor) { return tensor.to(dtype); }));
 }
 
 Leaf Leaf::to(const Device& device) const {
-  if (guest_) return is_array() ? hold_guest()->to(device) : *this;
+  if (guest_) return is_array() ? hold_guest()->to(device) : hold_guest()->carried();
   return tensor_.device() == device || tensor_.dtype() == DType::string ? *this : derived(tensor_.to(device));
 }
 

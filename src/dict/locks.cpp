@@ -1,4 +1,4 @@
-#include <algorithm>
+
 #include <set>
 
 #include "core/fail.h"
@@ -7,7 +7,7 @@
 namespace batchtree {
 namespace {
 
-void collect_nodes(const TensorDict& dict, std::set<Node*>& nodes) {
+void collect_nodes(const TensorDict& dict, std::set<Node*, std::less<>>& nodes) {
   if (!nodes.insert(dict.node().get()).second) return;
   for (const TensorDict::Value& value : dict.values()) {
     if (const auto* nested = std::get_if<TensorDict>(&value)) collect_nodes(*nested, nodes);
@@ -21,30 +21,19 @@ bool TensorDict::is_locked() const noexcept { return node_->is_locked; }
 void TensorDict::lock() {
   if (std::exchange(node_->is_locked, true)) return;
   for (Value& value : node_->values) {
-    auto* nested = std::get_if<TensorDict>(&value);
-    if (nested == nullptr) continue;
-    std::erase_if(nested->node_->locked_by, [&](const std::weak_ptr<Node>& holder) {
-      return holder.expired() || holder.lock() == node_;
-    });
-    nested->node_->locked_by.push_back(node_);
-    nested->lock();
+    if (auto* nested = std::get_if<TensorDict>(&value)) nested->lock();
   }
 }
 
 void TensorDict::unlock() {
-  std::set<Node*> nodes;
+  std::set<Node*, std::less<>> nodes;
   collect_nodes(*this, nodes);
+  const auto stays_locked = [&](const Node& node) { return node.is_locked && !nodes.contains(&node); };
   for (const Node* node : nodes) {
-    const bool is_held = std::ranges::any_of(node->locked_by, [&](const std::weak_ptr<Node>& weak) {
-      const std::shared_ptr<Node> holder = weak.lock();
-      return holder && holder->is_locked && !nodes.contains(holder.get());
-    });
-    if (is_held) fail<LockedError>("unlock: the TensorDict is part of a locked one; unlock that first");
+    if (!node->holders(stays_locked).empty())
+      fail<LockedError>("unlock: the TensorDict is part of a locked one; unlock that first");
   }
-  for (Node* node : nodes) {
-    node->is_locked = node->is_consolidated = false;
-    node->locked_by.clear();
-  }
+  for (Node* node : nodes) node->is_locked = node->is_consolidated = false;
 }
 
 }  // namespace batchtree

@@ -103,6 +103,44 @@ bool Node::fits_at(int new_depth) const {
   return new_depth < kMaxNesting && std::ranges::all_of(values, fits_below);
 }
 
+void Node::hang_in(const std::shared_ptr<Node>& holder) {
+  deepen(holder->depth + 1);
+  if (parent.expired() || parent.lock() == holder) {
+    parent = holder;
+    return;
+  }
+  // Tidied only when it would have to grow, so that a dict shared by very many costs no more than that.
+  if (other_parents.size() == other_parents.capacity()) {
+    const std::vector<std::shared_ptr<Node>> living = holders();
+    other_parents.assign(living.begin(), living.end());
+    other_parents.reserve(2 * living.size());
+  }
+  other_parents.push_back(holder);
+}
+
+std::vector<std::shared_ptr<Node>> Node::holders(const std::function<bool(const Node&)>& wanted) const {
+  std::vector<std::shared_ptr<Node>> found{parent.lock()};
+  for (const std::weak_ptr<Node>& other : other_parents) found.push_back(other.lock());
+  std::ranges::sort(found);
+  found.erase(std::unique(found.begin(), found.end()), found.end());
+  const auto is_this = [&](const Value& value) {
+    const auto* dict = std::get_if<TensorDict>(&value);
+    return dict != nullptr && dict->node().get() == this;
+  };
+  std::erase_if(found, [&](const auto& node) {
+    return !node || (wanted && !wanted(*node)) || std::ranges::none_of(node->values, is_this);
+  });
+  return found;
+}
+
+int Node::true_depth() {
+  int deepest = 0;
+  for (const std::shared_ptr<Node>& holder : holders()) {
+    if (holder->depth >= deepest) deepest = std::max(deepest, holder->true_depth() + 1);
+  }
+  return depth = deepest;
+}
+
 void Node::deepen(int new_depth) {
   if (new_depth <= depth) return;
   depth = new_depth;

@@ -66,13 +66,15 @@ struct TensorDict::Node {
   std::vector<Value> values;
   /// Null if there are none.
   std::shared_ptr<const Traits> traits;
-  /// The most dicts that have been above this one. It bounds every walk of the tree.
+  /// More than that of any dict that holds this one, which bounds every walk of the tree.
   int depth = 0;
   /// Counts the changes to `values`, so that code that has called a guest can tell if there was one.
   std::uint32_t changes = 0;
   bool is_locked = false;
   bool is_consolidated = false;
-  std::vector<std::weak_ptr<Node>> locked_by;
+  /// The dicts that it has been stored in, some of which may have let it go. Most have only the one.
+  std::weak_ptr<Node> parent;
+  std::vector<std::weak_ptr<Node>> other_parents;
   /// The object that stands for this level in a binding, while it lives.
   void* wrapper = nullptr;
 
@@ -102,8 +104,16 @@ struct TensorDict::Node {
 
   /// Whether this node is `other` or holds it.
   bool holds(const Node& other) const;
-  /// Whether this node may hang `new_depth` deep, and recording that it does.
+  /// Whether this node may hang `new_depth` deep.
   bool fits_at(int new_depth) const;
+  /// Records that `holder` has it as an entry.
+  void hang_in(const std::shared_ptr<Node>& holder);
+  /// The dicts that have it as an entry now, of those that are `wanted`.
+  std::vector<std::shared_ptr<Node>> holders(const std::function<bool(const Node&)>& wanted = nullptr) const;
+  /// Lowers `depth` to what its holders make it now, and returns it.
+  int true_depth();
+
+ private:
   void deepen(int new_depth);
 };
 
@@ -114,7 +124,10 @@ void check_batch_shape(const Leaf& leaf, const Shape& batch_shape);
 
 /// Makes `value` what would be stored in `parent` at `path`. It throws what storing it would, and changes no
 /// dict.
-TensorDict::Value&& conformed(const TensorDict& parent, const Path& path, TensorDict::Value&& value);
+TensorDict::Value&& conformed(const TensorDict& parent, const Path& path, TensorDict::Value&& value,
+                              bool moves_to_device = true);
+/// Puts in a value that is known to fit.
+void share(const TensorDict& holder, std::string_view name, TensorDict::Value&& value);
 /// Stores what `conformed` gave.
 void store(const TensorDict& parent, std::string_view name, TensorDict::Value&& value);
 

@@ -69,14 +69,14 @@ class Zip {
     const TensorDict result(derived_node(*model.node(), {0, Shape()}));
     result.node()->depth = depth;
     for_each_entry(model, parent, [&](const Path& path, std::size_t, const TensorDict::Value& value) {
-      result.node()->values.push_back(entry(sides, model, path, value, depth));
+      append(result.node(), entry(sides, model, path, value, depth));
     });
     for (const Side& side : sides) {
       const auto* dict = std::get_if<TensorDict>(&side.value);
       if (dict == nullptr || allows_extras_ || dict->node()->names == model.node()->names) continue;
       for_each_entry(*dict, parent, [&](const Path& path, std::size_t, const TensorDict::Value& value) {
         if (result.node()->find(path.name) == nullptr && holds_an_array(value))
-          result.node()->put(path.name, entry(sides, model, path, value, depth));
+          share(result, path.name, entry(sides, model, path, value, depth));
       });
     }
     return result;
@@ -86,12 +86,10 @@ class Zip {
   TensorDict::Value entry(std::span<const Side> sides, const TensorDict& holder, const Path& path,
                           const TensorDict::Value& model, int depth) const {
     const auto* nested = std::get_if<TensorDict>(&model);
-    if (nested != nullptr && !holds_an_array(model)) {
-      const TensorDict copy = nested->copy();
-      copy.node()->deepen(depth + 1);
-      return copy;
+    if (!holds_an_array(model)) {
+      const auto carry = [](const Leaf& leaf) { return leaf.hold_guest()->carried(); };
+      return nested != nullptr ? TensorDict::Value(map_dict(*nested, carry)) : carry(std::get<Leaf>(model));
     }
-    if (!holds_an_array(model)) return model;
     const auto value_in = [&](const TensorDict& dict) {
       const TensorDict::Value* value = dict.node()->find(path.name);
       if (value == nullptr ? !absent_ : value->index() != model.index())

@@ -34,10 +34,11 @@ TensorDict reduced(std::string_view name, const TensorDict& dict, const DictRedu
   result.node()->depth = depth;
   for_each_entry(dict, parent, [&](const Path& path, std::size_t, const TensorDict::Value& value) {
     if (const auto* nested = std::get_if<TensorDict>(&value)) {
-      result.node()->put(path.name, reduced(name, TensorDict(*nested), options, &path, depth + 1));
-    } else if (const Leaf& leaf = std::get<Leaf>(value); leaf.is_array()) {
-      result.node()->put(path.name,
-                         with_context(path, [&] { return reduced_leaf(name, leaf, rank, options); }));
+      share(result, path.name, reduced(name, TensorDict(*nested), options, &path, depth + 1));
+    } else if (const Leaf leaf = std::get<Leaf>(value); leaf.is_array()) {
+      share(result, path.name, with_context(path, [&] { return reduced_leaf(name, leaf, rank, options); }));
+    } else if (options.features || leaf.guest()->fitted({}).shape().empty()) {
+      share(result, path.name, leaf.guest()->carried().guest()->fitted(kept));
     }
   });
   return result;

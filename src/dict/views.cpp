@@ -18,7 +18,7 @@ TensorDict reshaped(std::string_view op, const TensorDict& dict, const Shape& ba
   const auto change = [&](const Leaf& leaf) {
     if (leaf.guest() == nullptr)
       return leaf.reshape(leaf.tensor().shape().spliced(0, rank, batch_shape), may_copy);
-    const Leaf held = leaf;  // NOLINT(performance-unnecessary-copy-initialization)
+    const Leaf held = leaf;
     return held.reshape(held.shape().spliced(0, rank, batch_shape), may_copy);
   };
   return with_lock_of(dict,

@@ -12,7 +12,7 @@ namespace batchtree {
 /// `visit(path, position, value)` for each entry of one level. `value` is not valid after a call to a guest.
 template <class Visit>
 void for_each_entry(const TensorDict& dict, const Path* parent, const Visit& visit) {
-  const std::shared_ptr<Node> node = dict.node();  // NOLINT(performance-unnecessary-copy-initialization)
+  const std::shared_ptr<Node> node = dict.node();
   // While they are held here, adding or removing an entry gives the node other names.
   const std::shared_ptr<Names> names = node->names;
   for (std::size_t i = 0; i < names->in_order().size(); ++i) {
@@ -32,6 +32,12 @@ struct Rebatch {
 
 /// A node without values for the result of `rebatch`, with `from`'s names and traits.
 std::shared_ptr<Node> derived_node(const Node& from, const Rebatch& rebatch);
+
+/// Adds the next value to a node from `derived_node`.
+inline void append(const std::shared_ptr<Node>& node, TensorDict::Value&& value) {
+  if (const auto* nested = std::get_if<TensorDict>(&value)) nested->node()->hang_in(node);
+  node->values.push_back(std::move(value));
+}
 
 /// Lets `emplace` put a function's result straight into its place.
 template <class Make>
@@ -60,7 +66,7 @@ TensorDict map_dict(const TensorDict& dict, const Rebatch& rebatch, const Change
       fail<ShapeError>("{}: its batch shape {} is shorter than its parent's", path(),
                        to_string(nested.batch_shape()));
     }
-    to->values.emplace_back(map_dict(nested, rebatch, change, &path, depth + 1));
+    append(to, map_dict(nested, rebatch, change, &path, depth + 1));
   });
   return TensorDict(std::move(to));
 }

@@ -39,7 +39,7 @@ class Writer {
   void write_level(const TensorDict& target, const Value& value, const Path* parent) {
     const auto* source = std::get_if<TensorDict>(&value);
     if (source == nullptr) {
-      const Value same = value;  // NOLINT(performance-unnecessary-copy-initialization)
+      const Value same = value;
       for_each_entry(target, parent, [&](const Path& path, std::size_t, Value& present) {
         write_entry(target, path, &present, same);
       });
@@ -63,7 +63,12 @@ class Writer {
     const auto* nested = std::get_if<TensorDict>(present);
     const auto* leaf = std::get_if<Leaf>(&value);
     if (nested != nullptr && (leaf == nullptr || mode_ == Mode::write_or_allocate)) {
-      write_level(TensorDict(*nested), value, &path);
+      const TensorDict level = *nested;
+      const std::shared_ptr<void> tag =
+          leaf == nullptr ? std::get<TensorDict>(value).node()->traits_or_none().tag : nullptr;
+      write_level(level, value, &path);
+      if (tag && mode_ == Mode::replace && !only_checks_)
+        level.node()->change_traits([&](Traits& traits) { traits.tag = tag; });
     } else if (mode_ == Mode::replace || (present == nullptr && mode_ == Mode::write_or_insert)) {
       insert(holder, path, Value(value));
     } else if (present == nullptr) {
@@ -87,17 +92,8 @@ class Writer {
   }
 
   void insert(const TensorDict& holder, const Path& path, Value value) const {
-    if (!only_checks_) {
-      store(holder, path.name, conformed(holder, path, std::move(value)));
-      return;
-    }
-    // A stand-in without the device, so that the check moves nothing.
-    TensorDict stand_in = holder;
-    if (holder.device()) {
-      stand_in = TensorDict(std::make_shared<Node>(*holder.node()));
-      stand_in.node()->change_traits([](Traits& traits) { traits.device.reset(); });
-    }
-    conformed(stand_in, path, std::move(value));
+    Value&& ready = conformed(holder, path, std::move(value), !only_checks_);
+    if (!only_checks_) store(holder, path.name, std::move(ready));
   }
 
   void allocate(const TensorDict& holder, const Path& path, const Value& value) {

@@ -46,7 +46,8 @@ std::vector<std::string> available_backends() {
 }
 
 const Backend& backend_for(const Device& device) {
-  const Backend* backend = device.is_cpu() ? &cpu::backend() : find_backend(device.backend);
+  if (device.is_cpu() && device.index == 0) return cpu::backend();
+  const Backend* backend = find_backend(device.backend);
   if (backend == nullptr) {
     fail<ArgumentError>("there is no backend {:?}; there are {:?}", device.backend,
                         fmt::join(available_backends(), ", "));

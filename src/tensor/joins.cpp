@@ -47,7 +47,7 @@ Tensor join(std::span<const Tensor* const> tensors, int axis, bool stacks) {
                        to_string(tensor.shape()));
     }
     shape[axis] += length_of(tensor);
-    if (!stacks) element_count(shape);
+    if (!stacks) element_count({shape[axis]});
     if (tensor.dtype() != dtype) dtype = promote_types(dtype, tensor.dtype());
     if (format != Format::unspecified && tensor.axes_format() != format) format = Format::unspecified;
   }
@@ -55,7 +55,7 @@ Tensor join(std::span<const Tensor* const> tensors, int axis, bool stacks) {
   Tensor result = Tensor::empty(shape, dtype, first.device());
   const std::int64_t runs = element_count(shape.first(axis));
   const std::int64_t step_bytes = element_count(shape.from(axis + 1)) * item_size(dtype);
-  std::byte* const bytes = result.device().is_cpu() ? result.data() : nullptr;
+  std::byte* const bytes = result.storage()->is_on_host() ? result.data() : nullptr;
   std::int64_t start = 0;
   for (const Tensor* tensor : tensors) {
     const std::int64_t length = length_of(*tensor);

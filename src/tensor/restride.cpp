@@ -9,10 +9,7 @@ namespace {
 
 Format format_after(const Restride& view, const Tensor& tensor) {
   const std::string_view before = axis_letters(tensor.axes_format());
-  if (before.empty()) {
-    const bool is_whole = view.shape() == view.from() && view.sources() == identity_order(view.from().size());
-    return is_whole ? tensor.format() : Format::unspecified;
-  }
+  if (before.empty()) return view.is_identity() ? tensor.format() : Format::unspecified;
   std::string letters;
   for (const std::int64_t source : view.sources()) {
     if (source < 0) return Format::unspecified;
@@ -22,6 +19,11 @@ Format format_after(const Restride& view, const Tensor& tensor) {
 }
 
 }  // namespace
+
+bool Restride::is_identity() const {
+  return shape_ == from_ && sources_ == identity_order(from_.size()) &&
+         std::ranges::all_of(steps_, [](std::int64_t step) { return step == 1; });
+}
 
 Tensor Restride::operator()(const Tensor& tensor) const {
   if (!tensor.shape_.starts_with(from_)) {

@@ -137,6 +137,7 @@ void Selection::pick(std::span<Term> terms) {
     other_sizes.push_back(view_.shape()[axis]);
     other_sources.push_back(view_.sources()[axis]);
   }
+  picks.takes_whole_rows = picks.axes == Dims{0} && view_.is_identity();
   picks.result_shape = other_sizes.spliced(picks.place, 0, picks.shape);
   picks.sources = other_sources.spliced(picks.place, 0, sources_of(terms));
 }
@@ -196,6 +197,9 @@ Dims Selection::result_order(int rank) const {
 }
 
 Tensor Selection::gather(const Tensor& tensor) const {
+  if (picks_->takes_whole_rows && tensor.format() == Format::unspecified &&
+      tensor.shape().starts_with(view_.from()))
+    return gather_rows(tensor, rows_of(tensor, picks_->positions), 1, picks_->shape);
   const Tensor source = picked_axes_first(tensor);
   const int picked = picks_->axes.size();
   const std::optional<Strides> merged =

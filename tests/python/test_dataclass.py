@@ -257,3 +257,12 @@ def test_it_pickles_copies_and_nests_in_a_dict():
 def test_nerfstudios_hook_for_subclasses():
     ours, theirs = (samples(base)._apply_fn_to_fields(lambda x: x.to(torch.float64)) for base in BASES)
     assert_same_fields(ours, theirs)
+
+
+def test_inside_a_dict_the_entries_are_the_truth():
+    td = bt.TensorDict({"rays": Pair(torch.ones(3, 2), None, "old")}, [3])
+    td.update({"rays": Pair(torch.zeros(3, 2), None, "new")})
+    td["rays", "b"] = torch.ones(3, 1)
+    for each in (td, pickle.loads(pickle.dumps(td))):
+        assert (each["rays"].a.sum(), each["rays"].b.shape, each["rays"].c) == (0, (3, 1), "new")
+    assert torch.utils.data.default_collate(list(td["rays"])).shape == (3,)

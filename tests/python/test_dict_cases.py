@@ -355,3 +355,69 @@ def test_threads_may_read_while_another_replaces_entries():
     for thread in threads:
         thread.join()
     assert totals == [0] * 1000
+
+
+@pytest.mark.parametrize("take", [TensorDict.get, TensorDict.pop])
+def test_a_rollout_may_step_into_next_for_ever(take):
+    td, popped_from = TensorDict({"t": 0}), []
+    for _ in range(300):
+        td["next"] = {"t": td["t"] + 1, "info": {}}
+        td["next", "info", "more"] = {}
+        if take is TensorDict.pop:
+            popped_from.append(td)
+        td = take(td, "next")
+    assert td["t"] == 300
+
+
+def test_nesting_through_inner_dicts_is_limited_too():
+    root = level = TensorDict()
+
+    def nest():
+        nonlocal level
+        for _ in range(100):
+            level = level.set("next", {})["next"]
+
+    with pytest.raises(ValueError, match="64 deep"):
+        nest()
+    assert len(root.clone().keys(True)) == 63
+
+
+@pytest.mark.parametrize(
+    "derive",
+    [
+        torch.zeros_like,
+        lambda td: td.new_zeros(3),
+        lambda td: td * 2,
+        lambda td: td.double(),
+        lambda td: td.apply(torch.neg),
+        lambda td: td.masked_fill(torch.ones(3) > 0, 0),
+    ],
+)
+def test_writing_to_a_copy_leaves_the_sources_labels_alone(derive):
+    td = TensorDict({"x": torch.ones(3), "s": ["x", "y", "z"], "n": {"s": ["x", "y", "z"]}}, [3])
+    derive(td)[0] = {"s": "new", "n": {"s": "new"}}
+    assert td["s"] == td["n", "s"] == ["x", "y", "z"]
+
+
+def test_labels_are_written_through_a_row_and_allocated_as_lists():
+    td = TensorDict({"s": ["a", "b"]}, [2])
+    td[0].update_({"s": "z"})
+    td[1] = {"words": ["go", "left"]}
+    assert td.to_dict() == {"s": ["z", "b"], "words": [[None, None], ["go", "left"]]}
+
+
+def test_integers_are_promoted_to_torchs_default_dtype():
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert (TensorDict({"x": torch.arange(2)}) / 2)["x"].dtype == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize("part", [lambda x: x, lambda x: x[1:]])
+def test_numpy_refuses_to_resize_a_stored_array(part):
+    values = np.zeros(10)
+    td = bt.TensorDict({"x": part(values)})
+    with pytest.raises(ValueError, match="resize"):
+        values.resize(1, refcheck=False)
+    assert not td.clone()["x"].any()

@@ -155,7 +155,7 @@ def test_a_copy_has_everything_and_shares_nothing(duplicate):
         TensorDict,
         td.names,
         td.device,
-        True,
+        duplicate is not copy.deepcopy,
         "text",
     )
     assert other["x"].is_leaf
@@ -193,3 +193,19 @@ def test_a_subclass_is_kept_and_is_a_pytree():
     assert {type(each) for each in (td[0], td + 1, torch.stack([td]), td["n"], pytree.tree_map(abs, td))} == {
         Steps
     }
+
+
+def test_torch_collates_dicts_and_loads_them_as_weights(tmp_path):
+    td = steps()
+    batch = torch.utils.data.default_collate([td[2], td[0]])
+    assert_same(batch["x"], td["x"][[2, 0]])
+    for saved in (td, bt.TensorDict(td)):
+        torch.save(saved, tmp_path / "td.pt")
+        assert (torch.load(tmp_path / "td.pt", weights_only=True) == saved).all()
+
+
+def test_a_tree_of_flags_can_be_edited():
+    flags = jax.tree.map(lambda _: True, in_jax())
+    flags.set_non_tensor("x", False)
+    flags["n", "y"] = False
+    assert [bool(flag) for flag in jax.tree.leaves(flags)] == [False, False]

@@ -145,3 +145,27 @@ def test_a_field_named_like_a_method_needs_shadow():
     with pytest.raises(AttributeError, match="shadow"):
         bt.tensorclass(type("Stats", (), fields))
     assert bt.tensorclass(type("Stats", (), fields), shadow=True)(np.ones(2), batch_size=[2])[0].mean == 1
+
+
+def test_settings_hold_for_the_whole_batch_and_methods_belong_to_the_class():
+    class Frames(batchtree.torch.TensorClass):
+        x: torch.Tensor
+        crop: tuple
+        options: dict
+
+        def clone(self):
+            return super().clone().mul_(2)
+
+    frames = Frames(torch.ones(2), (64, 32), {"rate": 0.1}, batch_size=[2])
+    for each in (frames[0], frames.mean(0), frames.clone(), Frames.cat([frames, frames])):
+        assert (each.crop, each.get("options")) == ((64, 32), {"rate": 0.1})
+    assert torch.utils.data.default_collate(list(frames.clone())).x.tolist() == [2, 2]
+    del frames.x
+    assert frames.x is None
+    with pytest.raises(AttributeError, match="no field 'y'"):
+        frames.update({"y": torch.ones(2)})
+
+
+def test_a_class_that_is_a_dataclass_already_compares_elementwise():
+    data = bt.tensorclass(dataclasses.make_dataclass("Data", ["x"]))(np.arange(2), batch_size=[2])
+    assert (data == data).x.tolist() == [True, True]

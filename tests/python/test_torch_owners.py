@@ -160,3 +160,18 @@ def test_no_operation_reads_memory_that_the_owner_has_left(change, use):
         with pytest.raises(bt.ShapeError, match='"x"'):
             USES[use](whole)["x"]
     assert litter.min() == 9
+
+
+def test_a_view_is_never_of_memory_that_the_tensor_had_left_before():
+    values = torch.zeros(100)
+    tree = bt.TensorDict({"x": values}, [100])
+    tree[0]
+    values.share_memory_()
+    # This may well be at the address that the tensor first had.
+    values.data = torch.ones(100)
+    try:
+        seen = tree[:2]["x"].tolist()
+    except bt.ShapeError as error:
+        seen = str(error)
+    assert seen == [1, 1] or "take the view again" in seen
+    assert tree.clone()["x"].all()

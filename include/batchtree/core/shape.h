@@ -13,6 +13,13 @@ namespace batchtree {
 
 inline constexpr int kMaxRank = 16;
 
+// GCC cannot tell that no value past the size is read.
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#endif
+
 /// One integer per axis, held inline so that making a view allocates nothing.
 /// Growing past `kMaxRank` throws `ShapeError`.
 class Dims {
@@ -86,6 +93,10 @@ class Dims {
   // Those past both the size and the usual rank are not initialised.
   std::array<std::int64_t, kMaxRank> values_;
 };
+
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic pop
+#endif
 
 using Shape = Dims;
 /// Counted in elements. They may be zero or negative.

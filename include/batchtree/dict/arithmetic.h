@@ -53,7 +53,8 @@ struct DictReduceOptions {
   double correction = 1;
 };
 
-/// A reduction that `reduce` has for a tensor. Values that are not arrays are left out.
+/// A reduction that `reduce` has for a tensor. A value that is not an array stays only if it holds for all
+/// the rows that are reduced.
 TensorDict reduce(std::string_view name, const TensorDict& dict, const DictReduceOptions& options = {});
 
 }  // namespace batchtree

@@ -35,6 +35,8 @@ class Guest {
   virtual bool is_array() const = 0;
   /// For such a value, the same under another batch shape.
   virtual Leaf fitted(const Shape& batch_shape) const = 0;
+  /// For such a value, the same beside arrays that are new: writing to its rows leaves this one's alone.
+  virtual Leaf carried() const = 0;
 
   virtual Leaf index(const Selection& selection) const = 0;
   virtual Leaf reshape(const Shape& shape, bool may_copy) const = 0;

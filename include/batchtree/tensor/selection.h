@@ -36,6 +36,8 @@ class Restride {
   /// For each axis of the result, the axis that it comes from, or -1.
   const Dims& sources() const noexcept { return sources_; }
 
+  bool is_identity() const;
+
   Tensor operator()(const Tensor& tensor) const;
 
   /// The same view as integers, slices and new axes. It must not reorder or broadcast axes.
@@ -95,6 +97,7 @@ class Selection {
     Shape shape;
     /// Where that shape stands in the result.
     int place = 0;
+    bool takes_whole_rows = false;
     Shape result_shape;
     Dims sources;
   };

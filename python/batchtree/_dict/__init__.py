@@ -27,6 +27,8 @@ class TensorDict(Reductions):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         _pytrees.register(cls, _pytrees.DICTS)
+        if cls.__module__.startswith("batchtree."):
+            _torch_functions.introduce(cls)
 
     def __class_getitem__(cls, _keys: Any) -> type[Self]:
         return cls
@@ -59,7 +61,6 @@ class TensorDict(Reductions):
             )
         memo[id(self)] = result
         vars(result).update(copy.deepcopy(vars(self), memo))
-        result.is_locked = self.is_locked
         return result
 
     @classmethod
@@ -75,3 +76,4 @@ class TensorDict(Reductions):
 
 MutableMapping.register(TensorDict)
 _pytrees.register(TensorDict, _pytrees.DICTS)
+_torch_functions.introduce(TensorDict)

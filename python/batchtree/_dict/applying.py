@@ -9,6 +9,7 @@ from typing import Any, Self
 from batchtree import _core, _records
 from batchtree._dict.entries import UNSET, Entries
 from batchtree._dict.keys import normal_key
+from batchtree._guests import NonTensor
 from batchtree._non_tensor import NonTensorBase, NonTensorData
 
 
@@ -46,7 +47,11 @@ class _Application:
             self.call_on_nested or (self.is_leaf and self.is_leaf(type(value)))
         ):
             if isinstance(value, NonTensorBase):
-                return value if self.batch_size is None or isinstance(value, NonTensorData) else None
+                return (
+                    NonTensor.carried(value)
+                    if self.batch_size is None or isinstance(value, NonTensorData)
+                    else None
+                )
             below = [
                 other._entry(key) if self.default is UNSET else other.get(key, value.select())
                 for other in others
@@ -100,7 +105,11 @@ class Applying(Entries):
             return None
         if inplace:
             # What the function changed in place and returned needs no copying onto itself.
-            same = [key for key, value in result._leaf_items() if value is self.get(key)]
+            same = [
+                key
+                for key, value in result._leaf_items()
+                if value is self.get(key) or isinstance(value, NonTensorBase)
+            ]
             return self.update(result.exclude(*same), inplace=True)
         if names is not UNSET:
             result.names = names

@@ -224,7 +224,7 @@ class Placement(Applying):
 
     @property
     def data(self) -> Self:
-        return self._map(lambda x: x.data if _core.is_torch_tensor(x) else x).lock_()
+        return self._map(lambda x: x.data if _core.is_torch_tensor(x) else x)
 
     @property
     def requires_grad(self) -> builtins.bool:
