@@ -32,6 +32,7 @@ test: build
 
 bench: build
 	$(BIN)/python benchmarks/loader.py
+	$(BIN)/python benchmarks/training.py
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/tensor.py
 	$(BIN)/python benchmarks/dicts.py

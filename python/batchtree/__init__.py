@@ -3,7 +3,7 @@
 This package needs only NumPy. `batchtree.torch` has the same names for code written against torch.
 """
 
-from batchtree import _core, datasets, transforms
+from batchtree import _core, datasets, samplers, transforms
 from batchtree._core import (
     ArgumentError,
     AxisError,
@@ -33,6 +33,7 @@ from batchtree._spec import Field, Spec
 from batchtree._tensor_dataset import TensorDataset
 from batchtree._tensorclass import TensorClass, is_tensor_collection, is_tensorclass, tensorclass
 from batchtree._tensordict import from_tensordict, to_tensordict
+from batchtree._windows import Windows
 
 __version__: str = _core.version
 
@@ -63,6 +64,7 @@ __all__ = [
     "TensorDataset",
     "TensorDict",
     "TensorDictBase",
+    "Windows",
     "__version__",
     "available_backends",
     "cat",
@@ -74,6 +76,7 @@ __all__ = [
     "is_tensor_collection",
     "is_tensorclass",
     "pad",
+    "samplers",
     "stack",
     "tensorclass",
     "to_tensordict",
@@ -82,5 +85,5 @@ __all__ = [
 ]
 
 # Pickles name a class by its module, so that is the public one.
-for _cls in (DataLoader, Field, Spec, TensorDataset, TensorDict):
+for _cls in (DataLoader, Field, Spec, TensorDataset, TensorDict, Windows):
     _cls.__module__ = __name__

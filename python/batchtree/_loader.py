@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import operator
 import sys
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
-from batchtree import _core, _records
+from batchtree import _collation, _core
+from batchtree._arguments import check_batching, check_extras, check_workers
+from batchtree._array_dict import as_dataset
 from batchtree._dict import TensorDict
-from batchtree._passes import BatchIterator, batch_source
-from batchtree._sampler import EpochSampler
-from batchtree._samples import sample_type
-from batchtree._seeds import is_generator
-from batchtree._steps import Step, is_random, to_steps
-from batchtree._tensor_dataset import TensorDataset
+from batchtree._explanation import explanation
+from batchtree._finishing import Finish, PortableCollate
+from batchtree._orders import Stream
+from batchtree._passes import BatchIterator
+from batchtree._sampler import BatchSampler, EpochSampler, Order
+from batchtree._shards import Shard, checked_shard, rank_and_world
+from batchtree._sources import is_iterable, native_view, python_fingerprint, row_count
+from batchtree._states import from_dict, to_dict
+from batchtree._versions import Versioned
+from batchtree.samplers import Weighted, WithReplacement
+
+_FIXED = ("dataset", "batch_size", "drop_last", "sampler", "batch_sampler", "persistent_workers")
 
 
-class DataLoader:
-    """Shuffled, transformed batches of a `TensorDataset` or `TensorDict`, prepared on native threads.
+class DataLoader(Versioned):
+    """Shuffled, transformed batches of any dataset. Those of arrays are prepared on native threads.
 
     It takes torch's arguments in torch's order, then these:
 
@@ -29,9 +37,11 @@ class DataLoader:
     batch_transform: A callable from batch to batch, applied last.
     seed: Fixes order and augmentation. By default it is drawn when first needed, from `generator` or else
         the global generator.
-    num_threads: The threads that prepare batches; by default one for each usable core. With 0 the calling
-        thread does the work, and only then may the dataset be written to during a pass.
+    num_threads: The threads that prepare batches; by default this process's share of the cores. With 0 the
+        calling thread does the work, and only then may the dataset be written to during a pass.
     framework: "torch", "numpy", "jax" or "batchtree", to get every field as that kind of array.
+    shard: `(rank, world_size)`, or True to ask `torch.distributed` when a pass begins.
+    uneven: When the rows do not divide among the ranks: "pad", "drop", or "exact" for each row once.
 
     Each pass is the next epoch. Callables run on the iterating thread, in order.
 
@@ -43,6 +53,10 @@ class DataLoader:
     # What callables see, and the default of `framework`.
     _own_framework: ClassVar[str | None] = None
     _dict_type: ClassVar[type[_core.TensorDict]] = TensorDict
+    _batch_sampler_type: ClassVar[Callable[..., Any]] = BatchSampler
+    # With batches, and with `batch_size=None`.
+    _default_collates: ClassVar[tuple[Callable[[Any], Any], ...]] = (_collation.collate, _collation.unchanged)
+    __initialized = False
 
     def __init__(
         self,
@@ -69,139 +83,245 @@ class DataLoader:
         seed: int | None = None,
         num_threads: int | None = None,
         framework: str | None = None,
+        shard: tuple[int, int] | bool | None = None,
+        uneven: str = "pad",
     ) -> None:
-        for name, value in (
-            ("sampler", sampler),
-            ("batch_sampler", batch_sampler),
-            ("collate_fn", collate_fn),
-        ):
-            if value is not None:
-                raise NotImplementedError(f"DataLoader: {name} is not supported")
-        if batch_size is None:
-            raise NotImplementedError("DataLoader: batch_size=None is not supported")
-        if isinstance(batch_size, bool) or not hasattr(batch_size, "__index__"):
-            raise _core.ArgumentError(
-                f"DataLoader: batch_size should be a positive integer, but got {batch_size!r}"
-            )
-        if not isinstance(drop_last, bool):
-            raise _core.ArgumentError(f"DataLoader: drop_last should be a boolean, but got {drop_last!r}")
-        if num_workers < 0 or timeout < 0:
-            raise _core.ArgumentError("DataLoader: num_workers and timeout should be non-negative")
-        if batch_transform is not None and not callable(batch_transform):
-            raise _core.DTypeError(
-                f"DataLoader: batch_transform must be callable, not {type(batch_transform).__name__}"
-            )
-        if generator is not None and not is_generator(generator):
-            raise _core.DTypeError(
-                f"DataLoader: generator must be torch's or NumPy's, not {type(generator).__name__}"
-            )
-        _core.check_framework(framework)
-        if pin_memory:
-            warnings.warn("DataLoader: pin_memory is not supported, so batches are not pinned", stacklevel=2)
+        self.dataset = as_dataset(dataset, batch_sampler if sampler is None else sampler)
+        shuffle = self._apply_shuffle(shuffle)
+        check_workers(num_workers, timeout, prefetch_factor, persistent_workers)
+        check_batching(self.dataset, batch_size, shuffle, sampler, batch_sampler, drop_last)
+        check_extras(batch_transform, generator, framework, uneven)
+        _core.thread_count(num_threads)
 
-        self.dataset = dataset
-        self.batch_size = operator.index(batch_size)
-        self.drop_last = drop_last
-        schedule = _core.Schedule(min(self.batch_size, sys.maxsize), bool(shuffle), drop_last)
-        self.sampler = EpochSampler(
-            dataset, schedule, seed, generator, from_torch=self._own_framework == "torch"
+        self.batch_size = (
+            None if batch_size is None or batch_sampler is not None else operator.index(batch_size)
         )
-        # The loader reads its own copies, since a subclass written for torch may use these names too.
-        self.transforms = self._transforms = transforms
-        self.batch_transform = self._batch_transform = batch_transform
-        self.num_threads = self._num_threads = _core.thread_count(num_threads)
-        self.framework = self._framework = framework or self._own_framework
-        # They matter only to worker processes, which these datasets do not need.
+        self.drop_last = drop_last
         self.num_workers = num_workers
         self.timeout = timeout
         self.worker_init_fn = worker_init_fn
         self.multiprocessing_context = multiprocessing_context
-        self.prefetch_factor = prefetch_factor
+        self.prefetch_factor = 2 if num_workers > 0 and prefetch_factor is None else prefetch_factor
         self.persistent_workers = persistent_workers
         self.in_order = in_order
         self.generator = generator
         self.pin_memory = pin_memory
         self.pin_memory_device = pin_memory_device
+
+        # Lightning rebuilds a loader from the attributes that are named like its arguments. The loader reads
+        # its own copies, since a subclass written for torch may use these names too.
+        self.transforms = transforms
+        self.batch_transform = batch_transform
+        self.framework = framework or self._own_framework
+        self.shard = checked_shard(shard)
+        self.uneven = uneven
+        self._finish = Finish(transforms, batch_transform, self.framework, self._own_framework)
+        self._num_threads = num_threads
+        self._has_seed = seed is not None
+
+        order = sampler if isinstance(sampler, Weighted | WithReplacement) else bool(shuffle)
+        self._order = self._sampler_type(order, self.shard)(
+            self.dataset,
+            order,
+            min(self.batch_size or 1, sys.maxsize),
+            seed,
+            generator,
+            self.shard,
+            uneven,
+            from_torch=self._own_framework == "torch",
+        )
+        self.sampler = self._order if sampler is None or sampler is order else sampler
+        self._own_batch_sampler = (
+            None
+            if self.batch_size is None
+            else type(self)._batch_sampler_type(self.sampler, self.batch_size, drop_last)
+        )
+        self.batch_sampler = self._own_batch_sampler if batch_sampler is None else batch_sampler
+        self.collate_fn = collate_fn
+        if num_threads is not None:
+            self.num_threads = num_threads
+        if seed is not None:
+            self.seed = self._order.seed
+
+        # What the sampler or the dataset adds to the state of the latest pass.
+        self._bookmark: dict[str, Any] = {}
+        self._idle_workers: dict[int, Any] = {}
         self._pool = _core.BufferPool()
-        _core.check_loadable(self._fields()[0], self._steps())
+        steps = self._finish.steps()
+        if native := self._native():
+            _core.check_loadable(native[0], steps)
+        self.__initialized = True
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "collate_fn":
-            raise NotImplementedError("DataLoader: collate_fn is not supported")
-        if name in ("dataset", "batch_size", "drop_last", "sampler", "batch_sampler") and "_pool" in vars(
-            self
-        ):
+        if name in _FIXED and self.__initialized:
             raise _core.ArgumentError(f"{name} attribute should not be set after DataLoader is initialized")
-        super().__setattr__(name, value)
+        super().__setattr__(
+            name, self._portable(value) if name == "collate_fn" and "_order" in vars(self) else value
+        )
 
     @functools.cached_property
     def seed(self) -> int:
         """The seed of order and augmentation. Reading it draws it if it has not been."""
-        return self.sampler.seed
+        return self._order.seed
+
+    @functools.cached_property
+    def num_threads(self) -> int:
+        """The threads that prepare batches."""
+        return _core.thread_count(None)
 
     def set_epoch(self, epoch: int) -> None:
-        """Sets the epoch of the next pass."""
-        self.sampler.set_epoch(epoch)
+        """Sets the epoch of the next pass, and that of a sampler or iterable dataset that has `set_epoch`."""
+        self._order.set_epoch(epoch)
+        if (stream := self._stream()) is not None and stream.with_epochs is not None:
+            stream.with_epochs.set_epoch(epoch)
 
     def __len__(self) -> int:
-        return self.sampler.schedule.batch_count(len(self.dataset))
+        if is_iterable(self.dataset):
+            return self._batching().batch_count(len(self.dataset))
+        if (stream := self._stream()) is not None:
+            return len(stream)
+        return self._batching().batch_count(self._order.native().count(row_count(self.dataset)))
 
     def __iter__(self) -> Iterator[Any]:
         return BatchIterator(self)
 
-    def _fields(self) -> tuple[_core.TensorDict, type]:
-        """The dataset's arrays as they are now, and the class of a batch."""
-        dataset = self.dataset
-        if (record := _records.as_dict(dataset)) is not None:
-            return record, self._dict_type
-        torch_data = sys.modules.get("torch.utils.data")
-        bases = [TensorDict, TensorDataset, *([torch_data.TensorDataset] if torch_data else [])]
-        base = next((base for base in bases if isinstance(dataset, base)), None)
-        if base is None:
-            raise _core.DTypeError(
-                f"DataLoader: expected a TensorDataset or a TensorDict but got {type(dataset).__name__}"
-            )
-        for method in ("__getitem__", "__getitems__", "__len__"):
-            if getattr(type(dataset), method, None) is not getattr(base, method, None):
-                raise NotImplementedError(
-                    f"DataLoader: {type(dataset).__name__} overrides {method}, which the loader "
-                    "would not call; use transforms= instead"
-                )
-        if base is TensorDict:
-            return dataset, self._dict_type if type(dataset) is TensorDict else type(dataset)
-        if base is not TensorDataset:
-            return _core.dict_of_fields(dataset.tensors, None), list
-        return dataset._as_dict(), list if dataset._names is None else sample_type(dataset._names)
+    def state_dict(self) -> dict[str, Any]:
+        """How far the latest pass has handed over batches. After its last, that is the next epoch's start."""
+        stream = self._stream()
+        state = to_dict(self._order.schedule.state(self._now(stream, self._native())))
+        if stream is not None:
+            extras = self._bookmark if state["position"] else {"own_state": stream.snapshot()}
+            state |= {key: copy.deepcopy(value) for key, value in extras.items() if value is not None}
+        return state
 
-    def _steps(self) -> list[tuple[Any, list[Step]]]:
-        if self._transforms is None:
-            return []
-        if not isinstance(self._transforms, Mapping):
-            raise _core.DTypeError(
-                "DataLoader: transforms must map fields to steps, as in {0: step}, "
-                f"but is a {type(self._transforms).__name__}"
-            )
-        steps = []
-        for field, step in self._transforms.items():
-            try:
-                steps.append((field, to_steps(step)))
-            except _core.Error as error:
-                _core.add_context(error, f"transforms: field {field!r}: ")
-                raise
-        return steps
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Makes the next pass go on from a state, with its seed, on any number of ranks."""
+        state, stream, own = from_dict(state_dict), self._stream(), self._order
+        if stream is not None:
+            stream.check_position(state.position)
+        now = self._now(stream, self._native(), with_seed=False)
+        own.schedule.load(state, now, own.native().count(now.rows) if stream is None else None)
+        if state.seed is not None:
+            if "seed" in vars(self) and self.seed == own.known_seed:
+                self.seed = state.seed
+            own.known_seed = state.seed
+        self._bookmark = {key: copy.deepcopy(state_dict.get(key)) for key in ("sampler_epoch", "own_state")}
+        if stream is None or stream.name != state.order:
+            return
+        if stream.with_epochs is not None and self._bookmark["sampler_epoch"] is not None:
+            stream.with_epochs.set_epoch(self._bookmark["sampler_epoch"])
+        if stream.stateful is not None and state.position == 0 and self._bookmark["own_state"] is not None:
+            stream.stateful.load_state_dict(self._bookmark["own_state"])
 
-    def _begin_pass(self) -> Callable[[], Any]:
-        fields, structure = self._fields()
-        steps = self._steps()
-        needs_seed = self.sampler.schedule.shuffle or any(is_random(each) for _, each in steps)
-        native = _core.Pass(
-            fields,
-            steps,
-            self.sampler.schedule,
-            self.sampler.seed if needs_seed else 0,
-            self._num_threads,
-            self._pool,
-            shown_as=self._own_framework,
-            framework=self._framework if self._batch_transform is None else self._own_framework,
+    def explain(self) -> str:
+        """Prints and returns each field's stages: what is fused, and what runs in Python."""
+        text = explanation(self)
+        print(text)
+        return text
+
+    def stats(self) -> dict[str, Any]:
+        """Where the time of the latest pass went, in seconds.
+
+        The loop spent `loop_seconds` on its own work and `wait_seconds` waiting for its `batches`. That wait
+        went on `read_seconds`, `step_seconds` by field, and `batch_transform_seconds`. `prepare_seconds` is
+        the engine's work on all threads.
+        """
+        stats = self._order.schedule.stats()
+        times = ("loop", "wait", "read", "step", "batch_transform", "prepare")
+        return {name: getattr(stats, name) for name in ("batches", *(f"{time}_seconds" for time in times))}
+
+    def __getstate__(self) -> tuple[int, dict[str, Any]]:
+        version, attributes = super().__getstate__()
+        return version, attributes | {"_pool": None, "_idle_workers": {}}
+
+    def __setstate__(self, state: tuple[int, dict[str, Any]]) -> None:
+        super().__setstate__(state)
+        self._pool = _core.BufferPool()
+
+    def _sampler_type(self, order: Order, shard: Shard) -> type[EpochSampler]:
+        return EpochSampler
+
+    def _apply_shuffle(self, shuffle: bool | None) -> bool | None:
+        """Gives `shuffle` to a dataset that shuffles itself, and returns what is left for the loader."""
+        return shuffle
+
+    def _needs_torchs_reader(self) -> bool:
+        return self.num_workers > 0
+
+    def _portable(self, collate: Any) -> Any:
+        """`collate` as other libraries should see it."""
+        batched, is_sharded = self.batch_sampler is not None, bool(self._order.shard)
+        collate = collate.collate if isinstance(collate, PortableCollate) else collate
+        collate = self._default_collates[not batched] if collate is None else collate
+        if not self._finish.changes_batches() and not is_sharded:
+            return collate
+        return PortableCollate(collate, self._finish, self._formats(collate), batched, is_sharded)
+
+    def _collate(self) -> Callable[[Any], Any]:
+        collate: Any = self.collate_fn
+        return collate.collate if isinstance(collate, PortableCollate) else collate
+
+    def _formats(self, collate: Any = None) -> list[str]:
+        """Those of the fields, which their samples cannot carry through collation."""
+        is_default = (collate or self._collate()) in self._default_collates
+        view = native_view(self.dataset, self._dict_type) if is_default else None
+        formats: list[str] = [] if view is None else _core.Source(view[0]).formats()
+        return (
+            formats
+            if self.batch_sampler is not None
+            else [name[1:] if name[0] == "n" and len(name) > 2 else "default" for name in formats]
         )
-        return batch_source(native, steps, structure, self._batch_transform, self._framework)
+
+    def _native(self) -> tuple[_core.Source, type[Any]] | None:
+        """The dataset as it is now and the class of a batch, unless Python must make the batches."""
+        if self.batch_sampler is None or self._collate() is not self._default_collates[0]:
+            return None
+        view = native_view(self.dataset, self._dict_type)
+        return view and (_core.Source(view[0]), view[1])
+
+    def _batching(self) -> _core.Batching:
+        batcher = self._own_batch_sampler
+        size, drop_last = (1, False) if batcher is None else (batcher.batch_size, batcher.drop_last)
+        return _core.Batching(
+            min(size, sys.maxsize), drop_last, *rank_and_world(self._order.shard), self._order.uneven
+        )
+
+    def _stream(self) -> Stream | None:
+        """None if the order is one of the engine's."""
+        own, batcher = self._order, self.batch_sampler
+        if batcher is not self._own_batch_sampler:
+            return Stream("batch sampler", batcher, None, False, own)
+        sampler, size, drop_last = (
+            (self.sampler, None, False)
+            if batcher is None
+            else (batcher.sampler, batcher.batch_size, batcher.drop_last)
+        )
+        if not is_iterable(self.dataset):
+            return None if sampler is own else Stream("sampler", sampler, size, drop_last, own)
+        if self._needs_torchs_reader():
+            return Stream(
+                f"iterable, in batches of {size} from {self.num_workers} workers",
+                self.dataset,
+                None,
+                False,
+                own,
+            )
+        return Stream("iterable", self.dataset, size, drop_last, own)
+
+    def _now(
+        self, stream: Stream | None, native: tuple[_core.Source, type[Any]] | None, *, with_seed: bool = True
+    ) -> _core.LoaderState:
+        """What a position is a position in. It settles the seed if the batches depend on one."""
+        own = self._order
+        if with_seed and (own.shuffle or self._finish.is_random()):
+            if own.known_seed is None and stream is not None and stream.distributed is not None:
+                # Only one rank's state is saved, so they all need the same seed.
+                own.known_seed = getattr(stream.distributed, "seed", 0) % 2**64
+            own.known_seed = own.seed
+        if native is not None:
+            rows, fingerprint = native[0].length, native[0].fingerprint()
+        else:
+            is_sized = not is_iterable(self.dataset) and (stream is None or hasattr(self.dataset, "__len__"))
+            rows, fingerprint = row_count(self.dataset) if is_sized else 0, python_fingerprint(self.dataset)
+        order = own.native().name() if stream is None else stream.name
+        return _core.LoaderState(seed=own.known_seed, order=order, rows=rows, fingerprint=fingerprint)

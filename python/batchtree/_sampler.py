@@ -1,41 +1,133 @@
-"""A loader's order of rows, in the form that training frameworks look for."""
+"""A loader's own order of rows, in the form that training frameworks look for."""
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Iterator
+import itertools
+import os
+import warnings
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from batchtree import _core
 from batchtree._seeds import checked_seed, draw_seed
+from batchtree._shards import Shard, rank_and_world
+from batchtree._sources import row_count
+from batchtree._states import from_dict, to_dict
+from batchtree.samplers import Weighted, WithReplacement
+
+# True shuffles, and False keeps the dataset's order.
+Order = bool | Weighted | WithReplacement
 
 
 class EpochSampler:
-    """Holds a loader's seed and next epoch. Iterating it gives that epoch's rows and counts as a pass."""
+    """Holds a loader's seed and next epoch. Iterating it gives this rank's rows and counts as a pass."""
 
     def __init__(
-        self, dataset: Any, schedule: _core.Schedule, seed: int | None, generator: Any, *, from_torch: bool
+        self,
+        dataset: Any,
+        order: Order,
+        batch_size: int,
+        seed: int | None,
+        generator: Any,
+        shard: Shard,
+        uneven: str,
+        *,
+        from_torch: bool,
     ) -> None:
-        self.data_source = dataset
-        self.schedule = schedule
-        self._seed = None if seed is None else checked_seed(seed)
-        self._generator = generator
+        self.data_source = self.dataset = dataset
+        self.order = order
+        self.shuffle = order is not False
+        self.shard = shard
+        self.uneven = uneven
+        # The ranks take turns by the batch, so it decides which rows are this one's.
+        self.batch_size = batch_size
+        self.schedule = _core.Schedule()
+        # Accelerate puts a generator here that it keeps equal on all ranks.
+        self.generator = generator
+        self.known_seed = None if seed is None else checked_seed(seed)
         self._from_torch = from_torch
 
     @property
     def seed(self) -> int:
-        if self._seed is None:
-            self._seed = draw_seed(self._generator, from_torch=self._from_torch)
-        return self._seed
+        if self.known_seed is None:
+            self.known_seed = (
+                _shared_seed() if self.shard else draw_seed(self.generator, from_torch=self._from_torch)
+            )
+        return self.known_seed
+
+    @property
+    def rank(self) -> int:
+        return rank_and_world(self.shard)[0]
+
+    @property
+    def num_replicas(self) -> int:
+        return rank_and_world(self.shard)[1]
+
+    @property
+    def epoch(self) -> int:
+        """That of the next pass."""
+        return self.schedule.next_epoch()
 
     def set_epoch(self, epoch: int) -> None:
-        self.schedule.set_epoch(operator.index(epoch))
+        self.schedule.set_epoch(epoch)
+
+    def native(self) -> _core.Sampler:
+        if isinstance(self.order, bool):
+            return _core.Sampler.shuffled() if self.order else _core.Sampler.sequential()
+        return self.order._native()
+
+    def _batching(self) -> _core.Batching:
+        return _core.Batching(self.batch_size, False, *rank_and_world(self.shard), self.uneven)
 
     def __len__(self) -> int:
-        return len(self.data_source)
+        return self._batching().row_count(self.native().count(row_count(self.data_source)))
 
     def __iter__(self) -> Iterator[int]:
-        length, step = len(self), 4096
-        epoch = self.schedule.begin_epoch(length, self.seed if self.schedule.shuffle else 0)
-        for first in range(0, length, step):
-            yield from epoch.rows_at(first, step)
+        native, pending = self.native(), self.schedule.pending()
+        now = _core.LoaderState(
+            seed=self.seed if self.shuffle else None,
+            order=native.name(),
+            rows=row_count(self.data_source),
+            fingerprint=pending.fingerprint if pending else 0,
+        )
+        progress = self.schedule.begin_pass(now)
+        progress.finish()
+        epoch = _core.Epoch(self._batching(), native, progress.state())
+        for batch in range(len(epoch)):
+            yield from epoch[batch][0]
+
+    def __getstate__(self) -> dict[str, Any]:
+        pending = self.schedule.pending()
+        return vars(self) | {"schedule": (self.epoch, pending and to_dict(pending))}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, schedule=_core.Schedule())
+        epoch, pending = state["schedule"]
+        self.set_epoch(epoch)
+        if pending:
+            self.schedule.load(from_dict(pending), from_dict(pending), None)
+
+
+class BatchSampler:
+    """Lists of a sampler's rows, as torch's class of this name gives."""
+
+    def __init__(self, sampler: Iterable[Any], batch_size: int, drop_last: bool) -> None:
+        self.sampler: Any = sampler
+        self.batch_size = batch_size
+        self.drop_last = drop_last
+
+    def __len__(self) -> int:
+        return _core.Batching(self.batch_size, self.drop_last, 0, 1, "pad").batch_count(len(self.sampler))
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        rows = iter(self.sampler)
+        while batch := list(itertools.islice(rows, self.batch_size)):
+            if len(batch) == self.batch_size or not self.drop_last:
+                yield batch
+
+
+def _shared_seed() -> int:
+    if "PL_GLOBAL_SEED" in os.environ:
+        return checked_seed(int(os.environ["PL_GLOBAL_SEED"]))
+    warnings.warn("DataLoader: the ranks must agree on a seed and none is given, so it is 0", stacklevel=2)
+    return 0

@@ -42,7 +42,8 @@ class Transform:
         super().__setattr__(name, value)
 
     def __repr__(self) -> str:
-        arguments = ", ".join(f"{name}={getattr(self, name)!r}" for name in self._argument_names)
+        shown = [name for name in self._argument_names if name != "stream" or vars(self)[name] is not None]
+        arguments = ", ".join(f"{name}={getattr(self, name)!r}" for name in shown)
         return f"{type(self).__name__}({arguments})"
 
     def __getstate__(self) -> tuple[int, dict[str, Any], dict[str, Any]]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from batchtree._core import FileFormatError
 
 PICKLE_VERSION = 1
@@ -12,3 +14,14 @@ def check_pickle_version(version: int, what: str, newest: int = PICKLE_VERSION) 
         raise FileFormatError(
             f"this {what} was pickled in version {version!r}, and this release reads up to version {newest}"
         )
+
+
+class Versioned:
+    """Pickles its attributes beside the version."""
+
+    def __getstate__(self) -> tuple[int, dict[str, Any]]:
+        return PICKLE_VERSION, dict(vars(self))
+
+    def __setstate__(self, state: tuple[int, dict[str, Any]]) -> None:
+        check_pickle_version(state[0], type(self).__name__)
+        vars(self).update(state[1])

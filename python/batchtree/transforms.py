@@ -3,6 +3,8 @@
 In a loader, neighbouring ops run as one pass and each row has its own random draws. A field's format says
 where its channels, height and width are. Without one, height and width are last, and a batch's channels
 are axis 1 at rank 2 and axis -3 from rank 4.
+
+Random ops of one kind that are given the same `stream` name make the same draws, whatever their fields.
 """
 
 from __future__ import annotations
@@ -13,17 +15,22 @@ from typing import Any
 
 from batchtree import _core
 from batchtree._core import Op
+from batchtree._mixing import Mix
 from batchtree._steps import Transform, to_steps
 
 __all__ = [
     "CenterCrop",
     "Clip",
     "Compose",
+    "CutMix",
     "Dequantize",
+    "GaussianNoise",
+    "MixUp",
     "Normalize",
     "OneHot",
     "Pad",
     "RandomCrop",
+    "RandomErasing",
     "RandomHorizontalFlip",
     "RandomVerticalFlip",
     "ToDtype",
@@ -61,6 +68,19 @@ def _axis(axis: int | None) -> int | None:
     if axis is not None and not (isinstance(_plain(axis), int) and abs(axis) < 2**31):
         raise _core.DTypeError(f"axis must be a small integer or None, not {axis!r:.40}")
     return axis
+
+
+def _stream(stream: str | None) -> str:
+    if stream is not None and not (isinstance(stream, str) and stream):
+        raise _core.DTypeError(f"stream must be a name or None, not {stream!r:.40}")
+    return stream or ""
+
+
+def _bounds(argument: str, values: Any) -> tuple[float, float]:
+    bounds = _reals(argument, values)
+    if len(bounds) != 2:
+        raise _core.DTypeError(f"{argument} must be two numbers, not {values!r:.80}")
+    return bounds[0], bounds[1]
 
 
 class ToDtype(Transform):
@@ -164,32 +184,97 @@ class RandomCrop(Transform):
         pad_if_needed: bool = False,
         fill: Any = 0,
         padding_mode: str = "constant",
+        *,
+        stream: str | None = None,
     ) -> None:
         size = _integers("RandomCrop: size", size)
         padding = _integers("RandomCrop: padding", 0 if padding is None else padding)
         fill = _reals("RandomCrop: fill", 0 if fill is None else fill)
         self._define(
-            [Op.random_crop(size, padding, bool(pad_if_needed), fill, padding_mode)],
+            [Op.random_crop(size, padding, bool(pad_if_needed), fill, padding_mode, _stream(stream))],
             size=(size[0], size[-1]),
             padding=padding,
             pad_if_needed=bool(pad_if_needed),
             fill=fill,
             padding_mode=padding_mode,
+            stream=stream,
         )
 
 
 class RandomHorizontalFlip(Transform):
     """Mirrors left and right with probability `p`."""
 
-    def __init__(self, p: float = 0.5) -> None:
-        self._define([Op.horizontal_flip(float(p))], p=float(p))
+    def __init__(self, p: float = 0.5, *, stream: str | None = None) -> None:
+        self._define([Op.horizontal_flip(float(p), _stream(stream))], p=float(p), stream=stream)
 
 
 class RandomVerticalFlip(Transform):
     """Mirrors top and bottom with probability `p`."""
 
-    def __init__(self, p: float = 0.5) -> None:
-        self._define([Op.vertical_flip(float(p))], p=float(p))
+    def __init__(self, p: float = 0.5, *, stream: str | None = None) -> None:
+        self._define([Op.vertical_flip(float(p), _stream(stream))], p=float(p), stream=stream)
+
+
+class RandomErasing(Transform):
+    """Overwrites a random rectangle with probability `p`.
+
+    `scale` bounds its share of the area and `ratio` its height over its width. `value` is a number, one for
+    each channel, or "random" for standard normal numbers. The input is never written to, even with `inplace`.
+    """
+
+    def __init__(
+        self,
+        p: float = 0.5,
+        scale: Sequence[float] = (0.02, 0.33),
+        ratio: Sequence[float] = (0.3, 3.3),
+        value: Any = 0.0,
+        inplace: bool = False,
+        *,
+        stream: str | None = None,
+    ) -> None:
+        scale, ratio = _bounds("RandomErasing: scale", scale), _bounds("RandomErasing: ratio", ratio)
+        if isinstance(value, str) and value != "random":
+            raise _core.ArgumentError(f'RandomErasing: value must be numbers or "random", not {value!r:.40}')
+        fill = None if isinstance(value, str) else _reals("RandomErasing: value", value)
+        op = Op.random_erasing(float(p), scale, ratio, fill, _stream(stream))
+        self._define(
+            [op], p=float(p), scale=scale, ratio=ratio, value=fill or value, inplace=inplace, stream=stream
+        )
+
+
+class GaussianNoise(Transform):
+    """Adds normal numbers to floats, or to uint8, whose whole range counts as 1. `clip` limits to [0, 1]."""
+
+    def __init__(
+        self, mean: float = 0.0, sigma: float = 0.1, clip: bool = True, *, stream: str | None = None
+    ) -> None:
+        mean, sigma, clip = float(mean), float(sigma), bool(clip)
+        self._define(
+            [Op.gaussian_noise(mean, sigma, clip, _stream(stream))],
+            mean=mean,
+            sigma=sigma,
+            clip=clip,
+            stream=stream,
+        )
+
+
+class MixUp(Mix):
+    """A `batch_transform` that blends each row with the one before it, and their labels alike.
+
+    The share comes from Beta(`alpha`, `alpha`). Class numbers need `num_classes`. `labels_getter` is a field
+    or a function of the batch; by default it is a field with "label" in its name, or else the second.
+    """
+
+    _make = _core.Mix.mix_up
+
+
+class CutMix(Mix):
+    """A `batch_transform` that pastes a rectangle of each row into the next, and blends labels by its area.
+
+    It takes the arguments of `MixUp`.
+    """
+
+    _make = _core.Mix.cut_mix
 
 
 class OneHot(Transform):

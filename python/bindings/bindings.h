@@ -13,6 +13,8 @@ void bind_tensor_dict(nb::module_& module);
 void bind_records(nb::module_& module);
 void bind_spec(nb::module_& module);
 void bind_transforms(nb::module_& module);
+void bind_data_view(nb::module_& module);
+void bind_schedule(nb::module_& module);
 void bind_loader(nb::module_& module);
 
 }  // namespace batchtree::python

@@ -1,10 +1,13 @@
 #include <nanobind/stl/optional.h>
-#include <nanobind/stl/vector.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
 
 #include <utility>
 
 #include "bindings.h"
 #include "core/fail.h"
+#include "data_view.h"
+#include "enums.h"
 #include "errors.h"
 #include "loader/pass.h"
 #include "py_dict.h"
@@ -36,15 +39,32 @@ std::vector<Transform> to_transforms(std::span<const Key> keys, const nb::list& 
 /// A pass that hands its batches to Python.
 class PyPass {
  public:
-  PyPass(PyDict& data, const nb::list& transforms, Schedule& schedule, std::uint64_t seed, int num_threads,
-         const BufferPool& pool, nb::handle shown_as, nb::handle framework)
+  /// `order` is an `Epoch`, or the usual size of the batches that will be fed.
+  PyPass(const Source& source, const nb::list& transforms, nb::handle order,
+         std::shared_ptr<Progress> progress, int num_threads, const BufferPool& pool, nb::handle shown_as,
+         nb::handle framework)
       : framework_(to_framework(framework)) {
-    refresh(data.dict);
-    Source source(data.dict);
-    const std::vector<Transform> by_field = to_transforms(source.keys, transforms, to_framework(shown_as));
-    Epoch epoch = schedule.begin_epoch(source.length, seed);
-    pass_.emplace(std::move(source), by_field, std::move(epoch), num_threads, pool);
+    using Order = std::variant<Epoch, Pass::Fed>;
+    pass_.emplace(source, to_transforms(source.keys(), transforms, to_framework(shown_as)),
+                  nb::isinstance<Epoch>(order) ? Order(nb::cast<const Epoch&>(order))
+                                               : Order(Pass::Fed{to_int64(order)}),
+                  std::move(progress), num_threads, pool);
   }
+
+  bool has_room() const { return !busy_ && pass_ && pass_->has_room(); }
+
+  void feed(nb::handle rows, std::int64_t position) {
+    std::vector<std::int64_t> indices = to_row_list(rows);
+    if (!has_room()) fail<ArgumentError>("the pass has no room for another batch");
+    // A thread may start on it at once.
+    follow_owners();
+    pass_->feed(std::move(indices), position);
+  }
+
+  /// Of the latest batch of an `Epoch`: its first position, the position after it, and whether it is the
+  /// last.
+  nb::tuple place() const { return nb::make_tuple(first_, after_, is_last_); }
+  std::int64_t taken() const { return taken_; }
 
   nb::object next_fields() {
     return next([&](Pass::Batch& batch) {
@@ -59,9 +79,10 @@ class PyPass {
       for (std::size_t i = 0; i < batch.fields.size(); ++i) {
         if (kind_of(batch.fields[i]) != Kind::sequence) continue;
         fail<DTypeError>("field {}: a step returned a list, which a TensorDict cannot hold",
-                         to_string(pass_->source().keys[i]));
+                         to_string(pass_->source().keys()[i]));
       }
-      return wrap(type, {pass_->source().assemble(std::move(batch.fields), batch.rows), framework_});
+      return wrap(type,
+                  {pass_->source().assemble(std::move(batch.fields), batch.positions.count), framework_});
     });
   }
 
@@ -71,36 +92,51 @@ class PyPass {
   nb::object next(const Present& present) {
     if (busy_)
       fail<ArgumentError>("the iterator is already making a batch, on another thread or further up this one");
-    if (pass_ && pass_->done()) pass_.reset();
-    if (!pass_) return nb::none();
+    if (pass_ && pass_->done() && pass_->epoch() != nullptr) pass_.reset();
+    if (!pass_ || pass_->done()) return nb::none();
     busy_ = true;
     const std::unique_ptr<bool, void (*)(bool*)> finally(&busy_, [](bool* busy) { *busy = false; });
     follow_owners();
-    if (!pass_->ready()) {
-      const WithoutGil unlocked;
-      pass_->wait();
-    }
+    wait();
+    ++taken_;
     Pass::Batch batch = pass_->next();
+    if (const Epoch* epoch = pass_->epoch()) {
+      first_ = batch.positions.first;
+      after_ = epoch->position_after(batch.number);
+      is_last_ = epoch->is_last(batch.number);
+    }
     for (std::size_t i = 0; i < batch.fields.size(); ++i) {
       try {
         batch.fields[i] = converted(std::move(batch.fields[i]), framework_);
       } catch (...) {
-        rethrow_with_context("field " + to_string(pass_->source().keys[i]));
+        rethrow_with_context("field " + to_string(pass_->source().keys()[i]));
       }
     }
     return present(batch);
   }
 
-  // Threads start a batch only when one is taken, so this comes first.
+  // Ctrl-C ends it, and leaves the batch to the next call.
+  void wait() {
+    while (!pass_->ready()) {
+      {
+        const WithoutGil unlocked;
+        pass_->wait_briefly();
+      }
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    }
+  }
+
+  // Threads start a batch only when one is taken or fed, so this comes first.
   void follow_owners() {
-    const Source& source = pass_->source();
-    for (std::size_t i = 0; i < source.columns.size(); ++i) {
-      try {
-        if (source.columns[i].guest() == nullptr) follow_owner(source.columns[i].tensor());
-      } catch (...) {
-        const std::string field = "field " + to_string(source.keys[i]);
-        pass_.reset();
-        rethrow_with_context(field);
+    for (const auto& part : pass_->source().parts) {
+      for (std::size_t i = 0; i < part->columns.size(); ++i) {
+        try {
+          if (part->columns[i].guest() == nullptr) follow_owner(part->columns[i].tensor());
+        } catch (...) {
+          const std::string field = "field " + to_string(part->keys[i]);
+          pass_.reset();
+          rethrow_with_context(field);
+        }
       }
     }
   }
@@ -108,37 +144,64 @@ class PyPass {
   std::optional<Kind> framework_;
   std::optional<Pass> pass_;
   bool busy_ = false;
+  std::int64_t taken_ = 0, first_ = 0, after_ = 0;
+  bool is_last_ = false;
+};
+
+/// The steps of one field of batches that Python has collated.
+class PyPipeline {
+ public:
+  PyPipeline(const nb::list& steps, std::uint64_t position, bool batched, nb::handle shown_as)
+      : pipeline_(to_transform(steps, batched, to_framework(shown_as)), position, batched) {}
+  PyPipeline(const PyPipeline&) = delete;
+  PyPipeline& operator=(const PyPipeline&) = delete;
+
+  nb::object run(nb::handle value, nb::handle format, const Progress& progress, std::int64_t position,
+                 nb::handle framework) {
+    const bool is_number = PyLong_Check(value.ptr()) || PyFloat_Check(value.ptr());
+    const Leaf given = array_kind(value) || is_number ? to_leaf(value) : sequence_leaf(value);
+    Leaf result = pipeline_.run(given, progress.draws(position), pool_, to_format(format));
+    if (result.guest() == nullptr && result.tensor().nbytes() > largest_) {
+      // The batch in the loop's hands, the one before it, and the stages of this one.
+      largest_ = result.tensor().nbytes();
+      pool_.keep_at_most(4 * largest_);
+    }
+    return give_object(converted(std::move(result), to_framework(framework)));
+  }
+
+  std::string explain() const { return pipeline_.explain(); }
+
+ private:
+  Pipeline pipeline_;
+  BufferPool pool_{backend_for({})};
+  std::int64_t largest_ = 0;
 };
 
 }  // namespace
 
 void bind_loader(nb::module_& module) {
-  nb::class_<Epoch>(module, "Epoch").def("rows_at", &Epoch::rows_at, "first"_a, "count"_a);
-
-  nb::class_<Schedule>(module, "Schedule")
-      .def(
-          "__init__",
-          [](Schedule* self, std::int64_t batch_size, bool shuffle, bool drop_last) {
-            new (self) Schedule({batch_size, shuffle, drop_last});
-          },
-          "batch_size"_a, "shuffle"_a, "drop_last"_a)
-      .def_prop_ro("shuffle", [](const Schedule& self) { return self.batching().shuffle; })
-      .def("batch_count",
-           [](const Schedule& self, std::int64_t length) { return self.batching().batch_count(length); })
-      .def("set_epoch", &Schedule::set_epoch, "epoch"_a)
-      .def("begin_epoch", &Schedule::begin_epoch, "length"_a, "seed"_a);
-
   nb::class_<BufferPool>(module, "BufferPool").def("__init__", [](BufferPool* self) {
     new (self) BufferPool(backend_for({}));
   });
 
   nb::class_<PyPass>(module, "Pass")
-      .def(nb::init<PyDict&, const nb::list&, Schedule&, std::uint64_t, int, const BufferPool&, nb::handle,
-                    nb::handle>(),
-           "data"_a, "transforms"_a, "schedule"_a, "seed"_a, "num_threads"_a, "pool"_a, "shown_as"_a.none(),
-           "framework"_a.none())
+      .def(nb::init<const Source&, const nb::list&, nb::handle, std::shared_ptr<Progress>, int,
+                    const BufferPool&, nb::handle, nb::handle>(),
+           "source"_a, "transforms"_a, "order"_a, "progress"_a, "num_threads"_a, "pool"_a,
+           "shown_as"_a.none(), "framework"_a.none())
+      .def("has_room", &PyPass::has_room)
+      .def("feed", &PyPass::feed, "rows"_a, "position"_a)
+      .def("place", &PyPass::place, nb::sig("def place(self) -> tuple[int, int, bool]"))
+      .def("taken", &PyPass::taken)
       .def("next_fields", &PyPass::next_fields, nb::sig("def next_fields(self) -> list[typing.Any] | None"))
       .def("next_dict", &PyPass::next_dict, "type"_a);
+
+  nb::class_<PyPipeline>(module, "Pipeline")
+      .def(nb::init<const nb::list&, std::uint64_t, bool, nb::handle>(), "steps"_a, "position"_a, "batched"_a,
+           "shown_as"_a.none())
+      .def("run", &PyPipeline::run, "value"_a.none(), "format"_a.none(), "progress"_a, "position"_a,
+           "framework"_a.none())
+      .def("explain", &PyPipeline::explain);
 
   module.def(
       "thread_count",
@@ -154,10 +217,16 @@ void bind_loader(nb::module_& module) {
   module.def("check_framework", [](nb::handle framework) { to_framework(framework); }, "framework"_a.none());
   module.def(
       "check_loadable",
-      [](const PyDict& data, const nb::list& transforms) {
-        to_transforms(Source(data.dict).keys, transforms, std::nullopt);
+      [](const Source& source, const nb::list& transforms) {
+        to_transforms(source.keys(), transforms, std::nullopt);
       },
-      "data"_a, "transforms"_a);
+      "source"_a, "transforms"_a);
+  module.def(
+      "explain_fields",
+      [](const Source& source, const nb::list& transforms, int num_threads) {
+        return explain_fields(source, to_transforms(source.keys(), transforms, std::nullopt), num_threads);
+      },
+      "source"_a, "transforms"_a, "num_threads"_a);
 }
 
 }  // namespace batchtree::python

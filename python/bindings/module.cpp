@@ -18,6 +18,8 @@ NB_MODULE(_core, module) {
   bind_records(module);
   bind_spec(module);
   bind_transforms(module);
+  bind_data_view(module);
+  bind_schedule(module);
   bind_loader(module);
 
   module.def("is_array", [](nb::handle value) { return array_kind(value).has_value(); }, "value"_a.none());

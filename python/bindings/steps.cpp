@@ -6,6 +6,7 @@
 #include "core/fail.h"
 #include "errors.h"
 #include "guest.h"
+#include "transforms/pipeline.h"
 
 namespace batchtree::python {
 namespace {
@@ -16,10 +17,17 @@ Leaf to_result(const nb::object& result, bool batched) {
     fail<DTypeError>("a step returned {}; expected an array, or a list with an item for each row",
                      class_name(result));
   }
-  return guest_leaf(result, Kind::sequence, Standing::settled);
+  return sequence_leaf(result);
+}
+
+std::string callable_name(nb::handle callable) {
+  const nb::object name = nb::getattr(callable, "__name__", nb::none());
+  return nb::isinstance<nb::str>(name) ? std::string(text_of(name)) : class_name(callable);
 }
 
 }  // namespace
+
+Leaf sequence_leaf(nb::handle value) { return guest_leaf(value, Kind::sequence, Standing::settled); }
 
 Transform to_transform(const nb::list& steps, bool batched, std::optional<Kind> shown_as) {
   std::vector<Transform> parts;
@@ -32,7 +40,8 @@ Transform to_transform(const nb::list& steps, bool batched, std::optional<Kind> 
       return calling_python(
           [&] { return to_result(call_out(step, give_object(converted(leaf, kind))), batched); });
     };
-    parts.emplace_back(Transform::Step(call));
+    parts.emplace_back(
+        Transform::Step(NamedFunction{"Python, on the iterating thread: " + callable_name(step), call}));
   }
   return Transform(parts);
 }

@@ -7,6 +7,9 @@
 
 namespace batchtree::python {
 
+/// A leaf for what is not an array, such as a list of strings.
+Leaf sequence_leaf(nb::handle value);
+
 /// The transform of a list of native ops and Python callables. The first callable sees its input as
 /// `shown_as`, if that is given.
 ///

@@ -1,7 +1,9 @@
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
-
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "batchtree/transforms/batch_transform.h"
 #include "batchtree/transforms/ops.h"
 #include "bindings.h"
 #include "core/fail.h"
@@ -40,6 +42,20 @@ std::optional<ops::Number> to_number(nb::handle number) {
 nb::object apply(const nb::list& steps, nb::handle array, bool batched, std::optional<std::uint64_t> seed) {
   return give_object(
       apply_transform(to_transform(steps, batched, std::nullopt), to_leaf(array), batched, seed));
+}
+
+template <class Op>
+BatchTransform make_mix(double alpha, std::optional<std::int64_t> num_classes) {
+  return Op({.alpha = alpha, .num_classes = num_classes});
+}
+
+nb::tuple mix(const BatchTransform& op, nb::handle images, nb::handle labels, std::uint64_t seed) {
+  const Leaf image = to_leaf(images);
+  const Leaf label = to_leaf(labels);
+  const TensorDict mixed =
+      op(TensorDict({{"image", image.to_tensor()}, {"label", label.to_tensor()}}, {}), RandomKey(seed));
+  return nb::make_tuple(give_object(image.derived(mixed.at("image"))),
+                        give_object(label.derived(mixed.at("label"))));
 }
 
 }  // namespace
@@ -83,14 +99,39 @@ void bind_transforms(nb::module_& module) {
       .def_static("center_crop", [](nb::handle size) -> Transform { return ops::CenterCrop(to_size(size)); })
       .def_static("random_crop",
                   [](nb::handle size, nb::handle padding, bool pad_if_needed, const Reals& fill,
-                     nb::handle mode) -> Transform {
-                    return ops::RandomCrop(to_size(size),
-                                           {to_padding(padding), pad_if_needed, fill,
-                                            ops::parse_padding_mode(text_of(nb::str("{}").format(mode)))});
+                     nb::handle mode, const std::string& stream) -> Transform {
+                    return ops::RandomCrop(
+                        to_size(size),
+                        {to_padding(padding), pad_if_needed, fill,
+                         ops::parse_padding_mode(text_of(nb::str("{}").format(mode))), stream});
                   })
-      .def_static("horizontal_flip", [](double p) -> Transform { return ops::RandomHorizontalFlip(p); })
-      .def_static("vertical_flip", [](double p) -> Transform { return ops::RandomVerticalFlip(p); })
+      .def_static("horizontal_flip",
+                  [](double p, const std::string& stream) -> Transform {
+                    return ops::RandomHorizontalFlip(p, {stream});
+                  })
+      .def_static("vertical_flip",
+                  [](double p, const std::string& stream) -> Transform {
+                    return ops::RandomVerticalFlip(p, {stream});
+                  })
+      .def_static(
+          "random_erasing",
+          [](double p, std::array<double, 2> scale, std::array<double, 2> ratio,
+             const std::optional<Reals>& value, const std::string& stream) -> Transform {
+            return ops::RandomErasing({p, scale, ratio, value, stream});
+          },
+          "p"_a, "scale"_a, "ratio"_a, "value"_a.none(), "stream"_a)
+      .def_static("gaussian_noise",
+                  [](double mean, double sigma, bool clip, const std::string& stream) -> Transform {
+                    return ops::GaussianNoise({mean, sigma, clip, stream});
+                  })
       .def_static("one_hot", [](nb::handle classes) -> Transform { return ops::OneHot(to_int64(classes)); });
+
+  nb::class_<BatchTransform>(module, "Mix")
+      .def_static("mix_up", &make_mix<ops::MixUp>, "alpha"_a, "num_classes"_a.none())
+      .def_static("cut_mix", &make_mix<ops::CutMix>, "alpha"_a, "num_classes"_a.none())
+      .def("__call__", &mix, "images"_a, "labels"_a, "seed"_a,
+           nb::sig("def __call__(self, images: object, labels: object, seed: int) -> tuple[typing.Any, "
+                   "typing.Any]"));
 
   module.def("apply", &apply, "steps"_a, "array"_a.none(), "batched"_a, "seed"_a.none());
 }

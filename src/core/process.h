@@ -1,12 +1,21 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <mutex>
+#include <optional>
 
 namespace batchtree {
 
-/// The number of cores that this process may run on.
+/// The number of cores that this process may run on, within the CPU quota of its cgroups.
 int usable_cores();
+
+/// `usable_cores()` divided among the ranks that a launcher has started on this machine, and at least 1.
+int share_of_cores();
+
+/// The tightest CPU quota, in whole cores, of the cgroups that the file `membership` lists and of their
+/// ancestors. They are mounted under `root`.
+std::optional<int> cgroup_cores(const std::filesystem::path& membership, const std::filesystem::path& root);
 
 /// Differs between a process and its forked child, which inherits objects but none of their threads.
 std::uint64_t fork_generation();

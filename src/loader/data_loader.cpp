@@ -5,73 +5,107 @@
 #include "tensor/dispatch.h"
 
 namespace batchtree {
+namespace {
 
-using BatchTransform = decltype(LoaderOptions::batch_transform);
+std::shared_ptr<const Sampler> sampler_of(const LoaderOptions& options) {
+  if (options.sampler && options.shuffle)
+    fail<ArgumentError>("DataLoader: give a sampler or shuffle, not both");
+  if (options.sampler) return options.sampler;
+  return options.shuffle ? samplers::shuffled() : samplers::sequential();
+}
+
+std::uint64_t seed_of(const LoaderOptions& options) {
+  if (options.seed) return *options.seed;
+  if (options.shard.world_size == 1) return fresh_seed();
+  if (options.shuffle || options.sampler)
+    warn("DataLoader: the ranks must agree on a seed and none is given, so it is 0");
+  return 0;
+}
+
+}  // namespace
 
 struct DataLoader::State {
-  using Data = std::variant<TensorDict, std::shared_ptr<const Dataset>>;
-
-  State(Data given, LoaderOptions options)
+  State(DataView given, LoaderOptions options)
       : data(std::move(given)),
-        schedule({options.batch_size, options.shuffle, options.drop_last}),
-        seed(options.seed ? *options.seed : fresh_seed()),
+        batching(options.batch_size, options.drop_last, options.shard, options.uneven),
+        sampler(sampler_of(options)),
+        seed(seed_of(options)),
         num_threads(resolve_thread_count(options.num_threads)),
         transforms(std::move(options.transforms)),
         batch_transform(std::make_shared<BatchTransform>(std::move(options.batch_transform))) {
-    transforms_by_field(source().keys, transforms);
+    transforms_by_field(Source(data).keys(), transforms);
   }
 
-  Source source() const {
-    return std::visit([](const auto& held) { return Source(held); }, data);
+  LoaderState now(const Source& source) const {
+    return {
+        .seed = seed, .order = sampler->name(), .rows = source.length, .fingerprint = source.fingerprint()};
   }
 
-  Data data;
-  Schedule schedule;
+  DataView data;
+  Batching batching;
+  std::shared_ptr<const Sampler> sampler;
   std::uint64_t seed;
   int num_threads;
   std::vector<FieldTransform> transforms;
   // Shared with the passes, so that its state lasts from one to the next.
   std::shared_ptr<BatchTransform> batch_transform;
+  Schedule schedule;
   BufferPool pool{backend_for({})};
 };
 
 struct DataLoader::Iterator::State {
-  State(DataLoader::State& loader, const Source& source)
-      : pass(source, transforms_by_field(source.keys, loader.transforms),
-             loader.schedule.begin_epoch(source.length, loader.seed), loader.num_threads, loader.pool),
+  State(const DataLoader::State& loader, Schedule& schedule, const Source& source)
+      : progress(schedule.begin_pass(loader.now(source))),
+        pass(source, transforms_by_field(source.keys(), loader.transforms),
+             Epoch(loader.batching, *loader.sampler, progress->state()), progress, loader.num_threads,
+             loader.pool),
         batch_transform(loader.batch_transform) {}
 
+  std::shared_ptr<Progress> progress;
   Pass pass;
   std::shared_ptr<BatchTransform> batch_transform;
 };
 
-DataLoader::DataLoader(const TensorDict& data, LoaderOptions options)
-    : state_(std::make_unique<State>(data, std::move(options))) {}
-
-DataLoader::DataLoader(const TensorDataset& data, LoaderOptions options)
-    : DataLoader(data.to_dict(), std::move(options)) {}
-
-DataLoader::DataLoader(std::shared_ptr<const Dataset> data, LoaderOptions options) {
-  if (!data) fail<ArgumentError>("DataLoader: the dataset is null");
-  state_ = std::make_unique<State>(std::move(data), std::move(options));
-}
+DataLoader::DataLoader(DataView data, LoaderOptions options)
+    : state_(std::make_unique<State>(std::move(data), std::move(options))) {}
 
 DataLoader::DataLoader(DataLoader&&) noexcept = default;
 DataLoader& DataLoader::operator=(DataLoader&&) noexcept = default;
 DataLoader::~DataLoader() = default;
 
 std::int64_t DataLoader::size() const {
-  const auto* dict = std::get_if<TensorDict>(&state_->data);
-  return state_->schedule.batching().batch_count(dict != nullptr ? dict->length()
-                                                                 : std::get<1>(state_->data)->length());
+  return state_->batching.batch_count(state_->sampler->count(state_->data.length()));
 }
 
 std::uint64_t DataLoader::seed() const noexcept { return state_->seed; }
 
 void DataLoader::set_epoch(std::int64_t epoch) { state_->schedule.set_epoch(epoch); }
 
+LoaderState DataLoader::state_dict() const {
+  return state_->schedule.state(state_->now(Source(state_->data)));
+}
+
+void DataLoader::load_state_dict(const LoaderState& state) {
+  const LoaderState now = state_->now(Source(state_->data));
+  state_->schedule.load(state, now, state_->sampler->count(now.rows));
+  state_->seed = state.seed.value_or(state_->seed);
+}
+
+std::string DataLoader::explain() const {
+  const Source source(state_->data);
+  return fmt::format(
+      "order: {}\n{}{}", state_->sampler->name(),
+      explain_fields(source, transforms_by_field(source.keys(), state_->transforms), state_->num_threads),
+      *state_->batch_transform ? "batch_transform, on the iterating thread\n" : "");
+}
+
+LoaderStats DataLoader::stats() const { return state_->schedule.stats(); }
+
 DataLoader::Iterator DataLoader::begin() {
-  Iterator iterator(std::make_unique<Iterator::State>(*state_, state_->source()));
+  // On a copy, so that a pass that cannot start uses up neither an epoch nor a loaded state.
+  Schedule schedule = state_->schedule;
+  Iterator iterator(std::make_unique<Iterator::State>(*state_, schedule, Source(state_->data)));
+  state_->schedule = schedule;
   ++iterator;
   return iterator;
 }
@@ -84,17 +118,26 @@ DataLoader::Iterator::~Iterator() = default;
 DataLoader::Iterator& DataLoader::Iterator::operator++() {
   // Dropped first, so that its buffers can serve the batch being made.
   batch_ = TensorDict();
-  if (!state_ || state_->pass.done()) {
+  if (!state_) return *this;
+  auto& [progress, pass, batch_transform] = *state_;
+  progress->asked();
+  if (pass.done()) {
+    progress->finish();
     state_.reset();
     return *this;
   }
-  auto [fields, rows] = state_->pass.next();
-  TensorDict batch = state_->pass.source().assemble(std::move(fields), rows);
-  try {
-    batch_ = *state_->batch_transform ? (*state_->batch_transform)(batch) : batch;
-  } catch (...) {
-    rethrow_with_context("batch_transform");
+  auto [fields, number, positions] = pass.next();
+  TensorDict batch = pass.source().assemble(std::move(fields), positions.count);
+  if (*batch_transform) {
+    try {
+      batch = (*batch_transform)(batch, RandomKey(progress->batch_seed(positions.first)));
+    } catch (...) {
+      rethrow_with_context("batch_transform");
+    }
+    progress->ran_batch_transform();
   }
+  batch_ = batch;
+  progress->handed_over(pass.epoch()->position_after(number), pass.epoch()->is_last(number));
   return *this;
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/fail.h"
-#include "loader/source.h"
+#include "loader/part.h"
 
 namespace batchtree {
 namespace {

@@ -6,18 +6,21 @@
 namespace batchtree {
 namespace {
 
-// Waking a thread costs about as much as a small batch, so a wait first yields for a moment.
+using Clock = std::chrono::steady_clock;
+
+// Waking a thread costs about as much as a small batch, so a wait may first yield for this long.
+constexpr std::chrono::microseconds kMoment(50);
+
 template <class Condition>
 void wait_until(std::mutex& mutex, std::condition_variable& changed, std::atomic<int>& sleepers,
-                const Condition& condition) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(50);
-  while (std::chrono::steady_clock::now() < deadline) {
+                Clock::time_point yield_until, Clock::duration longest, const Condition& condition) {
+  while (Clock::now() < yield_until) {
     if (condition()) return;
     std::this_thread::yield();
   }
   std::unique_lock lock(mutex);
   ++sleepers;
-  changed.wait(lock, condition);
+  changed.wait_for(lock, longest, condition);
   --sleepers;
 }
 
@@ -72,22 +75,32 @@ bool Prefetcher::produce_one() {
 }
 
 void Prefetcher::work() {
-  while (!stopping_ && claimed_ < end_) {
-    if (!produce_one()) {
-      wait_until(mutex_, room_made_, sleeping_workers_,
-                 [this] { return stopping_ || claimed_ >= end_ || has_room(); });
-    }
+  // A long wait means that a model sets the pace, and yielding would only take its core from it.
+  bool waits_are_short = true;
+  while (!stopping_) {
+    if (produce_one()) continue;
+    const Clock::time_point began = Clock::now();
+    wait_until(mutex_, room_made_, sleeping_workers_, waits_are_short ? began + kMoment : began,
+               std::chrono::hours(1), [this] { return stopping_ || has_work(); });
+    waits_are_short = Clock::now() - began < 4 * kMoment;
   }
 }
 
-void Prefetcher::wait() {
-  while (!ready()) {
-    if (!produce_one()) wait_until(mutex_, batch_filled_, sleeping_consumers_, [this] { return ready(); });
+void Prefetcher::extend(std::int64_t end) {
+  end_ = end;
+  wake_one(mutex_, room_made_, sleeping_workers_);
+}
+
+bool Prefetcher::wait_briefly() {
+  if (!ready() && !produce_one()) {
+    wait_until(mutex_, batch_filled_, sleeping_consumers_, Clock::now() + kMoment,
+               std::chrono::milliseconds(50), [this] { return ready(); });
   }
+  return ready();
 }
 
 Prefetcher::Batch Prefetcher::take() {
-  wait();
+  while (!wait_briefly()) continue;
   Slot& source = slot(taken_);
   Batch batch = std::exchange(source.batch, {});
   const std::exception_ptr error = std::exchange(source.error, nullptr);

@@ -20,6 +20,7 @@ class Prefetcher {
   using Produce = std::function<Batch(std::int64_t number)>;
 
   /// Produces the batches from `first` up to `end`. With no threads, each is produced when it is waited for.
+  /// The threads stay until it is destroyed.
   Prefetcher(Produce produce, std::int64_t first, std::int64_t end, int threads, std::int64_t window);
   Prefetcher(const Prefetcher&) = delete;
   Prefetcher& operator=(const Prefetcher&) = delete;
@@ -28,8 +29,11 @@ class Prefetcher {
 
   bool ready() const { return slot(taken_).filled; }
 
-  /// Returns when the next batch is ready. Rather than sleep, the caller produces batches too.
-  void wait();
+  /// Moves the end further.
+  void extend(std::int64_t end);
+
+  /// Produces one batch, or else sleeps until the next is ready but only for a moment. Returns `ready()`.
+  bool wait_briefly();
 
   /// The next batch, or what producing it threw.
   Batch take();
@@ -43,13 +47,13 @@ class Prefetcher {
 
   const Slot& slot(std::int64_t number) const { return slots_[number % slots_.size()]; }
   Slot& slot(std::int64_t number) { return slots_[number % slots_.size()]; }
-  bool has_room() const { return claimed_ - taken_ < std::ssize(slots_); }
+  bool has_work() const { return claimed_ < end_ && claimed_ - taken_ < std::ssize(slots_); }
   bool produce_one();
   void work();
   void stop();
 
   Produce produce_;
-  std::int64_t end_;
+  std::atomic<std::int64_t> end_;
   std::vector<Slot> slots_;
   std::atomic<std::int64_t> claimed_;
   std::atomic<std::int64_t> taken_;

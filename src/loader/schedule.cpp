@@ -1,43 +1,110 @@
 #include "loader/schedule.h"
 
-#include <algorithm>
-#include <numeric>
-
 #include "core/fail.h"
+#include "loader/batching.h"
 
 namespace batchtree {
+namespace {
 
-Epoch::Epoch(const Batching& batching, std::int64_t length, std::uint64_t seed, std::int64_t number)
-    : batching_(batching), length_(length), augmentation_(augmentation_key(seed, number)) {
-  if (length < 0) fail<ArgumentError>("DataLoader: the dataset's length is {}", length);
-  if (batching.shuffle) order_.emplace(length, order_key(seed, number));
+double in_seconds(Progress::Clock::duration time) { return std::chrono::duration<double>(time).count(); }
+
+void check_same_data(const LoaderState& state, const LoaderState& now) {
+  if (state.rows != now.rows) {
+    fail<ArgumentError>("load_state_dict: the state is of a dataset of {} rows, but this one has {}",
+                        state.rows, now.rows);
+  }
+  if (state.fingerprint != now.fingerprint) {
+    fail<ArgumentError>(
+        "load_state_dict: the state is of a different dataset: its fields, its class or its choice of rows "
+        "differ");
+  }
+  if (state.position > 0 && state.order != now.order) {
+    fail<ArgumentError>(
+        "load_state_dict: the state is in the middle of the order {:?}, but this loader's is {:?}",
+        state.order, now.order);
+  }
 }
 
-std::vector<std::int64_t> Epoch::rows_at(std::int64_t first, std::int64_t count) const {
-  first = std::clamp<std::int64_t>(first, 0, length_);
-  std::vector<std::int64_t> rows(std::clamp<std::int64_t>(count, 0, length_ - first));
-  if (order_) {
-    order_->read(first, rows);
-  } else {
-    std::iota(rows.begin(), rows.end(), first);
-  }
-  return rows;
+}  // namespace
+
+LoaderStats Progress::stats() const {
+  LoaderStats stats = stats_;
+  stats.prepare_seconds = in_seconds(Clock::duration(preparation_.load(std::memory_order_relaxed)));
+  return stats;
 }
 
-Schedule::Schedule(const Batching& batching) : batching_(batching) {
-  if (batching.batch_size < 1) {
-    fail<ArgumentError>("DataLoader: batch_size should be a positive integer, but got {}",
-                        batching.batch_size);
-  }
+double Progress::lap() {
+  const Clock::time_point before = std::exchange(marked_, Clock::now());
+  return in_seconds(marked_ - before);
+}
+
+void Progress::asked() {
+  // Setting up the pass is part of the first wait.
+  if (!std::exchange(was_asked_, true)) return;
+  stats_.loop_seconds += lap();
+  asked_ = marked_;
+}
+
+void Progress::handed_over(std::int64_t position, bool is_last) {
+  state_.position = position;
+  finished_ = is_last;
+  ++stats_.batches;
+  lap();
+  stats_.wait_seconds += in_seconds(marked_ - asked_);
 }
 
 void Schedule::set_epoch(std::int64_t epoch) {
-  if (epoch < 0) fail<ArgumentError>("set_epoch: expected an epoch of 0 or more but got {}", epoch);
+  if (epoch < 0 || epoch > kMaxPositions) {
+    fail<ArgumentError>("set_epoch: expected an epoch from 0 to 2^62 but got {}", epoch);
+  }
   next_epoch_ = epoch;
+  is_epoch_set_ = true;
 }
 
-Epoch Schedule::begin_epoch(std::int64_t length, std::uint64_t seed) {
-  return {batching_, length, seed, static_cast<std::int64_t>(next_epoch_++)};
+std::optional<LoaderState> Schedule::pending() const {
+  return loaded_ && loaded_->epoch == next_epoch_ && loaded_->position > 0 ? loaded_ : std::nullopt;
+}
+
+LoaderState Schedule::next_start(LoaderState now) const {
+  const std::optional<LoaderState> resumed = pending();
+  now.epoch = next_epoch_;
+  now.position = resumed ? resumed->position : 0;
+  return now;
+}
+
+std::shared_ptr<Progress> Schedule::begin_pass(const LoaderState& now) {
+  // The dataset may have changed since the state was loaded.
+  if (const std::optional<LoaderState> resumed = pending()) check_same_data(*resumed, now);
+  latest_ = std::make_shared<Progress>(next_start(now));
+  ++next_epoch_;
+  is_epoch_set_ = false;
+  loaded_.reset();
+  return latest_;
+}
+
+LoaderState Schedule::state(const LoaderState& now) const {
+  if (const std::optional<LoaderState> resumed = pending()) return *resumed;
+  const bool is_under_way = !loaded_ && latest_ && !latest_->finished() &&
+                            (!is_epoch_set_ || next_epoch_ == latest_->state().epoch);
+  return is_under_way ? latest_->state() : next_start(now);
+}
+
+void Schedule::load(const LoaderState& state, const LoaderState& now, std::optional<std::int64_t> positions) {
+  if (state.version != LoaderState::kVersion) {
+    fail<FileFormatError>("load_state_dict: the state is of version {}, and this release reads version {}",
+                          state.version, LoaderState::kVersion);
+  }
+  if (std::min(state.epoch, state.position) < 0 || std::max(state.epoch, state.position) > kMaxPositions) {
+    fail<ArgumentError>("load_state_dict: expected an epoch and a position from 0 to 2^62 but got {} and {}",
+                        state.epoch, state.position);
+  }
+  check_same_data(state, now);
+  if (positions && state.position > *positions) {
+    fail<ArgumentError>("load_state_dict: position {} is beyond the {} of an epoch", state.position,
+                        *positions);
+  }
+  loaded_ = state;
+  set_epoch(state.epoch);
 }
 
 }  // namespace batchtree

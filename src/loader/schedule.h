@@ -1,60 +1,92 @@
 #pragma once
 
+#include <atomic>
+#include <chrono>
 #include <cstdint>
+#include <memory>
 #include <optional>
-#include <vector>
+#include <string>
+#include <utility>
 
 #include "batchtree/core/random.h"
-#include "loader/permutation.h"
+#include "batchtree/loader/progress.h"
 
 namespace batchtree {
 
-struct Batching {
-  std::int64_t batch_size;
-  bool shuffle;
-  bool drop_last;
-
-  std::int64_t batch_count(std::int64_t length) const {
-    return length / batch_size + (!drop_last && length % batch_size != 0 ? 1 : 0);
-  }
-};
-
-/// The rows and random numbers of each batch, as a function of the seed, the epoch and the batch's number.
-class Epoch {
+/// How far one pass has come, and where its time went. It belongs to the iterating thread.
+class Progress {
  public:
-  Epoch(const Batching& batching, std::int64_t length, std::uint64_t seed, std::int64_t number);
+  using Clock = std::chrono::steady_clock;
 
-  std::int64_t length() const { return length_; }
-  std::int64_t batch_count() const { return batching_.batch_count(length_); }
-  std::int64_t largest_batch() const { return std::min(batching_.batch_size, length_); }
+  explicit Progress(LoaderState start) : state_(std::move(start)) {}
 
-  /// The rows at `count` positions from `first`, or as many as are left.
-  std::vector<std::int64_t> rows_at(std::int64_t first, std::int64_t count) const;
-  std::vector<std::int64_t> rows(std::int64_t batch) const {
-    return rows_at(batch * batching_.batch_size, batching_.batch_size);
+  const LoaderState& state() const { return state_; }
+  bool finished() const { return finished_; }
+  LoaderStats stats() const;
+
+  Draws draws(std::int64_t position) const { return {augmentation_, position}; }
+  /// Of the key for a batch as a whole, which is apart from the keys of its rows.
+  std::uint64_t batch_seed(std::int64_t position) const { return augmentation_.at(-1).at(position).bits(); }
+  /// For ranks that count positions each for itself, and would otherwise all draw alike.
+  void separate_draws(std::int64_t rank) { augmentation_ = augmentation_.at(-2).at(rank); }
+
+  // A batch's course. Each call charges the time since the one before it.
+
+  void asked();
+  void read() { stats_.read_seconds += lap(); }
+  void ran_steps(const std::string& field) { stats_.step_seconds[field] += lap(); }
+  void ran_batch_transform() { stats_.batch_transform_seconds += lap(); }
+  void handed_over(std::int64_t position, bool is_last);
+  void finish() { finished_ = true; }
+
+  /// Any thread may call it.
+  void add_preparation(Clock::duration time) {
+    preparation_.fetch_add(time.count(), std::memory_order_relaxed);
   }
-  Draws draws(std::int64_t batch) const { return {augmentation_, batch * batching_.batch_size}; }
 
  private:
-  Batching batching_;
-  std::int64_t length_;
-  std::optional<Permutation> order_;
-  RandomKey augmentation_;
+  double lap();
+
+  LoaderState state_;
+  RandomKey augmentation_ = augmentation_key(state_.seed.value_or(0), state_.epoch);
+  bool was_asked_ = false;
+  bool finished_ = false;
+  LoaderStats stats_;
+  Clock::time_point marked_ = Clock::now();
+  Clock::time_point asked_ = marked_;
+  std::atomic<Clock::rep> preparation_ = 0;
 };
 
-/// Which epoch comes next: the one set since the last pass, else the last pass's plus one.
+/// Where the next pass starts. Its epoch is the one set since the last pass, else the last pass's plus one.
+/// Its position is 0, unless a state of that epoch has been loaded since.
+///
+/// The methods take the loader as it is `now`: a state whose epoch and position do not matter.
 class Schedule {
  public:
-  /// Throws `ArgumentError` for a batch size below 1.
-  explicit Schedule(const Batching& batching);
-
-  const Batching& batching() const { return batching_; }
+  std::int64_t next_epoch() const { return next_epoch_; }
   void set_epoch(std::int64_t epoch);
-  Epoch begin_epoch(std::int64_t length, std::uint64_t seed);
+
+  std::shared_ptr<Progress> begin_pass(const LoaderState& now);
+
+  /// That of the latest pass, or of the start of the next if that has ended or another epoch has been set.
+  LoaderState state(const LoaderState& now) const;
+  /// Throws, and changes nothing, if `state` is of another version, dataset or order, or lies beyond the
+  /// `positions` of an epoch, if those are known.
+  void load(const LoaderState& state, const LoaderState& now, std::optional<std::int64_t> positions);
+
+  /// Of the latest pass.
+  LoaderStats stats() const { return latest_ ? latest_->stats() : LoaderStats{}; }
+
+  /// The state that the next pass will resume from, if there is one.
+  std::optional<LoaderState> pending() const;
 
  private:
-  Batching batching_;
-  std::uint64_t next_epoch_ = 0;
+  LoaderState next_start(LoaderState now) const;
+
+  std::int64_t next_epoch_ = 0;
+  bool is_epoch_set_ = false;
+  std::optional<LoaderState> loaded_;
+  std::shared_ptr<Progress> latest_;
 };
 
 }  // namespace batchtree

@@ -2,10 +2,13 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <map>
+#include <numeric>
 #include <utility>
 
 #include "core/fail.h"
+#include "tensor/dispatch.h"
 
 namespace batchtree {
 namespace {
@@ -19,40 +22,198 @@ namespace {
                         fmt::join(shown, ", "));
 }
 
+// Time becomes the next spatial axis outwards, so that the channels, height and width keep their names.
+Format window_format(Format format) {
+  const std::string_view letters = axis_letters(format);
+  const auto lacks = [&](char letter) { return letters.find(letter) == std::string_view::npos; };
+  if (!letters.starts_with('n')) return format;
+  return format_with_letters(fmt::format("n{}{}",
+                                         lacks('w')   ? 'w'
+                                         : lacks('h') ? 'h'
+                                                      : 'd',
+                                         letters.substr(1)));
+}
+
+// Whether one kernel can read the rows of either, given their addresses.
+bool lie_alike(const Tensor& a, const Tensor& b, int first_axis) {
+  return is_numeric(a.dtype()) && !is_packed(a.dtype()) &&
+         a.strides().from(first_axis) == b.strides().from(first_axis);
+}
+
 }  // namespace
 
-Source::Source(const TensorDict& data)
-    : length(data.length()),
-      structure(data.copy()),
-      keys(structure.leaf_keys()),
-      columns(structure.leaves()) {}
+Source::Source(const DataView& view) : Source(view.open_()) {}
 
-Source::Source(std::shared_ptr<const Dataset> data)
-    : length(data->length()),
-      structure(Shape{0}),
-      dataset(std::move(data)),
-      dataset_fields(dataset->fields()) {
-  for (const FieldInfo& field : dataset_fields) {
-    if (structure.contains(field.key))
-      fail<ArgumentError>("Dataset: field {} is repeated", to_string(field.key));
-    if (is_wildcard(field.format) || !fits_rank(field.format, field.shape.size())) {
-      fail<ShapeError>("Dataset: field {} has format {} but items of shape {}", to_string(field.key),
-                       name(field.format), to_string(field.shape));
-    }
-    structure.set(field.key, Tensor::empty({0}, field.dtype));
-    keys.push_back(field.key);
+Source::Source(Part part) : parts{std::make_shared<const Part>(std::move(part))}, length(parts[0]->length) {}
+
+void Source::locate(std::int64_t row, Place* places) const {
+  if (row < 0 || row >= length) row = resolve_index(row, length);
+  if (route) {
+    route(row, places);
+  } else {
+    *places = {0, row};
   }
 }
 
+std::optional<RowLayout> Source::layout(std::size_t field) const {
+  std::optional<RowLayout> layout = parts[0]->layout(field);
+  if (!layout) return layout;
+  if (window > 0) {
+    layout->shape = Shape{window}.followed_by(layout->shape);
+    layout->format = window_format(layout->format);
+  }
+  layout->strides = is_direct ? parts[0]->columns[field].tensor().strides().from(window > 0 ? 0 : 1)
+                              : contiguous_strides(layout->shape, info(layout->dtype).per_byte);
+  return layout;
+}
+
+void Source::append(const Source& other) {
+  const Part& first = *parts[0];
+  const Part& added = *other.parts[0];
+  if (added.keys != first.keys || other.window != window) {
+    fail<ShapeError>("expected the fields and the window length of the first view");
+  }
+  is_direct = is_direct && other.is_direct;
+  for (std::size_t i = 0; i < first.keys.size(); ++i) {
+    const std::optional<RowLayout> wanted = first.layout(i);
+    const std::optional<RowLayout> given = added.layout(i);
+    const std::string field = to_string(first.keys[i]);
+    if (!wanted || !given) fail<DTypeError>("field {} must stay with its framework", field);
+    if (given->dtype != wanted->dtype) {
+      fail<DTypeError>("field {}: expected {} but got {}", field, name(wanted->dtype), name(given->dtype));
+    }
+    if (given->shape != wanted->shape) {
+      fail<ShapeError>("field {}: expected rows of shape {} but got {}", field, to_string(wanted->shape),
+                       to_string(given->shape));
+    }
+    if (given->format != wanted->format && given->format != Format::unspecified) {
+      fail<ShapeError>("field {}: expected format {} but got {}", field, name(wanted->format),
+                       name(given->format));
+    }
+    is_direct =
+        is_direct && lie_alike(first.columns[i].tensor(), added.columns[i].tensor(), window > 0 ? 0 : 1);
+  }
+  parts.insert(parts.end(), other.parts.begin(), other.parts.end());
+}
+
+Shape Source::batch_shape(std::int64_t rows) const { return window > 0 ? Shape{rows, window} : Shape{rows}; }
+
 TensorDict Source::assemble(std::vector<Leaf> fields, std::int64_t rows) const {
-  if (dataset && std::ssize(structure.names()) != std::ssize(keys)) {
+  const Part& first = *parts[0];
+  if (first.dataset && std::ssize(first.structure.names()) != std::ssize(first.keys)) {
     // Fields of one nested dict need not be listed together, so their order may not be the tree's.
-    TensorDict batch(Shape{rows});
-    for (std::size_t i = 0; i < keys.size(); ++i) batch.set(keys[i], std::move(fields[i]));
+    TensorDict batch(batch_shape(rows));
+    for (std::size_t i = 0; i < fields.size(); ++i) batch.set(first.keys[i], std::move(fields[i]));
     return batch;
   }
   auto next = fields.begin();
-  return structure.map_leaves(1, {rows}, [&](const Leaf&) { return std::move(*next++); });
+  return first.structure.map_leaves(1, batch_shape(rows), [&](const Leaf&) { return std::move(*next++); });
+}
+
+std::uint64_t Source::fingerprint() const {
+  const Part& first = *parts[0];
+  RandomKey hash(window);
+  for (std::size_t i = 0; i < first.keys.size(); ++i) {
+    const std::optional<RowLayout> rows = first.layout(i);
+    const std::optional<DType> dtype = rows ? rows->dtype : first.columns[i].guest()->dtype();
+    for (const std::string& part : first.keys[i].parts()) hash = hash.named(part);
+    hash = hash.named(dtype ? name(*dtype) : "");
+    for (const std::int64_t size : rows ? rows->shape : first.columns[i].shape().from(1))
+      hash = hash.at(size);
+  }
+  // A few rows tell one split of a dataset from another.
+  constexpr std::int64_t kProbes = 16;
+  if (!route || length == 0) return hash.bits();
+  std::vector<Place> places(places_per_row());
+  for (std::int64_t probe = 0; probe < kProbes; ++probe) {
+    try {
+      locate(RandomKey(probe).below(length), places.data());
+      hash = hash.at(places[0].part).at(places[0].row);
+    } catch (const OutOfRangeError&) {
+      hash = hash.at(0);
+    }
+  }
+  return hash.bits();
+}
+
+BatchRows::BatchRows(const Source& source, std::vector<std::int64_t> rows)
+    : source_(source), rows_(std::move(rows)) {
+  const std::int64_t count = std::ssize(rows_);
+  const std::int64_t each = source.places_per_row();
+  if (source.route) {
+    places_.resize(element_count({count, each}));
+    for (std::int64_t i = 0; i < count; ++i) source.locate(rows_[i], &places_[i * each]);
+    for (std::int64_t i = 0; i < count; ++i) rows_[i] = places_[i * each].row;
+  } else {
+    for (std::int64_t& row : rows_) {
+      if (row < 0 || row >= source.length) row = resolve_index(row, source.length);
+    }
+  }
+  if (source.is_direct) return;
+  copies_ = source.parts.size() == 1 ? source.parts[0]->read(every_row()) : read_from_parts();
+  for (Tensor& copy : copies_) {
+    if (source.window > 0 && copy.defined())
+      copy = copy.reshape(source.batch_shape(count).followed_by(copy.shape().from(1))).contiguous();
+  }
+}
+
+std::vector<std::int64_t> BatchRows::every_row() const {
+  if (source_.window == 0) return rows_;
+  std::vector<std::int64_t> rows(places_.size());
+  std::ranges::transform(places_, rows.begin(), &Place::row);
+  return rows;
+}
+
+std::vector<Tensor> BatchRows::read_from_parts() const {
+  // The first part is always read, so that there is something to join.
+  std::map<std::int64_t, std::vector<std::int64_t>> members;
+  if (places_.empty()) members[0];
+  for (std::int64_t i = 0; i < std::ssize(places_); ++i) members[places_[i].part].push_back(i);
+
+  std::vector<std::vector<Tensor>> pieces(source_.keys().size());
+  std::vector<std::int64_t> in_pieces(places_.size());
+  std::int64_t read = 0;
+  for (auto& [number, rows] : members) {
+    for (std::int64_t& member : rows) {
+      in_pieces[member] = read++;
+      member = places_[member].row;
+    }
+    const Part& part = *source_.parts[number];
+    const std::vector<Tensor> tensors = part.read(rows);
+    for (std::size_t i = 0; i < pieces.size(); ++i)
+      pieces[i].push_back(part.dataset ? tensors[i].clone() : tensors[i]);
+  }
+  std::vector<Tensor> fields;
+  fields.reserve(pieces.size());
+  for (const std::vector<Tensor>& field : pieces) fields.push_back(cat(field).gather(in_pieces));
+  return fields;
+}
+
+Tensor BatchRows::gather(std::size_t field, const FusedPass& pass, Draws draws,
+                         const BufferPool& pool) const {
+  if (source_.is_direct && source_.parts.size() == 1) {
+    return pass.run(source_.parts[0]->columns[field].tensor(), rows_, draws, pool);
+  }
+  std::vector<std::int64_t> starts(rows_.size());
+  if (!source_.is_direct) {
+    std::iota(starts.begin(), starts.end(), 0);
+    return pass.run(copies_[field], starts, draws, pool);
+  }
+  // The rows of every part, as distances in bytes from the first part's.
+  const Tensor& first = source_.parts[0]->columns[field].tensor();
+  const std::byte* const base = first.data();
+  const std::int64_t size = item_size(first.dtype());
+  for (std::size_t i = 0; i < starts.size(); ++i) {
+    const Place& place = places_[i * source_.places_per_row()];
+    const Tensor& column = source_.parts[place.part]->columns[field].tensor();
+    starts[i] = reinterpret_cast<std::intptr_t>(column.data()) - reinterpret_cast<std::intptr_t>(base) +
+                place.row * column.strides()[0] * size;
+  }
+  return pass.run(first, RowSource{base, 1, starts}, draws, pool);
+}
+
+Tensor BatchRows::guest_index() const {
+  return Tensor::from_values(every_row()).reshape(source_.batch_shape(std::ssize(rows_)));
 }
 
 std::vector<Transform> transforms_by_field(std::span<const Key> keys,
@@ -79,26 +240,6 @@ std::vector<Transform> transforms_by_field(std::span<const Key> keys,
     by_field[position] = transform;
   }
   return by_field;
-}
-
-void check_against_fields(std::span<const Tensor> tensors, std::span<const FieldInfo> fields,
-                          const Shape& leading) {
-  if (tensors.size() != fields.size()) {
-    fail<ShapeError>("expected a tensor for each of {} fields but got {}", fields.size(), tensors.size());
-  }
-  for (std::size_t i = 0; i < fields.size(); ++i) {
-    const Tensor& tensor = tensors[i];
-    const FieldInfo& field = fields[i];
-    const Shape shape = leading.followed_by(field.shape);
-    if (!tensor.defined() || tensor.shape() != shape) {
-      fail<ShapeError>("field {}: expected shape {} but got {}", to_string(field.key), to_string(shape),
-                       describe(tensor));
-    }
-    if (tensor.dtype() != field.dtype) {
-      fail<DTypeError>("field {}: expected {} but got {}", to_string(field.key), name(field.dtype),
-                       name(tensor.dtype()));
-    }
-  }
 }
 
 }  // namespace batchtree

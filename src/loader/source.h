@@ -1,39 +1,85 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "batchtree/loader/data_loader.h"
+#include "loader/part.h"
+#include "transforms/fused_pass.h"
 
 namespace batchtree {
 
-/// What one pass reads: columns in memory, or a `Dataset`. It is taken when the pass begins.
-struct Source {
-  explicit Source(const TensorDict& data);
-  explicit Source(std::shared_ptr<const Dataset> data);
+/// A row of one of a source's parts.
+struct Place {
+  std::int64_t part;
+  std::int64_t row;
+};
 
+/// What one pass reads: a `DataView` as it is when the pass begins.
+struct Source {
+  explicit Source(const DataView& view);
+  explicit Source(Part part);
+
+  /// The view that calls `open` for each pass.
+  static DataView view(std::function<Source()> open) { return DataView(std::move(open)); }
+
+  const std::vector<Key>& keys() const { return parts[0]->keys; }
+  std::int64_t places_per_row() const { return std::max<std::int64_t>(window, 1); }
+
+  /// Writes `places_per_row()` places. A negative row counts from the end. Throws `OutOfRangeError`.
+  void locate(std::int64_t row, Place* places) const;
+
+  /// Of the rows as `BatchRows::gather` finds them. Absent for a guest.
+  std::optional<RowLayout> layout(std::size_t field) const;
+
+  /// Adds the parts of `other`, if its fields are like these. The caller sets `length` and `route`.
+  void append(const Source& other);
+
+  Shape batch_shape(std::int64_t rows) const;
   /// `fields`, one for each key, as a dict like the source's with `rows` rows.
   TensorDict assemble(std::vector<Leaf> fields, std::int64_t rows) const;
 
+  /// A hash of the fields' keys, dtypes and shapes, and of where a few rows lie. It reads no values.
+  std::uint64_t fingerprint() const;
+
+  std::vector<std::shared_ptr<const Part>> parts;
   std::int64_t length;
-  /// The source's keys and batch shapes, over leaves that only hold their places if it is a `Dataset`.
-  TensorDict structure;
-  std::vector<Key> keys;
-  /// Empty for a `Dataset`.
-  std::vector<Leaf> columns;
-  std::shared_ptr<const Dataset> dataset;
-  std::vector<FieldInfo> dataset_fields;
+  /// The length of a window, or 0 if the rows are not windows.
+  std::int64_t window = 0;
+  /// Whether a kernel can read each row where it lies. Otherwise the rows are first copied together.
+  bool is_direct = parts[0]->dataset == nullptr;
+  /// `locate` for a row in range. Empty if the rows are those of the only part.
+  std::function<void(std::int64_t row, Place* places)> route{};
+};
+
+/// The rows of one batch, located or read.
+class BatchRows {
+ public:
+  BatchRows(const Source& source, std::vector<std::int64_t> rows);
+
+  /// `pass` was compiled for the source's `layout(field)`.
+  Tensor gather(std::size_t field, const FusedPass& pass, Draws draws, const BufferPool& pool) const;
+  /// What to index a guest with.
+  Tensor guest_index() const;
+
+ private:
+  std::vector<std::int64_t> every_row() const;
+  std::vector<Tensor> read_from_parts() const;
+
+  const Source& source_;
+  /// Where each row, or each window, begins in its part.
+  std::vector<std::int64_t> rows_;
+  std::vector<Place> places_;
+  std::vector<Tensor> copies_;
 };
 
 /// One transform for each key. Throws for a field that is not there or is named twice.
 std::vector<Transform> transforms_by_field(std::span<const Key> keys,
                                            std::span<const FieldTransform> transforms);
-
-/// Throws, naming the field, unless there is a tensor for each field, with its dtype and with its shape
-/// after `leading`.
-void check_against_fields(std::span<const Tensor> tensors, std::span<const FieldInfo> fields,
-                          const Shape& leading);
 
 }  // namespace batchtree

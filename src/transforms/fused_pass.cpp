@@ -38,11 +38,21 @@ FusedPass::FusedPass(std::span<const PlacedOp> ops, const RowLayout& input)
 
 Tensor FusedPass::run(const Tensor& source, std::span<const std::int64_t> rows, Draws draws,
                       const BufferPool& pool) const {
-  const Shape shape = input_.batched ? Shape{std::ssize(rows)}.followed_by(row_shape_) : row_shape_;
+  return run(source, input_.batched ? rows_of(source, rows) : one_row_of(source), draws, pool);
+}
+
+Tensor FusedPass::run(const Tensor& source, const RowSource& rows, Draws draws,
+                      const BufferPool& pool) const {
+  const Shape shape = input_.batched ? Shape{rows.size()}.followed_by(row_shape_) : row_shape_;
   const Tensor result =
       tensor_over(pool.take(element_count(shape) * item_size(dtype_)), shape, unpacked(dtype_));
-  kernel_->run(input_.batched ? rows_of(source, rows) : one_row_of(source), draws, result.data());
+  kernel_->run(rows, draws, result.data());
   return with_strings_of(source, result).to(dtype_).with_format(format_);
+}
+
+std::string FusedPass::describe_output() const {
+  return fmt::format("{} [N{}{}", name(dtype_), row_shape_.empty() ? "" : ", ",
+                     to_string(row_shape_).substr(1));
 }
 
 }  // namespace batchtree

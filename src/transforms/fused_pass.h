@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 
 #include "batchtree/core/backend.h"
 #include "batchtree/tensor/tensor.h"
@@ -33,6 +34,11 @@ class FusedPass {
   /// `source` is the only row and `rows` is ignored.
   Tensor run(const Tensor& source, std::span<const std::int64_t> rows, Draws draws,
              const BufferPool& pool) const;
+  /// The same for rows that the caller has located. Their strings, if any, are those of `source`.
+  Tensor run(const Tensor& source, const RowSource& rows, Draws draws, const BufferPool& pool) const;
+
+  /// As "float32 [N, 3]".
+  std::string describe_output() const;
 
  private:
   RowLayout input_;

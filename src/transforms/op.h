@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <string>
 #include <string_view>
 #include <utility>
 
@@ -15,6 +16,8 @@ struct Op {
   std::string_view name;
   std::function<void(Planner&)> describe;
   bool is_random = false;
+  /// If not empty, it stands for the op's place in choosing its random numbers.
+  std::string stream{};
 };
 
 inline Transform::Step step_of(Op op) { return std::make_shared<const Op>(std::move(op)); }

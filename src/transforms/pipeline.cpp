@@ -1,5 +1,7 @@
 #include "transforms/pipeline.h"
 
+#include <fmt/ranges.h>
+
 #include <numeric>
 #include <utility>
 
@@ -15,7 +17,9 @@ Pipeline::Pipeline(const Transform& transform, std::uint64_t field_position, boo
   std::uint64_t stream = field_position << 32;
   for (const Transform::Step& step : transform.steps()) {
     if (const auto* op = std::get_if<std::shared_ptr<const Op>>(&step)) {
-      stages_.back().ops.push_back({*op, stream});
+      // The op's kind counts too, or a crop and a flip of one name would go hand in hand.
+      const std::uint64_t named = RandomKey().named((*op)->name).named((*op)->stream).bits();
+      stages_.back().ops.push_back({*op, (*op)->stream.empty() ? stream : named});
       if ((*op)->is_random) stream += kStreamsPerOp;
     } else {
       stages_.push_back({.function = std::get<Transform::Function>(step)});
@@ -23,8 +27,8 @@ Pipeline::Pipeline(const Transform& transform, std::uint64_t field_position, boo
   }
 }
 
-Leaf Pipeline::run(const Leaf& leaf, Draws draws, const BufferPool& pool) {
-  return finish(run_ops(stages_.front(), leaf, Format::unspecified, draws, pool), draws, pool);
+Leaf Pipeline::run(const Leaf& leaf, Draws draws, const BufferPool& pool, Format format) {
+  return finish(run_ops(stages_.front(), leaf, format, draws, pool), draws, pool);
 }
 
 Leaf Pipeline::finish(Leaf leaf, Draws draws, const BufferPool& pool) {
@@ -63,6 +67,26 @@ Leaf Pipeline::run_ops(Stage& stage, const Leaf& leaf, Format format, Draws draw
   std::vector<std::int64_t> rows(batched_ ? source.size(0) : 0);
   std::iota(rows.begin(), rows.end(), 0);
   return leaf.derived(stage.compiled->run(source, rows, draws, pool));
+}
+
+std::string Pipeline::explain(const FusedPass* gather, std::string_view where) const {
+  std::string text;
+  for (const Stage& stage : stages_) {
+    std::vector<std::string_view> names;
+    for (const PlacedOp& placed : stage.ops) names.push_back(placed.op->name);
+    if (stage.function) {
+      const auto* named = stage.function.target<NamedFunction>();
+      text += fmt::format("  {}\n", named != nullptr ? named->name : "a function, on the iterating thread");
+    } else if (gather != nullptr) {
+      names.insert(names.begin(), "gather");
+      text +=
+          fmt::format("  fused, {}: {} -> {}\n", where, fmt::join(names, " + "), gather->describe_output());
+      continue;
+    }
+    if (!names.empty())
+      text += fmt::format("  fused, on the iterating thread: {}\n", fmt::join(names, " + "));
+  }
+  return text;
 }
 
 Leaf apply_transform(const Transform& transform, const Leaf& leaf, bool batched,

@@ -2,11 +2,21 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "transforms/fused_pass.h"
 
 namespace batchtree {
+
+/// A `Transform::Function` that `Pipeline::explain` can name.
+struct NamedFunction {
+  std::string name;
+  Transform::Function call;
+
+  Leaf operator()(const Leaf& leaf) const { return call(leaf); }
+};
 
 /// A field's steps as stages: fused ops, then a function, then fused ops again, and so on.
 class Pipeline {
@@ -20,8 +30,14 @@ class Pipeline {
   /// Runs what follows the leading ops.
   Leaf finish(Leaf leaf, Draws draws, const BufferPool& pool);
 
-  /// Runs every step.
-  Leaf run(const Leaf& leaf, Draws draws, const BufferPool& pool);
+  /// Runs every step. `format` is that of `leaf` if it has none of its own.
+  Leaf run(const Leaf& leaf, Draws draws, const BufferPool& pool, Format format = Format::unspecified);
+
+  bool has_functions() const { return stages_.size() > 1; }
+
+  /// An indented line for each stage. With a `gather`, the leading ops are part of it, and run `where` it
+  /// does.
+  std::string explain(const FusedPass* gather = nullptr, std::string_view where = "") const;
 
  private:
   struct Stage {

@@ -74,7 +74,7 @@ int Planner::width_axis() const { return spatial_axis('w', 1, "width"); }
 template <class Suits>
 plan::Segment& Planner::segment(const Suits& suits) {
   auto& segments = plan_.segments;
-  if (segments.empty() || segments.back().one_hot || !suits(segments.back())) {
+  if (segments.empty() || segments.back().ending || !suits(segments.back())) {
     segments.push_back({.dtype = dtype_, .shape = shape_, .order = identity_order(shape_.size())});
   }
   return segments.back();
@@ -128,9 +128,11 @@ void Planner::reorder(const Dims& order, std::string letters) {
   letters_ = std::move(letters);
 }
 
+void Planner::end_with(plan::Ending step) { segment(kAnySegment).ending = std::move(step); }
+
 void Planner::one_hot(std::int64_t classes) {
   cast(DType::int64);
-  segment(kAnySegment).one_hot = classes;
+  end_with(plan::OneHot{classes});
   shape_.push_back(classes);
   element_count(shape_);
   letters_.clear();

@@ -56,6 +56,8 @@ class Planner {
   /// Adds a step to the height or the width, filling in its `size_before`. Constant padding has a `fill`.
   void move(int axis, plan::AxisStep step, const std::vector<double>& fill = {});
   void reorder(const Dims& order, std::string letters);
+  /// For a step that keeps the dtype and the shape.
+  void end_with(plan::Ending step);
   void one_hot(std::int64_t classes);
 
   const plan::Plan& plan() const { return plan_; }

@@ -1,4 +1,4 @@
-// The ops that crop, pad and flip.
+// The ops that crop, pad, flip and erase.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -125,11 +125,15 @@ Op random_crop_op(const Size& size, const RandomCropOptions& options) {
     crop_axis(planner.height_axis(), size.height, options.padding.top, options.padding.bottom);
     crop_axis(planner.width_axis(), size.width, options.padding.left, options.padding.right);
   };
-  return {.name = "RandomCrop", .describe = describe, .is_random = true};
+  return {.name = "RandomCrop", .describe = describe, .is_random = true, .stream = options.stream};
 }
 
-Op flip_op(std::string_view name, int (Planner::*find_axis)() const, double p) {
-  if (!(p >= 0 && p <= 1)) fail<ArgumentError>("{}: expected p from 0 to 1 but got {}", name, p);
+void check_probability(std::string_view op, double p) {
+  if (!(p >= 0 && p <= 1)) fail<ArgumentError>("{}: expected p from 0 to 1 but got {}", op, p);
+}
+
+Op flip_op(std::string_view name, int (Planner::*find_axis)() const, double p, const RandomOptions& options) {
+  check_probability(name, p);
   const auto describe = [=](Planner& planner) {
     const int axis = (planner.*find_axis)();
     planner.move(axis, {.kind = Kind::flip,
@@ -137,7 +141,25 @@ Op flip_op(std::string_view name, int (Planner::*find_axis)() const, double p) {
                         .probability = p,
                         .stream = planner.stream()});
   };
-  return {.name = name, .describe = describe, .is_random = true};
+  return {.name = name, .describe = describe, .is_random = true, .stream = options.stream};
+}
+
+Op erasing_op(const RandomErasingOptions& options) {
+  check_probability("RandomErasing", options.p);
+  if (const auto [low, high] = options.scale; !(0 <= low && low <= high && high <= 1)) {
+    fail<ArgumentError>("RandomErasing: expected a rising scale within [0, 1] but got ({}, {})", low, high);
+  }
+  if (const auto [low, high] = options.ratio; !(0 < low && low <= high && std::isfinite(high))) {
+    fail<ArgumentError>("RandomErasing: expected a rising, positive ratio but got ({}, {})", low, high);
+  }
+  const std::vector<double> fill = options.value ? options.value->values : std::vector<double>{};
+  if (options.value && fill.empty()) fail<ArgumentError>("RandomErasing: value is empty");
+  const auto describe = [=](Planner& planner) {
+    check_fill(planner, fill);
+    planner.end_with(plan::Erase{planner.height_axis() + 1, options.p, options.scale, options.ratio, fill,
+                                 fill.size() > 1 ? planner.channel_axis() : 0, planner.stream()});
+  };
+  return {.name = "RandomErasing", .describe = describe, .is_random = true, .stream = options.stream};
 }
 
 }  // namespace
@@ -157,10 +179,12 @@ CenterCrop::CenterCrop(const Size& size) : Transform(step_of(center_crop_op(size
 RandomCrop::RandomCrop(const Size& size, const RandomCropOptions& options)
     : Transform(step_of(random_crop_op(size, options))) {}
 
-RandomHorizontalFlip::RandomHorizontalFlip(double p)
-    : Transform(step_of(flip_op("RandomHorizontalFlip", &Planner::width_axis, p))) {}
+RandomHorizontalFlip::RandomHorizontalFlip(double p, const RandomOptions& options)
+    : Transform(step_of(flip_op("RandomHorizontalFlip", &Planner::width_axis, p, options))) {}
 
-RandomVerticalFlip::RandomVerticalFlip(double p)
-    : Transform(step_of(flip_op("RandomVerticalFlip", &Planner::height_axis, p))) {}
+RandomVerticalFlip::RandomVerticalFlip(double p, const RandomOptions& options)
+    : Transform(step_of(flip_op("RandomVerticalFlip", &Planner::height_axis, p, options))) {}
+
+RandomErasing::RandomErasing(const RandomErasingOptions& options) : Transform(step_of(erasing_op(options))) {}
 
 }  // namespace batchtree::transforms

@@ -163,6 +163,23 @@ Op clip_op(const std::optional<Number>& min, const std::optional<Number>& max) {
           }};
 }
 
+Op noise_op(const GaussianNoiseOptions& options) {
+  if (!std::isfinite(options.mean) || !std::isfinite(options.sigma) || options.sigma < 0) {
+    fail<ArgumentError>("GaussianNoise: expected a finite mean and a sigma of 0 or more but got {} and {}",
+                        options.mean, options.sigma);
+  }
+  const auto describe = [=](Planner& planner) {
+    const DType dtype = planner.dtype();
+    if (!is_floating(dtype) && dtype != DType::uint8) {
+      fail<DTypeError>("expected floats or uint8 but got {}", name(dtype));
+    }
+    if (is_floating(dtype)) planner.cast(arithmetic_dtype(dtype));
+    planner.end_with(plan::Noise{options.mean, options.sigma, options.clip, planner.stream()});
+    planner.cast(dtype);
+  };
+  return {.name = "GaussianNoise", .describe = describe, .is_random = true, .stream = options.stream};
+}
+
 Op one_hot_op(std::int64_t classes) {
   if (classes < 1) fail<ArgumentError>("OneHot: expected a positive num_classes but got {}", classes);
   return {"OneHot", [=](Planner& planner) {
@@ -187,6 +204,8 @@ Dequantize::Dequantize(const PerChannel& scale, const PerChannel& zero_point, co
     : Transform(step_of(dequantize_op({scale, zero_point, options.axis}))) {}
 
 Clip::Clip(std::optional<Number> min, std::optional<Number> max) : Transform(step_of(clip_op(min, max))) {}
+
+GaussianNoise::GaussianNoise(const GaussianNoiseOptions& options) : Transform(step_of(noise_op(options))) {}
 
 OneHot::OneHot(std::int64_t num_classes) : Transform(step_of(one_hot_op(num_classes))) {}
 

@@ -1,3 +1,4 @@
+import socket
 import subprocess
 import sys
 import textwrap
@@ -41,3 +42,15 @@ def run_python(*arguments):
 
 def run_script(source):
     return run_python("-c", textwrap.dedent(source))
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def torchrun(script):
+    """Runs it on two ranks."""
+    options = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    return run_python("-m", "torch.distributed.run", *options, script)

@@ -22,7 +22,14 @@ def test_a_pages_examples_run_and_their_assertions_hold(page, fashion_folder):
 
 
 @pytest.mark.parametrize(
-    "module", ["batchtree", "batchtree.transforms", "batchtree._dataclass", "batchtree._tensorclass"]
+    "module",
+    [
+        "batchtree",
+        "batchtree.samplers",
+        "batchtree.transforms",
+        "batchtree._dataclass",
+        "batchtree._tensorclass",
+    ],
 )
 def test_docstring_examples(module):
     results = doctest.testmod(importlib.import_module(module), extraglobs={"np": np})

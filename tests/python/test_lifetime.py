@@ -10,7 +10,8 @@ import numpy as np
 import batchtree as bt
 
 def make_loader(**options):
-    return bt.DataLoader(bt.TensorDataset(np.arange(4000)), 10, shuffle=True, num_threads=3, **options)
+    shuffle = "sampler" not in options
+    return bt.DataLoader(bt.TensorDataset(np.arange(4000)), 10, shuffle, num_threads=3, **options)
 
 def is_whole_epoch(batches):
     return sorted(np.concatenate([rows for (rows,) in batches])) == list(range(4000))
@@ -26,12 +27,74 @@ def run(body):
     return run_script(f"exec({SETUP!r})\n{body}")
 
 
-def test_abandoned_iterators_leave_no_threads():
-    assert run("""
-loader, before = make_loader(), thread_count()
-for _ in range(2000):
+@pytest.mark.parametrize("options", ["", "sampler=range(4000)"])
+def test_abandoned_iterators_leave_no_threads_and_no_memory(options):
+    assert run(f"""
+def pages():
+    return int(open("/proc/self/statm").read().split()[1])
+loader, threads = make_loader({options}), thread_count()
+for started in range(10_000):
+    if started == 1000:
+        before = pages()
     next(iter(loader))
-print(thread_count() - before)""") == "0"  # fmt: skip
+print(thread_count() - threads, pages() - before < 100)""") == "0 True"  # fmt: skip
+
+
+def test_workers_stop_with_their_iterator_and_persistent_ones_serve_one_at_a_time():
+    assert run("""
+import multiprocessing
+def with_workers(**options):
+    return bt.DataLoader([(row,) for row in range(4000)], 500, True, num_workers=1, **options)
+def children():
+    return [child.pid for child in multiprocessing.active_children()]
+next(iter(with_workers()))
+assert not children()
+loader = with_workers(persistent_workers=True)
+next(iter(loader))
+first = children()
+assert is_whole_epoch(loader) and children() == first
+assert all(is_whole_epoch(batches) for batches in zip(*zip(loader, loader)))
+batches = iter(loader)
+next(batches)
+print(len(first))""") == "1"  # fmt: skip
+
+
+@pytest.mark.parametrize("options", ["", "sampler=range(9)"])
+def test_ctrl_c_ends_a_long_wait_and_loses_no_batch(options):
+    assert run(f"""
+import signal
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+slow = {{0: [bt.transforms.Pad(1500), bt.transforms.GaussianNoise(), bt.transforms.CenterCrop(1)]}}
+dataset = bt.TensorDataset(np.ones((9, 1, 1), "f4"), np.arange(9))
+loader = bt.DataLoader(dataset, 3, transforms=slow, {options})
+batches = iter(loader)
+signal.setitimer(signal.ITIMER_REAL, 0.03)
+try:
+    next(batches)
+except KeyboardInterrupt:
+    print(loader.state_dict()["position"], next(batches)[1])""") == "0 [0 1 2]"  # fmt: skip
+
+
+def test_idle_threads_sleep():
+    assert run("""
+batches = iter(make_loader())
+next(batches)
+time.sleep(0.3)
+tasks = [task for task in os.listdir("/proc/self/task") if int(task) != os.getpid()]
+states = {open(f"/proc/self/task/{task}/stat").read().split()[2] for task in tasks}
+print(len(tasks) >= 2, states)""") == "True {'S'}"  # fmt: skip
+
+
+def test_local_ranks_share_the_cores_that_the_process_may_use():
+    assert run("""
+def threads():
+    return bt.DataLoader(np.ones(1)).num_threads
+cores = threads()
+os.environ["LOCAL_WORLD_SIZE"] = "2"
+assert threads() == max(1, cores // 2)
+del os.environ["LOCAL_WORLD_SIZE"]
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+print(threads())""") == "1"  # fmt: skip
 
 
 def test_an_iterator_in_a_cycle_with_its_transform_is_collected():
@@ -53,9 +116,10 @@ loader = make_loader()
 print([is_whole_epoch(batches) for batches in zip(*zip(loader, loader))])""") == "[True, True]"  # fmt: skip
 
 
-def test_a_forked_child_finishes_the_pass_and_starts_another():
-    assert run("""
-loader, failures = make_loader(), 0
+@pytest.mark.parametrize("options", ["", "sampler=range(4000)"])
+def test_a_forked_child_finishes_the_pass_and_starts_another(options):
+    assert run(f"""
+loader, failures = make_loader({options}), 0
 for _ in range(20):
     batches = iter(loader)
     first = next(batches)

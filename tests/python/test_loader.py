@@ -271,12 +271,19 @@ def test_the_torch_loader_has_torchs_attributes():
         ours.batch_size = 3
 
 
-def test_a_loader_rebuilt_from_its_parts_cannot_lose_the_transforms():
-    ours = batchtree.torch.DataLoader(pictures(5), 2, transforms={"image": AUGMENT})
-    with pytest.raises(NotImplementedError, match="transforms"):
-        list(
-            torch_data.DataLoader(ours.dataset, batch_sampler=ours.batch_sampler, collate_fn=ours.collate_fn)
-        )
+@pytest.mark.parametrize("make", [batchtree.torch.TensorDataset, lambda **fields: bt.TensorDict(fields, [5])])
+def test_a_loader_rebuilt_from_its_parts_keeps_the_transforms_and_formats(make):
+    image = pictures(5).tensors[0]
+    ours = batchtree.torch.DataLoader(
+        make(image=bt.Tensor(image, format="nhwc")),
+        5,
+        transforms={"image": T.RandomHorizontalFlip(1)},
+        batch_transform=lambda batch: (batch.image if isinstance(batch, tuple) else batch["image"]) // 2,
+    )
+    (batch,) = torch_data.DataLoader(
+        ours.dataset, batch_sampler=ours.batch_sampler, collate_fn=ours.collate_fn
+    )
+    assert_same(batch, image.flip(2) // 2)
 
 
 def test_a_format_reaches_the_loader_through_a_dataset_of_torch_tensors():

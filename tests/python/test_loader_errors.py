@@ -93,8 +93,9 @@ def test_an_unsuitable_step_names_its_field(step, error):
         ({"transforms": {"x": "abs"}}, TypeError, "'x'"),
         ({"transforms": [abs]}, TypeError, "map fields"),
         ({"batch_transform": 3}, TypeError, "batch_transform"),
-        ({"sampler": [0]}, NotImplementedError, "sampler"),
-        ({"collate_fn": list}, NotImplementedError, "collate_fn"),
+        ({"shard": (2, 2)}, ValueError, "shard"),
+        ({"shard": 1}, ValueError, "shard"),
+        ({"uneven": "wrap"}, ValueError, "uneven"),
     ],
 )
 def test_bad_arguments_are_refused_at_once(options, error, words):
@@ -102,15 +103,11 @@ def test_bad_arguments_are_refused_at_once(options, error, words):
         loader_with(**options)
 
 
-def test_datasets_that_would_be_read_wrongly_are_refused():
-    class Scaled(bt.TensorDataset):
-        def __getitem__(self, index):
-            return super().__getitem__(index)[0] / 255
-
-    with pytest.raises(NotImplementedError, match="Scaled overrides __getitem__"):
-        bt.DataLoader(Scaled(np.ones(2)))
-    with pytest.raises(TypeError, match="range"):
-        bt.DataLoader(range(3))
+def test_what_is_no_dataset_is_refused():
+    with pytest.raises(TypeError, match="int"):
+        bt.DataLoader(3)
+    with pytest.raises(bt.ShapeError, match='"y"'):
+        bt.DataLoader({"x": np.ones(2), "y": np.ones(3)})
     with pytest.raises(bt.ShapeError, match="no rows"):
         bt.DataLoader(bt.TensorDict({"x": np.ones(2)}))
 
@@ -126,15 +123,14 @@ def test_a_batch_too_large_for_memory_is_an_error():
         list(loader_with(transforms={"label": T.OneHot(2**50)}))
 
 
-def test_changes_that_would_be_ignored_are_refused():
+def test_attributes_change_as_torchs_do():
     loader = batchtree.torch.DataLoader(bt.TensorDataset(np.arange(8)), 2)
     with pytest.raises(ValueError, match="batch_sampler"):
         loader.batch_sampler = [[0]]
-    with pytest.raises(NotImplementedError, match="collate_fn"):
-        loader.collate_fn = list
-    loader.batch_sampler.batch_size = 4
-    with pytest.raises(NotImplementedError, match="batch_sampler"):
-        list(loader)
+    loader.batch_sampler.batch_size = 5
+    assert [len(rows) for (rows,) in loader] == [5, 3]
+    loader.collate_fn = len
+    assert list(loader) == [5, 3]
 
 
 def test_values_that_a_batch_cannot_hold_are_refused():

@@ -13,6 +13,7 @@ SNAPSHOT = Path(__file__).parent / "fixtures" / "public-api.txt"
 MODULES = [
     "batchtree",
     "batchtree.datasets",
+    "batchtree.samplers",
     "batchtree.transforms",
     "batchtree.torch",
     "batchtree.torch.datasets",

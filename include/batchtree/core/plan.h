@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <variant>
@@ -64,15 +65,45 @@ struct Window {
   int fill_axis = 0;
 };
 
-/// A row goes through `window`, has its axes put in `order`, then goes through `chain`. With `one_hot`
-/// set, it then gains a last axis of that size.
+/// On int64: adds a last axis of this size.
+struct OneHot {
+  std::int64_t classes;
+};
+
+/// Overwrites a random rectangle, with `probability`.
+struct Erase {
+  /// The height is the axis before it.
+  int width_axis;
+  double probability;
+  /// The bounds of the rectangle's share of the area, and of its height over its width.
+  std::array<double, 2> scale;
+  std::array<double, 2> ratio;
+  /// One value, one for each index of `fill_axis`, or none for standard normal numbers.
+  std::vector<double> fill;
+  int fill_axis;
+  std::uint64_t stream;
+};
+
+/// Adds normal numbers to float32, float64 or uint8, whose whole range counts as 1.
+struct Noise {
+  double mean;
+  double sigma;
+  /// To [0, 1].
+  bool clips;
+  std::uint64_t stream;
+};
+
+/// A step that nothing moves across. Its axes are those of the row as it leaves the segment.
+using Ending = std::variant<OneHot, Erase, Noise>;
+
+/// A row goes through `window`, has its axes put in `order`, then goes through `chain` and `ending`.
 struct Segment {
   DType dtype;
   Shape shape;
   std::optional<Window> window{};
   Dims order{};
   std::vector<PointwiseOp> chain{};
-  std::optional<std::int64_t> one_hot{};
+  std::optional<Ending> ending{};
 };
 
 /// Most plans have one segment. Steps that do not commute, such as constant padding after `Standardize`,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 namespace batchtree {
 
@@ -14,6 +15,13 @@ class RandomKey {
   /// An independent key for each `counter`.
   constexpr RandomKey at(std::uint64_t counter) const { return RandomKey(bits_ + counter * kGoldenRatio); }
 
+  /// An independent key for each `name`.
+  constexpr RandomKey named(std::string_view name) const {
+    RandomKey key = at(name.size());
+    for (const char letter : name) key = key.at(static_cast<unsigned char>(letter));
+    return key;
+  }
+
   constexpr std::uint64_t bits() const { return bits_; }
 
   /// Uniform in [0, bound).
@@ -22,9 +30,12 @@ class RandomKey {
                                      64);
   }
 
-  constexpr bool chance(double probability) const {
-    return static_cast<double>(static_cast<std::int64_t>(bits_ >> 11)) * 0x1p-53 < probability;
+  /// Uniform in [0, 1).
+  constexpr double uniform() const {
+    return static_cast<double>(static_cast<std::int64_t>(bits_ >> 11)) * 0x1p-53;
   }
+
+  constexpr bool chance(double probability) const { return uniform() < probability; }
 
  private:
   static constexpr std::uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <initializer_list>
 #include <iterator>
 #include <memory>
@@ -13,8 +12,10 @@
 #include <vector>
 
 #include "batchtree/dict/tensor_dict.h"
-#include "batchtree/loader/dataset.h"
-#include "batchtree/loader/tensor_dataset.h"
+#include "batchtree/loader/data_view.h"
+#include "batchtree/loader/progress.h"
+#include "batchtree/loader/samplers.h"
+#include "batchtree/transforms/batch_transform.h"
 #include "batchtree/transforms/transform.h"
 
 namespace batchtree {
@@ -35,17 +36,38 @@ struct FieldTransform {
   Transform transform;
 };
 
+/// One of several loaders that share out each epoch, without communicating.
+struct Shard {
+  std::int64_t rank = 0;
+  std::int64_t world_size = 1;
+};
+
+/// What to do when an epoch's rows do not divide among the ranks.
+enum class Uneven : std::uint8_t {
+  /// Repeat its first rows.
+  pad,
+  /// Leave out its last rows.
+  drop,
+  /// Give each row once, so that some ranks have a row more, and perhaps a batch more.
+  exact,
+};
+
 struct LoaderOptions {
   std::int64_t batch_size = 1;
   bool shuffle = false;
   bool drop_last = false;
-  /// Fixes order and augmentation. If absent, the operating system gives one.
+  /// Fixes order and augmentation. If absent, the operating system gives one, or it is 0 if sharded.
   std::optional<std::uint64_t> seed{};
-  /// The threads that prepare batches ahead, from 0 to 1024. If absent, one for each usable core.
+  /// The threads that prepare batches ahead, from 0 to 1024. If absent, one for each core of this
+  /// process's share.
   std::optional<int> num_threads{};
   std::vector<FieldTransform> transforms{};
   /// Applied last, on the iterating thread.
-  std::function<TensorDict(const TensorDict&)> batch_transform{};
+  BatchTransform batch_transform{};
+  /// In place of `shuffle`.
+  std::shared_ptr<const Sampler> sampler{};
+  Shard shard{};
+  Uneven uneven = Uneven::pad;
 };
 
 /// A range of batches. Each `begin()` starts a pass over the next epoch. The batches depend on the seed
@@ -55,19 +77,28 @@ class DataLoader {
  public:
   class Iterator;
 
-  /// Batches along the first batch axis. Entries set in `data` later are seen by later passes.
-  explicit DataLoader(const TensorDict& data, LoaderOptions options = {});
-  explicit DataLoader(const TensorDataset& data, LoaderOptions options = {});
-  explicit DataLoader(std::shared_ptr<const Dataset> data, LoaderOptions options = {});
+  /// `data` is a `TensorDict`, a `TensorDataset`, a pointer to a `Dataset`, or a view of those.
+  explicit DataLoader(DataView data, LoaderOptions options = {});
   DataLoader(DataLoader&&) noexcept;
   DataLoader& operator=(DataLoader&&) noexcept;
   ~DataLoader();
 
-  /// The batches in an epoch.
+  /// This rank's batches in a whole epoch.
   std::int64_t size() const;
   std::uint64_t seed() const noexcept;
   /// Sets the epoch of the next pass.
   void set_epoch(std::int64_t epoch);
+
+  /// Counts the batches that the latest pass has handed over. After its last, it is the next epoch's start.
+  LoaderState state_dict() const;
+  /// Makes the next pass go on from `state`, with its seed, on any number of ranks. Throws `ArgumentError`
+  /// for the state of another dataset or order, and `FileFormatError` for another version.
+  void load_state_dict(const LoaderState& state);
+
+  /// Each field's stages, and where they run.
+  std::string explain() const;
+  /// Of the latest pass.
+  LoaderStats stats() const;
 
   Iterator begin();
   static std::default_sentinel_t end() noexcept { return {}; }

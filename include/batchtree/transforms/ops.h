@@ -1,9 +1,11 @@
 #pragma once
 
+#include <array>
 #include <concepts>
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <variant>
@@ -98,11 +100,17 @@ struct CenterCrop : Transform {
   explicit CenterCrop(const Size& size);
 };
 
+struct RandomOptions {
+  /// Ops of one kind with the same name here make the same draws for a row, whatever their fields.
+  std::string stream{};
+};
+
 struct RandomCropOptions {
   Padding padding = 0;
   bool pad_if_needed = false;
   PerChannel fill = 0.0;
   PaddingMode padding_mode = PaddingMode::constant;
+  std::string stream{};
 };
 
 struct RandomCrop : Transform {
@@ -110,11 +118,39 @@ struct RandomCrop : Transform {
 };
 
 struct RandomHorizontalFlip : Transform {
-  explicit RandomHorizontalFlip(double p = 0.5);
+  explicit RandomHorizontalFlip(double p = 0.5, const RandomOptions& options = {});
 };
 
 struct RandomVerticalFlip : Transform {
-  explicit RandomVerticalFlip(double p = 0.5);
+  explicit RandomVerticalFlip(double p = 0.5, const RandomOptions& options = {});
+};
+
+struct RandomErasingOptions {
+  double p = 0.5;
+  /// The bounds of the rectangle's share of the area, and of its height over its width.
+  std::array<double, 2> scale{0.02, 0.33};
+  std::array<double, 2> ratio{0.3, 3.3};
+  /// If absent, standard normal numbers.
+  std::optional<PerChannel> value = PerChannel(0.0);
+  std::string stream{};
+};
+
+/// Overwrites a random rectangle.
+struct RandomErasing : Transform {
+  explicit RandomErasing(const RandomErasingOptions& options = {});
+};
+
+struct GaussianNoiseOptions {
+  double mean = 0;
+  double sigma = 0.1;
+  /// To [0, 1].
+  bool clip = true;
+  std::string stream{};
+};
+
+/// Adds normal numbers to floats, or to uint8, whose whole range counts as 1.
+struct GaussianNoise : Transform {
+  explicit GaussianNoise(const GaussianNoiseOptions& options = {});
 };
 
 /// Integers to int64 with a last axis of `num_classes`.

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any, NoReturn, Self
 
 from batchtree import _core, _pytrees, _torch_functions
-from batchtree._dict.reductions import Reductions
+from batchtree._dict.collectives import Collectives
 from batchtree._pickling import reduce_dict
 
 
-class TensorDict(Reductions):
+class TensorDict(Collectives):
     """Named, nested arrays whose shapes all begin with `batch_size`.
 
     It has the methods of tensordict's class. An array is not copied, and comes back as the kind it went in as

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
-from typing import Any, NoReturn
+import abc
+from typing import Any
 
 from torch.utils import data as torch_data
 
 import batchtree
+from batchtree import _collation, _core
+from batchtree._fields import converted
+from batchtree._sampler import EpochSampler, Order
+from batchtree._shards import Shard
+from batchtree._sources import is_iterable
 from batchtree.torch._dicts import TensorDict
 
 
@@ -18,10 +22,36 @@ class TensorDataset(batchtree.TensorDataset, torch_data.TensorDataset):
     _framework = "torch"
 
 
-def _refuse_to_collate(samples: Any) -> NoReturn:
-    raise NotImplementedError(
-        "this loader was rebuilt from the parts of a batchtree DataLoader, and would skip its transforms"
-    )
+# Frameworks tell from a sampler's class whether to shuffle, and whether it has been sharded already.
+
+
+class SequentialEpochSampler(EpochSampler, torch_data.SequentialSampler):
+    pass
+
+
+class RandomEpochSampler(EpochSampler, torch_data.RandomSampler):
+    replacement = False
+    _num_samples = None
+
+
+class DistributedEpochSampler(EpochSampler, torch_data.DistributedSampler[int]):  # type: ignore[override]
+    pass
+
+
+class _Ours(abc.ABC):  # noqa: B024
+    """Our tensors, dicts and dataclasses, which have no base in common."""
+
+    @classmethod
+    def __subclasshook__(cls, other: type) -> bool:
+        return issubclass(other, _core.Tensor | _core.TensorDict) or hasattr(other, "_as_tagged_dict")
+
+
+def _collate_ours(samples: Any, *, collate_fn_map: Any = None) -> Any:
+    return converted(_collation.collate(samples), "torch")
+
+
+# torch's own way to teach `default_collate` a class.
+torch_data._utils.collate.default_collate_fn_map[_Ours] = _collate_ours
 
 
 class DataLoader(batchtree.DataLoader, torch_data.DataLoader[Any]):  # type: ignore[misc]
@@ -29,24 +59,32 @@ class DataLoader(batchtree.DataLoader, torch_data.DataLoader[Any]):  # type: ign
 
     _own_framework = "torch"
     _dict_type = TensorDict
+    _batch_sampler_type = torch_data.BatchSampler
+    _default_collates = (torch_data.default_collate, torch_data.default_convert)
 
     # torch's other attributes, which frameworks read.
-    _dataset_kind = torch_data._DatasetKind.Map
     _IterableDataset_len_called = None
     _iterator = None
 
-    @functools.cached_property
-    def batch_sampler(self) -> torch_data.BatchSampler:  # type: ignore[override]
-        return torch_data.BatchSampler(self.sampler, self.batch_size, self.drop_last)
-
-    def _begin_pass(self) -> Callable[[], Any]:
-        given = vars(self).get("batch_sampler")
-        if given is not None and (given.batch_size, given.drop_last) != (self.batch_size, self.drop_last):
-            raise NotImplementedError(
-                "DataLoader: changing batch_sampler is not supported; make a new loader"
-            )
-        return super()._begin_pass()
-
     @property
-    def collate_fn(self) -> Any:  # type: ignore[override]
-        return _refuse_to_collate if self._transforms or self._batch_transform else torch_data.default_collate
+    def _dataset_kind(self) -> int:  # type: ignore[override]
+        return torch_data._DatasetKind.Iterable if is_iterable(self.dataset) else torch_data._DatasetKind.Map
+
+    def _sampler_type(self, order: Order, shard: Shard) -> type[EpochSampler]:
+        if shard:
+            return DistributedEpochSampler
+        if not isinstance(order, bool):
+            return EpochSampler
+        return RandomEpochSampler if order else SequentialEpochSampler
+
+    def _apply_shuffle(self, shuffle: bool | None) -> bool | None:
+        if not isinstance(self.dataset, torch_data.IterDataPipe):
+            return shuffle
+        torch_data.graph_settings.apply_shuffle_settings(self.dataset, shuffle)
+        return None
+
+    def _needs_torchs_reader(self) -> bool:
+        # It seeds and shards a DataPipe.
+        return self.num_workers > 0 or isinstance(
+            self.dataset, torch_data.IterDataPipe | torch_data.MapDataPipe
+        )

@@ -5,7 +5,8 @@
 
 namespace batchtree::cpu {
 
-Phase one_hot_phase(const RowType& input, std::int64_t classes) {
+Phase ending_phase(const RowType& input, const plan::OneHot& step) {
+  const std::int64_t classes = step.classes;
   const std::int64_t per_row = element_count(input.shape);
   return {{DType::int64, input.shape.followed_by({classes})},
           [=](const std::byte* in, std::byte* out, std::int64_t rows, Draws) {

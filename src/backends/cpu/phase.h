@@ -30,7 +30,9 @@ Phase window_phase(const RowType& input, const plan::Window& window);
 Phase pointwise_phase(const RowType& input, const std::vector<plan::PointwiseOp>& chain, const Dims& order,
                       bool exact_division);
 
-/// On int64. Running it throws `ShapeError`, a `RuntimeError` as in torch, for a value that is no class.
-Phase one_hot_phase(const RowType& input, std::int64_t classes);
+/// Running it throws `ShapeError`, a `RuntimeError` as in torch, for a value that is no class.
+Phase ending_phase(const RowType& input, const plan::OneHot& step);
+Phase ending_phase(const RowType& input, const plan::Erase& step);
+Phase ending_phase(const RowType& input, const plan::Noise& step);
 
 }  // namespace batchtree::cpu

@@ -60,7 +60,8 @@ std::vector<Phase> phases_of(const plan::Plan& plan) {
     }
     type.shape = reordered;
     if (!segment.chain.empty()) add(pointwise_phase(type, segment.chain, segment.order, exact_division));
-    if (segment.one_hot) add(one_hot_phase(type, *segment.one_hot));
+    if (segment.ending)
+      add(std::visit([&](const auto& step) { return ending_phase(type, step); }, *segment.ending));
   }
   return phases;
 }

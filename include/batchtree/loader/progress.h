@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+
+namespace batchtree {
+
+/// Where a loader stands. It is the same on every rank, and any number of ranks can resume from it.
+struct LoaderState {
+  static constexpr int kVersion = 1;
+
+  int version = kVersion;
+  /// Absent if nothing has needed one.
+  std::optional<std::uint64_t> seed{};
+  std::int64_t epoch = 0;
+  /// How much of the epoch's order all ranks together have been handed.
+  std::int64_t position = 0;
+
+  // What the position is a position in.
+
+  /// The sampler's name.
+  std::string order{};
+  std::int64_t rows = 0;
+  std::uint64_t fingerprint = 0;
+
+  bool operator==(const LoaderState&) const = default;
+};
+
+/// Where the time of a pass went.
+struct LoaderStats {
+  /// Those handed over.
+  std::int64_t batches = 0;
+  /// Between getting one batch and asking for the next: the loop's own work.
+  double loop_seconds = 0;
+  /// Between asking for a batch and getting it. The next three are parts of it.
+  double wait_seconds = 0;
+  /// Until the rows had been read and had been through their leading ops.
+  double read_seconds = 0;
+  /// In the steps left to the iterating thread, by field.
+  std::map<std::string, double> step_seconds{};
+  double batch_transform_seconds = 0;
+  /// In reading rows and running leading ops, added over all threads.
+  double prepare_seconds = 0;
+};
+
+}  // namespace batchtree

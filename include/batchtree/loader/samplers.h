@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "batchtree/core/random.h"
+#include "batchtree/tensor/tensor.h"
+
+namespace batchtree {
+
+/// Which row stands at each position of an epoch. Since any position can be read without those before it,
+/// an order can be prefetched, sharded and resumed.
+class Sampler {
+ public:
+  /// Writes the rows at positions `first`, `first + 1` and so on. Several threads may call it at once.
+  using Order = std::function<void(std::int64_t first, std::span<std::int64_t> rows)>;
+
+  virtual ~Sampler() = default;
+
+  /// A state taken in mid-epoch resumes only under a sampler of the same name.
+  virtual std::string name() const = 0;
+  /// The positions in an epoch over a dataset of `rows`.
+  virtual std::int64_t count(std::int64_t rows) const { return rows; }
+  /// One epoch's order. All that is random in it must come from `key`.
+  virtual Order order(std::int64_t rows, RandomKey key) const = 0;
+};
+
+namespace samplers {
+
+std::shared_ptr<const Sampler> sequential();
+std::shared_ptr<const Sampler> shuffled();
+
+/// `num_samples` rows, each drawn from them all.
+std::shared_ptr<const Sampler> with_replacement(std::int64_t num_samples);
+
+struct WeightedOptions {
+  /// If absent, as many as there are weights.
+  std::optional<std::int64_t> num_samples{};
+  bool replacement = true;
+};
+
+/// Draws rows in proportion to `weights`, one for each row. Each pass reads them afresh.
+std::shared_ptr<const Sampler> weighted(const Tensor& weights, const WeightedOptions& options = {});
+
+}  // namespace samplers
+}  // namespace batchtree

@@ -1,0 +1,67 @@
+"""Random orders to give a `DataLoader` as `sampler`.
+
+They follow the loader's seed and epoch, shard with it, and resume without reading what came before.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from batchtree import _core
+from batchtree._seeds import draw_seed
+from batchtree._versions import Versioned
+
+__all__ = ["Weighted", "WithReplacement"]
+
+
+class Weighted(Versioned):
+    """Draws `num_samples` rows in proportion to `weights`, by default as many as there are.
+
+    Each pass reads the weights afresh, so they may be updated in place between epochs.
+
+    >>> from batchtree import DataLoader
+    >>> next(iter(DataLoader(np.array([5, 6, 7]), 4, sampler=Weighted([0, 1, 0], 4))))
+    array([6, 6, 6, 6])
+    """
+
+    def __init__(self, weights: Any, num_samples: int | None = None, replacement: bool = True) -> None:
+        self.weights = weights if _core.is_array(weights) else np.asarray(weights)
+        self.num_samples = None if num_samples is None else _count(num_samples)
+        self.replacement = bool(replacement)
+        self._native()
+
+    def _native(self) -> _core.Sampler:
+        return _core.Sampler.weighted(self.weights, self.num_samples, self.replacement)
+
+    def __len__(self) -> int:
+        return self._native().count(0)
+
+    def __iter__(self) -> Iterator[int]:
+        """Outside a loader, each iteration takes a seed from NumPy's global generator."""
+        start = _core.LoaderState(seed=draw_seed(None, from_torch=False), rows=len(self.weights))
+        epoch = _core.Epoch(_core.Batching(4096, False, 0, 1, "pad"), self._native(), start)
+        for batch in range(len(epoch)):
+            yield from epoch[batch][0]
+
+
+class WithReplacement(Versioned):
+    """Draws `num_samples` rows, each from the whole dataset as it is when the pass begins."""
+
+    def __init__(self, num_samples: int) -> None:
+        self.num_samples = _count(num_samples)
+
+    def _native(self) -> _core.Sampler:
+        return _core.Sampler.with_replacement(self.num_samples)
+
+    def __len__(self) -> int:
+        return self.num_samples
+
+
+def _count(num_samples: int) -> int:
+    if not 1 <= operator.index(num_samples) <= 2**62:
+        raise _core.ArgumentError(f"expected num_samples from 1 to 2^62 but got {num_samples}")
+    return operator.index(num_samples)

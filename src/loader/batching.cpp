@@ -1,0 +1,77 @@
+#include "loader/batching.h"
+
+#include <algorithm>
+
+#include "core/fail.h"
+
+namespace batchtree {
+
+Batching::Batching(std::int64_t batch_size, bool drop_last, const Shard& shard, Uneven uneven)
+    : batch_size_(batch_size), drop_last_(drop_last), shard_(shard), uneven_(uneven) {
+  if (batch_size < 1) {
+    fail<ArgumentError>("DataLoader: batch_size should be a positive integer, but got {}", batch_size);
+  }
+  if (shard.rank < 0 || shard.rank >= shard.world_size || shard.world_size > std::int64_t{1} << 31) {
+    fail<ArgumentError>("DataLoader: shard needs 0 <= rank < world_size <= 2^31 but got ({}, {})", shard.rank,
+                        shard.world_size);
+  }
+  // Any step beyond the longest order acts alike.
+  step_size_ =
+      batch_size > kMaxPositions / shard.world_size ? kMaxPositions + 1 : batch_size * shard.world_size;
+}
+
+Share Batching::share_of(std::int64_t rank, std::int64_t remaining) const {
+  if (remaining >= step_size_) return {rank * batch_size_, batch_size_};
+  const std::int64_t spare = remaining % shard_.world_size;
+  const std::int64_t each = remaining / shard_.world_size + (uneven_ == Uneven::pad && spare > 0 ? 1 : 0);
+  Share share{rank * each, each};
+  if (uneven_ == Uneven::exact) share = {share.first + std::min(rank, spare), each + (rank < spare ? 1 : 0)};
+  if (drop_last_ && share.count < batch_size_) share.count = 0;
+  return share;
+}
+
+std::int64_t Batching::batches_of(std::int64_t rank, std::int64_t positions) const {
+  return positions / step_size_ + (share_of(rank, positions % step_size_).count > 0 ? 1 : 0);
+}
+
+std::int64_t Batching::row_count(std::int64_t positions) const {
+  return positions / step_size_ * batch_size_ + share(positions % step_size_).count;
+}
+
+Epoch::Epoch(const Batching& batching, const Sampler& sampler, const LoaderState& start)
+    : batching_(batching), positions_(sampler.count(start.rows)), start_(start.position) {
+  if (std::min(start.rows, positions_) < 0 || std::max(start.rows, positions_) > kMaxPositions) {
+    fail<ArgumentError>("DataLoader: expected 0 to 2^62 rows but the sampler takes {} of {}", positions_,
+                        start.rows);
+  }
+  if (start_ > positions_) {
+    fail<ArgumentError>("DataLoader: cannot resume at position {} of {}", start_, positions_);
+  }
+  order_ = sampler.order(start.rows, order_key(start.seed.value_or(0), start.epoch));
+}
+
+Share Epoch::positions(std::int64_t batch) const {
+  const std::int64_t step = start_ + batch * batching_.step_size();
+  const Share share = batching_.share(positions_ - step);
+  return {step + share.first, share.count};
+}
+
+std::vector<std::int64_t> Epoch::rows(std::int64_t batch) const {
+  const auto [first, count] = positions(batch);
+  std::vector<std::int64_t> rows(element_count({count}));
+  // Padding goes round to the start of the order.
+  for (std::int64_t done = 0; done < count;) {
+    const std::int64_t position = (first + done) % positions_;
+    const std::int64_t length = std::min(count - done, positions_ - position);
+    order_(position, std::span(rows).subspan(done, length));
+    done += length;
+  }
+  return rows;
+}
+
+std::int64_t Epoch::position_after(std::int64_t batch) const {
+  const std::int64_t step = start_ + batch * batching_.step_size();
+  return step + std::min(batching_.step_size(), positions_ - step);
+}
+
+}  // namespace batchtree

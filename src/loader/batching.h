@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "batchtree/core/random.h"
+#include "batchtree/loader/data_loader.h"
+
+namespace batchtree {
+
+inline constexpr std::int64_t kMaxPositions = std::int64_t{1} << 62;
+
+/// Consecutive positions of an order.
+struct Share {
+  std::int64_t first;
+  std::int64_t count;
+};
+
+/// How an order is dealt out. In each step the ranks take the next batch each, in turn, so what they have
+/// had so far is always a prefix of the order. What is left for the last step is split evenly.
+class Batching {
+ public:
+  /// Throws `ArgumentError` for a batch size below 1 or a rank outside its world.
+  Batching(std::int64_t batch_size, bool drop_last, const Shard& shard, Uneven uneven);
+
+  /// The positions that a full step covers.
+  std::int64_t step_size() const { return step_size_; }
+
+  /// This rank's part of a step, counted from its start, when `remaining` positions are left. It may be
+  /// empty, and padding takes it past `remaining`.
+  Share share(std::int64_t remaining) const { return share_of(shard_.rank, remaining); }
+
+  /// This rank's batches and rows in `positions`, and the batches of the rank that has most.
+  std::int64_t batch_count(std::int64_t positions) const { return batches_of(shard_.rank, positions); }
+  std::int64_t row_count(std::int64_t positions) const;
+  std::int64_t step_count(std::int64_t positions) const { return batches_of(0, positions); }
+
+ private:
+  Share share_of(std::int64_t rank, std::int64_t remaining) const;
+  std::int64_t batches_of(std::int64_t rank, std::int64_t positions) const;
+
+  std::int64_t batch_size_;
+  bool drop_last_;
+  Shard shard_;
+  Uneven uneven_;
+  std::int64_t step_size_;
+};
+
+/// The rows of each of a rank's batches, as a function of the seed, the epoch and the batch's number.
+class Epoch {
+ public:
+  /// The batches from `start.position` on.
+  Epoch(const Batching& batching, const Sampler& sampler, const LoaderState& start);
+
+  std::int64_t batch_count() const { return batching_.batch_count(positions_ - start_); }
+
+  // These take a batch from 0 to `batch_count() - 1`.
+
+  Share positions(std::int64_t batch) const;
+  std::vector<std::int64_t> rows(std::int64_t batch) const;
+  /// How far all ranks together have come once each has had this batch, and whether that ends the epoch.
+  std::int64_t position_after(std::int64_t batch) const;
+  bool is_last(std::int64_t batch) const { return batch + 1 == batching_.step_count(positions_ - start_); }
+
+ private:
+  Batching batching_;
+  std::int64_t positions_;
+  std::int64_t start_;
+  Sampler::Order order_;
+};
+
+}  // namespace batchtree

@@ -1,0 +1,121 @@
+#include "batchtree/loader/data_view.h"
+
+#include <algorithm>
+
+#include "core/fail.h"
+#include "loader/batching.h"
+#include "loader/permutation.h"
+#include "loader/source.h"
+#include "loader/window_starts.h"
+
+namespace batchtree {
+namespace {
+
+/// `length` rows, each of which is row `choose(row)` of `data`.
+template <class Choose>
+DataView chosen_rows(const DataView& data, std::int64_t length, Choose choose) {
+  return Source::view([data, length, choose = std::make_shared<const Choose>(std::move(choose))] {
+    const auto inner = std::make_shared<const Source>(data);
+    Source source = *inner;
+    source.length = length;
+    source.route = [inner, choose](std::int64_t row, Place* places) {
+      inner->locate((*choose)(row), places);
+    };
+    return source;
+  });
+}
+
+Source joined(const std::vector<DataView>& views) {
+  struct Member {
+    std::int64_t first_row;
+    std::int64_t first_part;
+    Source source;
+  };
+  const auto members = std::make_shared<std::vector<Member>>();
+  Source whole(views.front());
+  members->push_back({0, 0, whole});
+  for (const DataView& view : std::span(views).subspan(1)) {
+    const Source& added =
+        members->emplace_back(Member{whole.length, std::ssize(whole.parts), Source(view)}).source;
+    try {
+      whole.append(added);
+    } catch (...) {
+      rethrow_with_context(fmt::format("concat: view {}", members->size() - 1));
+    }
+    if (added.length > kMaxPositions - whole.length)
+      fail<ArgumentError>("concat: there are more than 2^62 rows");
+    whole.length += added.length;
+  }
+  whole.route = [members, each = whole.places_per_row()](std::int64_t row, Place* places) {
+    const Member& member = *(std::ranges::upper_bound(*members, row, {}, &Member::first_row) - 1);
+    member.source.locate(row - member.first_row, places);
+    for (Place& place : std::span(places, each)) place.part += member.first_part;
+  };
+  return whole;
+}
+
+Source windowed(const DataView& data, std::int64_t length, const WindowOptions& options) {
+  const auto inner = std::make_shared<const Source>(data);
+  if (inner->window > 0) fail<ArgumentError>("Windows: the rows are windows already");
+  const auto starts = std::make_shared<const WindowStarts>(inner->length, length, options);
+  Source source = *inner;
+  source.length = starts->size();
+  source.window = length;
+  // Only a part's own rows are sure to follow each other in memory.
+  source.is_direct = inner->is_direct && !inner->route;
+  source.route = [inner, starts, length](std::int64_t window, Place* places) {
+    const std::int64_t first = (*starts)[window];
+    for (std::int64_t step = 0; step < length; ++step) inner->locate(first + step, places + step);
+  };
+  return source;
+}
+
+}  // namespace
+
+DataView::DataView(const TensorDict& data) : open_([data] { return Source(Part(data)); }) {}
+
+DataView::DataView(std::shared_ptr<const Dataset> data) {
+  if (!data) fail<ArgumentError>("DataLoader: the dataset is null");
+  open_ = [data = std::move(data)] { return Source(Part(data)); };
+}
+
+std::int64_t DataView::length() const { return open_().length; }
+
+DataView subset(const DataView& data, std::vector<std::int64_t> indices) {
+  const std::int64_t length = std::ssize(indices);
+  return chosen_rows(data, length, [indices = std::move(indices)](std::int64_t row) { return indices[row]; });
+}
+
+DataView concat(const std::vector<DataView>& views) {
+  if (views.empty()) fail<ArgumentError>("concat: expected at least one view");
+  joined(views);
+  return Source::view([views] { return joined(views); });
+}
+
+std::vector<DataView> random_split(const DataView& data, const std::vector<std::int64_t>& lengths,
+                                   std::uint64_t seed) {
+  const std::int64_t rows = data.length();
+  // Not an epoch's key, or a loader with the same seed would shuffle a split by the same permutation.
+  const auto order = std::make_shared<const Permutation>(rows, RandomKey(seed).named("random_split"));
+  std::vector<DataView> splits;
+  std::int64_t first = 0;
+  for (const std::int64_t length : lengths) {
+    if (length < 0 || length > rows - first) break;
+    splits.push_back(chosen_rows(data, length, [order, first](std::int64_t row) {
+      order->read(first + row, {&row, 1});
+      return row;
+    }));
+    first += length;
+  }
+  if (splits.size() != lengths.size() || first != rows) {
+    fail<ArgumentError>("random_split: expected lengths of 0 or more that add up to {}", rows);
+  }
+  return splits;
+}
+
+DataView windows(const DataView& data, std::int64_t length, const WindowOptions& options) {
+  windowed(data, length, options);
+  return Source::view([=] { return windowed(data, length, options); });
+}
+
+}  // namespace batchtree

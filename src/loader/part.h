@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "batchtree/dict/tensor_dict.h"
+#include "batchtree/loader/dataset.h"
+#include "transforms/planner.h"
+
+namespace batchtree {
+
+/// Where rows are stored: columns in memory, or a `Dataset`.
+struct Part {
+  explicit Part(const TensorDict& data);
+  explicit Part(std::shared_ptr<const Dataset> data);
+
+  /// Of a column's rows where they lie, or of those that a `Dataset` returns. Absent for a guest.
+  std::optional<RowLayout> layout(std::size_t field) const;
+
+  /// The rows of each field, contiguous and on the host, and an undefined tensor for a guest. A `Dataset`
+  /// may overwrite them at this thread's next call.
+  std::vector<Tensor> read(std::span<const std::int64_t> rows) const;
+
+  std::int64_t length;
+  /// The keys and batch shapes, over leaves that only hold their places if it is a `Dataset`.
+  TensorDict structure;
+  std::vector<Key> keys;
+  /// Empty for a `Dataset`.
+  std::vector<Leaf> columns;
+  std::shared_ptr<const Dataset> dataset;
+  std::vector<FieldInfo> dataset_fields;
+};
+
+/// Throws, naming the field, unless there is a tensor for each field, with its dtype and with its shape
+/// after `leading`.
+void check_against_fields(std::span<const Tensor> tensors, std::span<const FieldInfo> fields,
+                          const Shape& leading);
+
+}  // namespace batchtree
