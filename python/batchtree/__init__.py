@@ -4,6 +4,7 @@ This package needs only NumPy. `batchtree.torch` has the same names for code wri
 """
 
 from batchtree import _core, datasets, samplers, transforms
+from batchtree import _torch_hooks as _torch_hooks
 from batchtree._core import (
     ArgumentError,
     AxisError,

@@ -228,6 +228,3 @@ def _unflatten(layout: Any, children: list[Any]) -> Any:
     for name, value in (*fields.items(), ("_placeholders", (names, children, layout))):
         object.__setattr__(instance, name, value)
     return instance
-
-
-_torch_functions.introduce(TensorDataclass, is_ours=False)

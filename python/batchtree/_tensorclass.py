@@ -277,7 +277,7 @@ def decorate(cls: Any, dict_type: type[TensorDict], *, frozen: bool = False, sha
             self._tensordict.lock_()
 
     _add_members(cls, dict_type, own)
-    _torch_functions.introduce(cls, is_ours=False)
+
     cls.__init__ = __init__
     _pytrees.register(cls, _pytrees.Rules(_flatten, _unflatten))
     return cls

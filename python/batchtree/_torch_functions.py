@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import sys
 from collections.abc import Callable
 from typing import Any
 
 from batchtree import _core, _joins, _records
-from batchtree._non_tensor import restore_non_tensor
-from batchtree._on_import import when_imported
-from batchtree._pickling import restore_dict
 
 _METHODS = """
     addcdiv addcmul all amax amin any broadcast_to chunk clamp clone flatten flip gather logsumexp
@@ -81,21 +77,3 @@ def dispatch(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[s
     if not kwargs:
         return handler(*args)
     return handler(*args, **{"dim" if name == "axis" else name: value for name, value in kwargs.items()})
-
-
-def introduce(cls: type, *, is_ours: bool = True) -> None:
-    """Has torch's loader collate the class by stacking, and `torch.load` trust it if it is ours."""
-
-    def to_torch() -> None:
-        collation = importlib.import_module("torch.utils.data._utils.collate")
-        collation.default_collate_fn_map[cls] = lambda batch, *, collate_fn_map=None: _joins.stack(batch)
-        if is_ours:
-            trusted = [
-                cls,
-                (cls, f"{cls.__module__.partition('._')[0]}.{cls.__name__}"),
-                restore_dict,
-                restore_non_tensor,
-            ]
-            sys.modules["torch"].serialization.add_safe_globals(trusted)
-
-    when_imported("torch", to_torch)

@@ -27,8 +27,6 @@ class TensorDict(Collectives):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         _pytrees.register(cls, _pytrees.DICTS)
-        if cls.__module__.startswith("batchtree."):
-            _torch_functions.introduce(cls)
 
     def __class_getitem__(cls, _keys: Any) -> type[Self]:
         return cls
@@ -76,4 +74,3 @@ class TensorDict(Collectives):
 
 MutableMapping.register(TensorDict)
 _pytrees.register(TensorDict, _pytrees.DICTS)
-_torch_functions.introduce(TensorDict)

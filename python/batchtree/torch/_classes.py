@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import abc
 from typing import Any
 
 from torch.utils import data as torch_data
 
 import batchtree
-from batchtree import _collation, _core
-from batchtree._fields import converted
 from batchtree._sampler import EpochSampler, Order
 from batchtree._shards import Shard
 from batchtree._sources import is_iterable
@@ -36,22 +33,6 @@ class RandomEpochSampler(EpochSampler, torch_data.RandomSampler):
 
 class DistributedEpochSampler(EpochSampler, torch_data.DistributedSampler[int]):  # type: ignore[override]
     pass
-
-
-class _Ours(abc.ABC):  # noqa: B024
-    """Our tensors, dicts and dataclasses, which have no base in common."""
-
-    @classmethod
-    def __subclasshook__(cls, other: type) -> bool:
-        return issubclass(other, _core.Tensor | _core.TensorDict) or hasattr(other, "_as_tagged_dict")
-
-
-def _collate_ours(samples: Any, *, collate_fn_map: Any = None) -> Any:
-    return converted(_collation.collate(samples), "torch")
-
-
-# torch's own way to teach `default_collate` a class.
-torch_data._utils.collate.default_collate_fn_map[_Ours] = _collate_ours
 
 
 class DataLoader(batchtree.DataLoader, torch_data.DataLoader[Any]):  # type: ignore[misc]

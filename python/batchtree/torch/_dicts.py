@@ -48,6 +48,9 @@ class TensorDict(batchtree.TensorDict):
         return None if name is None else torch.device(name)
 
 
+torch.serialization.add_safe_globals([TensorDict])
+
+
 def tensorclass(cls: Any = None, /, **options: bool) -> Any:
     """`batchtree.tensorclass`, whose arrays all come back as torch tensors."""
     return _tensorclass.decorate(cls, TensorDict, **options)
