@@ -168,15 +168,7 @@ class TensorDataclass:
     clone, contiguous, detach = _extra("clone"), _extra("contiguous"), _extra("detach")
     stack, cat = _Extra(staticmethod(_joins.stack)), _Extra(staticmethod(_joins.cat))
 
-    @classmethod
-    def __torch_function__(
-        cls,
-        function: Callable[..., Any],
-        types: Any,
-        args: tuple[Any, ...] = (),
-        kwargs: dict[str, Any] | None = None,
-    ) -> Any:
-        return _torch_functions.dispatch(function, args, kwargs)
+    __torch_function__: ClassVar[Any] = classmethod(_torch_functions.dispatch)
 
 
 def _built(cls: Any, fields: dict[str, Any]) -> Any:

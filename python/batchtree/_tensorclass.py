@@ -179,15 +179,7 @@ class _Members:
     def __reduce__(self) -> tuple[Any, ...]:
         return restore_instance, (PICKLE_VERSION, type(self), self._tensordict)
 
-    @classmethod
-    def __torch_function__(
-        cls,
-        function: Callable[..., Any],
-        types: Any,
-        args: tuple[Any, ...] = (),
-        kwargs: dict[str, Any] | None = None,
-    ) -> Any:
-        return _torch_functions.dispatch(function, args, kwargs)
+    __torch_function__: ClassVar[Any] = classmethod(_torch_functions.dispatch)
 
     __hash__ = None  # type: ignore[assignment]
     __array_ufunc__ = None

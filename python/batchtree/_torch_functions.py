@@ -70,7 +70,14 @@ def _handlers() -> dict[Any, Callable[..., Any]]:
     }
 
 
-def dispatch(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
+def dispatch(
+    _cls: type,
+    function: Callable[..., Any],
+    types: Any,
+    args: tuple[Any, ...] = (),
+    kwargs: dict[str, Any] | None = None,
+) -> Any:
+    """A class's `__torch_function__`."""
     handler = _handlers().get(function)
     if handler is None:
         return NotImplemented

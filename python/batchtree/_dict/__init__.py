@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator, MutableMapping
-from typing import Any, NoReturn, Self
+from collections.abc import Iterator, MutableMapping
+from typing import Any, ClassVar, NoReturn, Self
 
 from batchtree import _core, _pytrees, _torch_functions
 from batchtree._dict.collectives import Collectives
@@ -61,15 +61,7 @@ class TensorDict(Collectives):
         vars(result).update(copy.deepcopy(vars(self), memo))
         return result
 
-    @classmethod
-    def __torch_function__(
-        cls,
-        function: Callable[..., Any],
-        types: Any,
-        args: tuple[Any, ...] = (),
-        kwargs: dict[str, Any] | None = None,
-    ) -> Any:
-        return _torch_functions.dispatch(function, args, kwargs)
+    __torch_function__: ClassVar[Any] = classmethod(_torch_functions.dispatch)
 
 
 MutableMapping.register(TensorDict)
