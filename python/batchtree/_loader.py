@@ -92,6 +92,10 @@ class DataLoader(Versioned):
         check_batching(self.dataset, batch_size, shuffle, sampler, batch_sampler, drop_last)
         check_extras(batch_transform, generator, framework, uneven)
         _core.thread_count(num_threads)
+        if isinstance(collate_fn, PortableCollate) and transforms is None and batch_transform is None:
+            # Built from another loader's parts, of which this one carries its transforms.
+            transforms, batch_transform = collate_fn.finish.transforms, collate_fn.finish.batch_transform
+            framework = framework or collate_fn.finish.framework
 
         self.batch_size = (
             None if batch_size is None or batch_sampler is not None else operator.index(batch_size)
@@ -115,7 +119,8 @@ class DataLoader(Versioned):
         self.framework = framework or self._own_framework
         self.shard = checked_shard(shard)
         self.uneven = uneven
-        self._finish = Finish(transforms, batch_transform, self.framework, self._own_framework)
+        own_transforms = dict(transforms) if isinstance(transforms, Mapping) else transforms
+        self._finish = Finish(own_transforms, batch_transform, self.framework, self._own_framework)
         self._num_threads = num_threads
         self._has_seed = seed is not None
 
@@ -192,6 +197,8 @@ class DataLoader(Versioned):
         if stream is not None:
             extras = self._bookmark if state["position"] else {"own_state": stream.snapshot()}
             state |= {key: copy.deepcopy(value) for key, value in extras.items() if value is not None}
+            if "own_state" in state and stream.replicas > 1:
+                state["own_state_ranks"] = stream.replicas
         return state
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -208,10 +215,14 @@ class DataLoader(Versioned):
         self._bookmark = {key: copy.deepcopy(state_dict.get(key)) for key in ("sampler_epoch", "own_state")}
         if stream is None or stream.name != state.order:
             return
+        if state_dict.get("own_state_ranks", 1) != stream.replicas:
+            # A distributed sampler counts one rank's rows, so on other ranks it skips forward instead.
+            self._bookmark["own_state"] = None
         if stream.with_epochs is not None and self._bookmark["sampler_epoch"] is not None:
             stream.with_epochs.set_epoch(self._bookmark["sampler_epoch"])
         if stream.stateful is not None and state.position == 0 and self._bookmark["own_state"] is not None:
             stream.stateful.load_state_dict(self._bookmark["own_state"])
+            self._bookmark["may_be_spent"] = True
 
     def explain(self) -> str:
         """Prints and returns each field's stages: what is fused, and what runs in Python."""

@@ -9,9 +9,12 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from batchtree import _core
 from batchtree._sampler import EpochSampler
 from batchtree._shards import rank_and_world
+from batchtree.samplers import Weighted
 
 # The positions that a batch's draws take up when its size is not known beforehand.
 _WIDEST_BATCH = 2**24
@@ -65,6 +68,11 @@ class Stream:
             and (inner := getattr(chain[-1], "sampler", None)) is not None
         ):
             chain.append(inner)
+        if own.shard and any(isinstance(each, Weighted) for each in chain):
+            raise _core.ArgumentError(
+                "DataLoader: inside another sampler, Weighted does not follow the seed, so the ranks "
+                "would disagree; give it as sampler="
+            )
         # Any other wrapper may hold back rows that the state of what it wraps has counted.
         self.stateful = next(filter(is_stateful, chain if _is_plain_batch_sampler(units) else [units]), None)
         self.with_epochs = next((each for each in chain if hasattr(each, "set_epoch")), None)
@@ -99,7 +107,9 @@ class Stream:
         if restores:
             self.stateful.load_state_dict(copy.deepcopy(snapshot))  # type: ignore[union-attr]
         units = itertools.islice(self.units, 0 if restores else position // self.replicas, None)
-        yield from self.deal(units, position, total, self.snapshot)
+        # Batches are drawn ahead, and a batch sampler may fill one list again and again.
+        kept = map(_own_copy, units) if self.name == "batch sampler" else units
+        yield from self.deal(kept, position, total, self.snapshot)
 
     def deal(
         self, units: Iterator[Any], position: int, total: int | None, snapshot: Callable[[], Any]
@@ -137,11 +147,15 @@ class Stream:
             position, step = end, list(itertools.islice(units, size)) if following is None else following
 
 
+def _own_copy(batch: Any) -> Any:
+    return batch.copy() if isinstance(batch, list | np.ndarray) else batch
+
+
 def _has_length(units: Any) -> bool:
-    # A batch sampler has `__len__` even if what it wraps has not.
+    # A batch sampler has `__len__` even if what it wraps has not, and torch's loader never calls it.
     try:
         len(units)
-    except (TypeError, NotImplementedError):
+    except Exception:
         return False
     return True
 

@@ -16,6 +16,7 @@ from batchtree._readers import Reader, fetcher, read_epoch, read_fed, read_here
 from batchtree._seeds import draw_seed
 from batchtree._shards import check_ranks_differ
 from batchtree._sources import is_iterable
+from batchtree._windows import reread_windows
 
 if TYPE_CHECKING:
     from batchtree._loader import DataLoader
@@ -61,7 +62,10 @@ class BatchIterator:
             loader._order.schedule, loader._bookmark = before
             raise
         batch = self._pass.next()
-        if batch is END and self._pass.may_resume_at_end:
+        if batch is END and before[1].get("may_be_spent"):
+            # The stream's own state was of the end of the last epoch, and only now begins this one.
+            loader._order.schedule = before[0]
+        if batch is END and (self._pass.may_resume_at_end or before[1].get("may_be_spent")):
             self._pass = Pass(self._loader)
             return self._pass.next()
         return batch
@@ -72,6 +76,8 @@ class Pass:
 
     def __init__(self, loader: DataLoader) -> None:
         own, stream, native = loader._order, loader._stream(), loader._native()
+        if native is None:
+            reread_windows(loader.dataset)
         check_ranks_differ(
             own.shard,
             must_be_told=loader._own_framework is None and (stream is None or is_iterable(loader.dataset)),

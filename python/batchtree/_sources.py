@@ -134,10 +134,11 @@ def _joined(parts: list[Native | None], rows: int) -> Native | None:
 
 
 def python_fingerprint(dataset: Any) -> int:
-    """Of a Python dataset's class and, if it is a subset, of its first indices. It reads no samples."""
+    """Of a Python dataset's class and, if it is a subset, of some of its indices. It reads no samples."""
     torch_data = sys.modules.get("torch.utils.data")
     text = type(dataset).__name__
     if torch_data is not None and isinstance(dataset, torch_data.Subset):
-        first = (dataset.indices[row] for row in range(min(len(dataset), 16)))
-        text += f"{python_fingerprint(dataset.dataset)}{[str(np.asarray(index)) for index in first]}"
+        rows = np.linspace(0, len(dataset) - 1, min(len(dataset), 64)).astype(np.int64).tolist()
+        some = (dataset.indices[row] for row in rows)
+        text += f"{python_fingerprint(dataset.dataset)}{[str(np.asarray(index)) for index in some]}"
     return zlib.crc32(text.encode())

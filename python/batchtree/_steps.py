@@ -69,6 +69,10 @@ def to_steps(step: Any) -> list[Step]:
     # A subclass that overrides `__call__` means something else than its base.
     if isinstance(step, Transform) and type(step).__call__ is Transform.__call__:
         return step._steps
+    if isinstance(step, Transform) and getattr(step, "stream", None) is not None:
+        raise _core.ArgumentError(
+            f"{type(step).__name__} overrides __call__, so its draws cannot follow stream="
+        )
     if isinstance(step, type) and issubclass(step, Transform):
         raise _core.DTypeError(f"expected an op but got the class {step.__name__}; call it to make one")
     if not callable(step):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,8 @@ class Windows(Versioned):
 
     stride: From one window's start to the next, counted afresh in each episode.
     ends: Flags that are true on each episode's last row, the key of a field that holds them, or rising
-        integers that are each one past such a row. They are read afresh by each pass and by `len`.
+        integers that are each one past such a row. They are read afresh by each pass and by `len`,
+        but persistent workers keep those of their first pass.
 
     >>> import numpy as np
     >>> from batchtree import DataLoader
@@ -73,6 +75,18 @@ class Windows(Versioned):
     def __getstate__(self) -> tuple[int, dict[str, Any]]:
         version, attributes = super().__getstate__()
         return version, attributes | {"_starts": None}
+
+
+def reread_windows(dataset: Any) -> None:
+    """Has the `Windows` among torch's subsets and concatenations read their episode ends afresh."""
+    torch_data = sys.modules.get("torch.utils.data")
+    if isinstance(dataset, Windows):
+        dataset._read_starts()
+    elif torch_data is not None and isinstance(dataset, torch_data.Subset):
+        reread_windows(dataset.dataset)
+    elif torch_data is not None and isinstance(dataset, torch_data.ConcatDataset):
+        for part in dataset.datasets:
+            reread_windows(part)
 
 
 def _is_key(ends: Any) -> bool:

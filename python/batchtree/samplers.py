@@ -21,7 +21,7 @@ __all__ = ["Weighted", "WithReplacement"]
 class Weighted(Versioned):
     """Draws `num_samples` rows in proportion to `weights`, by default as many as there are.
 
-    Each pass reads the weights afresh, so they may be updated in place between epochs.
+    Each pass reads an array of weights afresh, so it may be updated in place between epochs.
 
     >>> from batchtree import DataLoader
     >>> next(iter(DataLoader(np.array([5, 6, 7]), 4, sampler=Weighted([0, 1, 0], 4))))

@@ -323,3 +323,24 @@ def test_framework_reaches_into_what_batch_transform_returns():
         framework="numpy",
     )
     assert_same(next(iter(loader)).best.indices, np.array([0, 1]))
+
+
+def test_a_loader_built_on_anothers_collate_fn_keeps_its_transforms():
+    transforms = {0: lambda x: x + 100}
+    first = bt.DataLoader(bt.TensorDataset(np.arange(4)), 2, transforms=transforms, batch_transform=sum)
+    transforms.clear()
+    assert next(iter(bt.DataLoader(first.dataset, 4, collate_fn=first.collate_fn))).tolist() == [
+        100,
+        101,
+        102,
+        103,
+    ]
+
+
+def test_a_subclass_that_would_ignore_its_stream_is_refused():
+    class Flip(T.RandomHorizontalFlip):
+        def __call__(self, sample):
+            return super().__call__(sample)
+
+    with pytest.raises(ValueError, match="stream="):
+        bt.DataLoader(bt.TensorDataset(np.ones((2, 1, 2, 2))), transforms={0: Flip(stream="view")})

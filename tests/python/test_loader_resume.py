@@ -377,3 +377,50 @@ def test_a_pickled_loader_has_the_same_next_pass(name):
     loader = make(name, seed=0)
     list(loader)
     assert_same(list(pickle.loads(pickle.dumps(loader))), list(loader))
+
+
+class Counting(torch_data.DistributedSampler):
+    """Its state is the number of rows that this rank has yielded."""
+
+    yielded = skipped = 0
+
+    def __iter__(self):
+        self.yielded, self.skipped = self.skipped, 0
+        for row in itertools.islice(super().__iter__(), self.yielded, None):
+            self.yielded += 1
+            yield row
+
+    def state_dict(self):
+        return {"yielded": self.yielded}
+
+    def load_state_dict(self, state):
+        self.skipped = state["yielded"]
+
+
+def counting_loader(world_size, rank):
+    rows = torch.arange(16)
+    return batchtree.torch.DataLoader(rows, 2, sampler=Counting(rows, world_size, rank, shuffle=False))
+
+
+def test_a_samplers_own_state_from_an_epochs_end_begins_the_next():
+    first, second = counting_loader(1, 0), counting_loader(1, 0)
+    list(first)
+    second.load_state_dict(first.state_dict())
+    assert torch.cat(list(second)).tolist() == torch.cat(list(first)).tolist() == list(range(16))
+    assert second.state_dict() == first.state_dict()
+
+
+def test_a_distributed_samplers_own_state_is_not_used_on_another_world_size():
+    first, seen = counting_loader(2, 0), []
+    list(itertools.islice(first, 2))
+    for rank in range(4):
+        resumed = counting_loader(4, rank)
+        resumed.load_state_dict(first.state_dict())
+        seen += torch.cat(list(resumed)).tolist()
+    assert sorted(seen) == list(range(8, 16))
+
+
+def test_subsets_that_differ_only_late_have_different_states():
+    first, second = (bt.DataLoader(torch_data.Subset(range(200), [*range(99), last])) for last in (99, 150))
+    with pytest.raises(ValueError, match="different dataset"):
+        second.load_state_dict(first.state_dict())

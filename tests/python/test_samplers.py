@@ -181,3 +181,33 @@ def test_stats_charge_the_time_to_where_it_went(dataset):
     assert stats["batches"] == 2
     assert np.all(np.array([*parts, stats["loop_seconds"]]) >= [0, 0.04, 0.02, 0.06])
     assert stats["wait_seconds"] >= sum(parts)
+
+
+def test_a_batch_sampler_may_reuse_its_list():
+    class Reusing:
+        def __iter__(self):
+            batch = []
+            for first in range(0, 8, 2):
+                batch[:] = first, first + 1
+                yield batch
+
+    loaders = (bt.DataLoader(np.arange(8), batch_sampler=Reusing(), shard=(rank, 2)) for rank in range(2))
+    assert [[batch.tolist() for batch in loader] for loader in loaders] == [
+        [[0, 1], [4, 5]],
+        [[2, 3], [6, 7]],
+    ]
+
+
+def test_weighted_inside_a_batch_sampler_cannot_be_sharded():
+    batches = torch.utils.data.BatchSampler(bt.samplers.Weighted([1] * 8), 4, False)
+    with pytest.raises(ValueError, match="give it as sampler="):
+        list(bt.DataLoader(np.arange(8), batch_sampler=batches, shard=(0, 2), seed=0))
+
+
+def test_windows_in_a_subset_follow_their_ends_in_python_too():
+    ends = np.arange(6) == 3
+    windows = torch.utils.data.Subset(bt.Windows(np.arange(6), 2, ends=ends), range(4))
+    loader = bt.DataLoader(windows, 4, collate_fn=np.stack)
+    assert next(iter(loader))[:, 0].tolist() == [0, 1, 2, 4]
+    ends[[1, 3]] = True, False
+    assert next(iter(loader))[:, 0].tolist() == [0, 2, 3, 4]
