@@ -39,6 +39,10 @@ def _forwarded(name: str) -> Callable[..., Any]:
     return method
 
 
+def _forwarded_property(name: str) -> property:
+    return property(lambda self: _presented(self, getattr(self._tensordict, name)))
+
+
 class _Field:
     def __init__(self, name: str, default: Any) -> None:
         self._name = name
@@ -210,9 +214,7 @@ def _add_members(cls: Any, dict_type: type[TensorDict], own: set[str]) -> None:
     if not hasattr(cls, "_from_tensordict"):
         for name in dir(dict_type):
             if isinstance(getattr(dict_type, name), property) and not name.startswith("_"):
-                members[name] = property(
-                    lambda self, name=name: _presented(self, getattr(self._tensordict, name))
-                )  # type: ignore[misc]
+                members[name] = _forwarded_property(name)
             elif not name.startswith("_"):
                 members[name] = _forwarded(name)
         members |= {f"__{name}__": _forwarded(f"__{name}__") for name in _OPERATORS.split()}

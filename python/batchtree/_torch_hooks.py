@@ -8,7 +8,7 @@ from typing import Any
 
 from batchtree import _collation, _core
 from batchtree._dict import TensorDict
-from batchtree._finishing import converted
+from batchtree._fields import converted
 from batchtree._non_tensor import restore_non_tensor
 from batchtree._on_import import when_imported
 from batchtree._pickling import restore_dict
