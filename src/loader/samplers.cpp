@@ -71,7 +71,8 @@ Sampler::Order alias_order(const std::vector<double>& weights, RandomKey key) {
     Column& filled = columns[light.back()];
     light.pop_back();
     filled.alias = heavy.back();
-    if ((columns[filled.alias].own_share -= 1 - filled.own_share) < 1) {
+    columns[filled.alias].own_share -= 1 - filled.own_share;
+    if (columns[filled.alias].own_share < 1) {
       light.push_back(filled.alias);
       heavy.pop_back();
     }

@@ -73,6 +73,7 @@ std::string Pipeline::explain(const FusedPass* gather, std::string_view where) c
   std::string text;
   for (const Stage& stage : stages_) {
     std::vector<std::string_view> names;
+    names.reserve(stage.ops.size());
     for (const PlacedOp& placed : stage.ops) names.push_back(placed.op->name);
     if (stage.function) {
       const auto* named = stage.function.target<NamedFunction>();
