@@ -84,11 +84,6 @@ nb::handle define(nb::module_& module, const char* name, const char* doc, Bases.
 
 }  // namespace
 
-void raise_not_implemented(const std::string& message) {
-  PyErr_SetString(PyExc_NotImplementedError, message.c_str());
-  throw nb::python_error();
-}
-
 void bind_errors(nb::module_& module) {
   const nb::handle error = classes.error =
       define(module, "Error", "The base of batchtree's errors.", PyExc_Exception);

@@ -26,6 +26,4 @@ auto calling_python(const Work& work) {
   }
 }
 
-[[noreturn]] void raise_not_implemented(const std::string& message);
-
 }  // namespace batchtree::python
