@@ -10,7 +10,7 @@ option(BATCHTREE_FUZZ "Build the libFuzzer program, which needs Clang" OFF)
 include(CMakeDependentOption)
 cmake_dependent_option(BATCHTREE_INSTALL "Install the library, its headers and its CMake package"
                        ${PROJECT_IS_TOP_LEVEL} "NOT BATCHTREE_PYTHON" OFF)
-option(BATCHTREE_UNITY "Compile the files of each folder together" ON)
+option(BATCHTREE_UNITY "Compile the files of each room together" ON)
 
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -35,12 +35,16 @@ if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
   list(APPEND batchtree_warnings -Wno-deprecated-declarations)
 endif()
 
-# Compiling a folder's files together parses the headers once, which more than halves the build.
-function(batchtree_group_by_folder target)
+# Compiling a room's files together parses the headers once, which more than halves the build.
+function(batchtree_group_by_room target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${BATCHTREE_UNITY} UNITY_BUILD_MODE GROUP)
   foreach(source ${ARGN})
     cmake_path(GET source PARENT_PATH folder)
     cmake_path(GET folder FILENAME group)
+    # The formats are small, so their folders count as one.
+    if(folder MATCHES "/src/io/[a-z]+$" AND NOT group STREQUAL base)
+      set(group io)
+    endif()
     # Highway's files include themselves.
     if(NOT source MATCHES "_loops\\.cpp$")
       set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
@@ -50,7 +54,7 @@ endfunction()
 
 file(GLOB_RECURSE batchtree_sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(batchtree STATIC ${batchtree_sources})
-batchtree_group_by_folder(batchtree ${batchtree_sources})
+batchtree_group_by_room(batchtree ${batchtree_sources})
 add_library(batchtree::batchtree ALIAS batchtree)
 target_compile_features(batchtree PUBLIC cxx_std_20)
 target_include_directories(batchtree PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)

@@ -93,6 +93,7 @@ lint: build
 	$(BIN)/ruff format --check .
 	cp build/dev/python/bindings/_core.pyi python/batchtree/
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	$(RUN_CLANG_TIDY) -p build/dev -j $(JOBS) -quiet '^(?!.*/(nanobind/src|_deps)/)'
 
 format: .venv/installed

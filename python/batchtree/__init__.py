@@ -4,8 +4,14 @@ This package needs only NumPy. `batchtree.torch` has the same names for code wri
 The examples in docstrings take its names as imported, with NumPy as `np` and pathlib's `Path`.
 """
 
-from batchtree import _core, datasets, samplers, transforms
-from batchtree import _torch_hooks as _torch_hooks
+from batchtree import _compat, _core, datasets, samplers, transforms
+from batchtree import pickling as pickling
+from batchtree._adapters import torch_hooks as _torch_hooks  # noqa: F401
+from batchtree._adapters.tensordict import from_tensordict, to_tensordict
+from batchtree._arrays.non_tensor import NonTensorData, NonTensorStack
+from batchtree._base.publishing import publish as _publish
+from batchtree._classes.dataclass import TensorDataclass
+from batchtree._classes.tensorclass import TensorClass, is_tensor_collection, is_tensorclass, tensorclass
 from batchtree._core import (
     ArgumentError,
     AxisError,
@@ -29,19 +35,16 @@ from batchtree._core import (
     format,
     zeros,
 )
-from batchtree._dataclass import TensorDataclass
+from batchtree._datasets.sharded import ShardedDataset
+from batchtree._datasets.spec import Field, Spec
+from batchtree._datasets.tensor_dataset import TensorDataset
+from batchtree._datasets.windows import Windows
 from batchtree._dict import TensorDict
-from batchtree._files import load, save
-from batchtree._joins import cat, pad, stack
-from batchtree._loader import DataLoader
-from batchtree._non_tensor import NonTensorData, NonTensorStack
-from batchtree._sharded import DatasetWriter, ShardedDataset, open_dataset
-from batchtree._spec import Field, Spec
-from batchtree._tables import from_table
-from batchtree._tensor_dataset import TensorDataset
-from batchtree._tensorclass import TensorClass, is_tensor_collection, is_tensorclass, tensorclass
-from batchtree._tensordict import from_tensordict, to_tensordict
-from batchtree._windows import Windows
+from batchtree._io.files import load, save
+from batchtree._io.sharded import DatasetWriter, open_dataset
+from batchtree._io.tables import from_table
+from batchtree._loader.loader import DataLoader
+from batchtree._trees.joins import cat, pad, stack
 
 __version__: str = _core.version
 
@@ -101,6 +104,5 @@ __all__ = [
     "zeros",
 ]
 
-# Pickles name a class by its module, so that is the public one.
-for _cls in (DataLoader, DatasetWriter, Field, ShardedDataset, Spec, TensorDataset, TensorDict, Windows):
-    _cls.__module__ = __name__
+_publish(__name__)
+_compat.install()

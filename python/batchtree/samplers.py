@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from batchtree import _core
-from batchtree._seeds import draw_seed
-from batchtree._versions import Versioned
+from batchtree._base.seeds import draw_seed
+from batchtree._base.versions import Versioned
 
 __all__ = ["Blocks", "ByLength", "Weighted", "WithReplacement"]
 

@@ -14,9 +14,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from batchtree import _core
+from batchtree._base.publishing import publish
 from batchtree._core import Op
-from batchtree._mixing import Mix
-from batchtree._op_arguments import (
+from batchtree._transforms.mixing import Mix
+from batchtree._transforms.op_arguments import (
     bounds,
     checked_axis,
     choice,
@@ -27,7 +28,7 @@ from batchtree._op_arguments import (
     reals,
     stream_name,
 )
-from batchtree._steps import Transform, to_steps
+from batchtree._transforms.steps import Transform, to_steps
 
 __all__ = [
     "CenterCrop",
@@ -475,3 +476,6 @@ class Compose(Transform):
                 f"Compose: expected a sequence of steps but got {type(transforms).__name__}"
             )
         self._define(to_steps(tuple(transforms)), transforms=tuple(transforms))
+
+
+publish(__name__)

@@ -1,10 +1,10 @@
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
-file(GLOB binding_sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE ${binding_sources})
-set_target_properties(_core PROPERTIES UNITY_BUILD ${BATCHTREE_UNITY} UNITY_BUILD_BATCH_SIZE 10)
-target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/src)
+batchtree_group_by_room(_core ${binding_sources})
+target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/python)
 target_include_directories(_core SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
 target_link_libraries(_core PRIVATE batchtree fmt::fmt)
 target_compile_definitions(_core PRIVATE BATCHTREE_VERSION="${PROJECT_VERSION}")

@@ -1,6 +1,6 @@
-#include "bindings.h"
-#include "py_dict.h"
-#include "torch_arrays.h"
+#include "bindings/arrays/torch_arrays.h"
+#include "bindings/base/bindings.h"
+#include "bindings/dict/py_dict.h"
 
 NB_MODULE(_core, module) {
   using namespace batchtree::python;

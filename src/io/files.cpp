@@ -1,7 +1,7 @@
 #include "batchtree/io/files.h"
 
 #include "io/formats.h"
-#include "io/memmap.h"
+#include "io/memmap/memmap.h"
 
 namespace batchtree {
 

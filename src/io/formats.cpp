@@ -4,13 +4,13 @@
 #include <array>
 
 #include "core/text.h"
-#include "io/gzip.h"
-#include "io/idx.h"
-#include "io/manifest.h"
-#include "io/memmap.h"
-#include "io/npy.h"
-#include "io/npz.h"
-#include "io/safetensors.h"
+#include "io/base/gzip.h"
+#include "io/idx/idx.h"
+#include "io/memmap/memmap.h"
+#include "io/numpy/npy.h"
+#include "io/numpy/npz.h"
+#include "io/safetensors/safetensors.h"
+#include "io/sharded/manifest.h"
 
 namespace batchtree::io {
 namespace {

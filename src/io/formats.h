@@ -3,8 +3,8 @@
 #include <cstdint>
 
 #include "batchtree/io/files.h"
-#include "io/bytes.h"
-#include "io/document.h"
+#include "io/base/bytes.h"
+#include "io/base/document.h"
 
 /// Which reader or writer a path goes to.
 namespace batchtree::io {

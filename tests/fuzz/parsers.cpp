@@ -8,12 +8,12 @@
 #include "batchtree/batchtree.h"
 #include "codecs/exif.h"
 #include "codecs/image.h"
-#include "io/arrays.h"
+#include "io/base/arrays.h"
 #include "io/formats.h"
-#include "io/idx.h"
-#include "io/npy.h"
-#include "io/npz.h"
-#include "io/safetensors.h"
+#include "io/idx/idx.h"
+#include "io/numpy/npy.h"
+#include "io/numpy/npz.h"
+#include "io/safetensors/safetensors.h"
 
 namespace batchtree::io {
 namespace {

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from batchtree import _core
 from batchtree._cli import convert, inspect, preview
-from batchtree._summary import printable
+from batchtree._trees.summary import printable
 
 
 class _Parser(argparse.ArgumentParser):

@@ -11,11 +11,12 @@ from typing import Any
 from batchtree import _core
 from batchtree._cli import source
 from batchtree._cli.progress import progress_bar
+from batchtree._datasets.sharded import ShardedDataset
 from batchtree._dict import TensorDict
-from batchtree._files import save
-from batchtree._sharded import DatasetWriter, ShardedDataset
-from batchtree._stored_values import is_lone_array
-from batchtree._summary import summarize
+from batchtree._io.files import save
+from batchtree._io.sharded import DatasetWriter
+from batchtree._io.stored_values import is_lone_array
+from batchtree._trees.summary import summarize
 
 _STEP_BYTES = 16 << 20
 _STEP_ROWS = 1 << 16

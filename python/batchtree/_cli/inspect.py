@@ -10,8 +10,8 @@ from typing import Any
 
 from batchtree import _core
 from batchtree._cli import source
-from batchtree._sharded import ShardedDataset
-from batchtree._summary import as_lines, joined, printable, summarize
+from batchtree._datasets.sharded import ShardedDataset
+from batchtree._trees.summary import as_lines, joined, printable, summarize
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

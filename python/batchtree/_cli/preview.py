@@ -12,7 +12,7 @@ from batchtree import _core, transforms
 from batchtree._cli import source
 from batchtree._dict import TensorDict
 from batchtree._dict.keys import key_parts
-from batchtree._stored_values import is_lone_array
+from batchtree._io.stored_values import is_lone_array
 
 _GAP = 2
 _THUMBNAIL = 128

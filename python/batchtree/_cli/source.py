@@ -6,8 +6,8 @@ import os
 from typing import Any
 
 from batchtree import _core
-from batchtree._files import load
-from batchtree._sharded import open_dataset
+from batchtree._io.files import load
+from batchtree._io.sharded import open_dataset
 from batchtree.datasets import image_folder
 
 

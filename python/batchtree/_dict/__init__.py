@@ -6,9 +6,10 @@ import copy
 from collections.abc import Iterator, MutableMapping
 from typing import Any, ClassVar, NoReturn, Self
 
-from batchtree import _core, _pytrees, _summary, _torch_functions
+from batchtree import _core
 from batchtree._dict.modules import Modules
-from batchtree._pickling import reduce_dict
+from batchtree._dict.pickling import reduce_dict
+from batchtree._trees import pytrees, summary, torch_functions
 
 
 class TensorDict(Modules):
@@ -30,7 +31,7 @@ class TensorDict(Modules):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        _pytrees.register(cls, _pytrees.DICTS)
+        pytrees.register(cls, pytrees.DICTS)
 
     def __class_getitem__(cls, _keys: Any) -> type[Self]:
         return cls
@@ -52,7 +53,7 @@ class TensorDict(Modules):
         raise _core.ShapeError("a TensorDict has no truth value; use any(), all(), is_empty() or `is None`")
 
     def _repr_html_(self) -> str:
-        return _summary.as_html(_summary.summarize(self), "TensorDict")
+        return summary.as_html(summary.summarize(self), "TensorDict")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reduce_dict(self)
@@ -68,8 +69,8 @@ class TensorDict(Modules):
         vars(result).update(copy.deepcopy(vars(self), memo))
         return result
 
-    __torch_function__: ClassVar[Any] = classmethod(_torch_functions.dispatch)
+    __torch_function__: ClassVar[Any] = classmethod(torch_functions.dispatch)
 
 
 MutableMapping.register(TensorDict)
-_pytrees.register(TensorDict, _pytrees.DICTS)
+pytrees.register(TensorDict, pytrees.DICTS)

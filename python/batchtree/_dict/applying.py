@@ -6,11 +6,12 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, Self
 
-from batchtree import _core, _records
+from batchtree import _core
+from batchtree._arrays.guests import NonTensor
+from batchtree._arrays.non_tensor import NonTensorBase, NonTensorData
+from batchtree._base import records
 from batchtree._dict.entries import UNSET, Entries
 from batchtree._dict.keys import normal_key
-from batchtree._guests import NonTensor
-from batchtree._non_tensor import NonTensorBase, NonTensorData
 
 
 @dataclasses.dataclass
@@ -56,7 +57,7 @@ class _Application:
                 other._entry(key) if self.default is UNSET else other.get(key, value.select())
                 for other in others
             ]
-            return self(value, [_records.either_as_dict(other) for other in below], path)
+            return self(value, [records.either_as_dict(other) for other in below], path)
         if others:
             return self.function(
                 path,

@@ -7,9 +7,11 @@ import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from batchtree import _core, _records
+from batchtree import _core
+from batchtree._arrays.non_tensor import NonTensorBase, NonTensorData
+from batchtree._base import records
+from batchtree._dict.foreign_index import write_entry
 from batchtree._dict.keys import Keys, key_parts, normal_key
-from batchtree._non_tensor import NonTensorBase, NonTensorData
 
 
 class _Unset(enum.Enum):
@@ -172,7 +174,7 @@ class Entries(_core.TensorDict):
 
     def _as_dict(self, source: Any) -> Self:
         """A mapping or a dataclass as a dict without batch dimensions. A dict is itself."""
-        tree = _records.either_as_dict(source)
+        tree = records.either_as_dict(source)
         return self._empty((), None, None).update(source) if tree is None else tree
 
     def get_at(self, key: Any, index: Any, default: Any = None) -> Any:
@@ -185,9 +187,7 @@ class Entries(_core.TensorDict):
     def set_at_(self, key: Any, value: Any, index: Any, *, non_blocking: bool = False) -> Self:
         """`self[key][index] = value`, under torch's rules of indexing."""
         if self._is_foreign_index(index):
-            from batchtree._foreign_index import write_entry
-
-            write_entry(self, key, index, value)  # type: ignore[arg-type]
+            write_entry(self, key, index, value)
         else:
             self._set_at(key, value, index)
         return self

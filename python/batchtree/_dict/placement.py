@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, Literal, Self
 
 from batchtree import _core
-from batchtree._devices import device_name, finish_torch_stream, is_native
+from batchtree._base.devices import device_name, finish_torch_stream, is_native
 from batchtree._dict.applying import Applying
 from batchtree._dict.entries import UNSET
 

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from batchtree import _core, _records
+from batchtree import _core
+from batchtree._arrays.non_tensor import NonTensorBase, NonTensorData, are_equal, from_objects
+from batchtree._base import records
 from batchtree._dict.shapes import Shapes
-from batchtree._non_tensor import NonTensorBase, NonTensorData, are_equal, from_objects
 
 
 def _operator(name: str) -> Callable[[Pointwise, Any], Any]:
@@ -27,7 +28,7 @@ def _in_place(name: str) -> Callable[[Pointwise, Any], Any]:
 
 def _comparison(name: str) -> Callable[[Pointwise, Any], Any]:
     def compare(self: Pointwise, other: Any) -> Any:
-        if isinstance(other, Mapping) or _records.as_dict(other) is not None:
+        if isinstance(other, Mapping) or records.as_dict(other) is not None:
             other = self._as_dict(other)
         elif not (_core.is_array(other) or isinstance(other, numbers.Number | np.generic)):
             return NotImplemented

@@ -7,13 +7,16 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
-from batchtree import _core, _joins
+from batchtree import _core
 from batchtree._dict.pointwise import Pointwise
+from batchtree._trees import joins
 
 KeyChange = Callable[[Any], Any] | None
 
 
 class Extremes(NamedTuple):
+    """The smallest or largest values along a dimension, and where they are."""
+
     values: Any
     indices: Any
 
@@ -101,17 +104,17 @@ class Reductions(Pointwise):
         name: str,
         dim: Any,
         keepdim: builtins.bool,
-        joins: builtins.bool | None,
+        as_one: builtins.bool | None,
         correction: builtins.float = 1,
     ) -> Any:
         features = isinstance(dim, str)
         if features and dim != "feature":
             raise _core.ArgumentError(f'{name}: dim must be integers or "feature", not {dim!r}')
         dims = () if features or dim is None else dim
-        result = (self._joined(dim) if joins else self)._reduce(
+        result = (self._joined(dim) if as_one else self)._reduce(
             name, dims, features, builtins.bool(keepdim), correction
         )
-        return result["all"] if joins else result
+        return result["all"] if as_one else result
 
     def _joined(self, dim: Any) -> Self:
         """One array of them all, put end to end along what is to be reduced."""
@@ -127,7 +130,7 @@ class Reductions(Pointwise):
         if not parts:
             raise _core.ShapeError("the TensorDict has no arrays to reduce")
         first = dim[0] if isinstance(dim, tuple | list) else dim
-        joined: Self = _joins.cat(parts, -1 if dim in (None, "feature") else self._dim(first))
+        joined: Self = joins.cat(parts, -1 if dim in (None, "feature") else self._dim(first))
         if dim is not None:
             joined.batch_size = joined.batch_size[: self.batch_dims]
         return joined

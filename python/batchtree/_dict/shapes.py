@@ -7,8 +7,9 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
-from batchtree import _core, _joins
+from batchtree import _core
 from batchtree._dict.gradients import Gradients
+from batchtree._trees import joins
 
 
 def _listed(dims: int | Iterable[int]) -> list[int]:
@@ -136,7 +137,7 @@ class Shapes(Gradients):
         for shift, dim in zip(_listed(shifts), _listed(0 if dims is None else dims), strict=True):
             size = result.size(dim)
             moved = shift % size if size else 0
-            result = _joins.cat(result.split([size - moved, moved], dim)[::-1], dim)
+            result = joins.cat(result.split([size - moved, moved], dim)[::-1], dim)
         result = result.reshape(self.batch_size)
         result.names = self.names
         if inplace:
@@ -145,5 +146,5 @@ class Shapes(Gradients):
             result, lambda block, _: block.roll([-each for each in _listed(shifts)], dims)
         )
 
-    stack = staticmethod(_joins.stack)
-    cat = staticmethod(_joins.cat)
+    stack = staticmethod(joins.stack)
+    cat = staticmethod(joins.cat)

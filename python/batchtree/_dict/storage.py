@@ -6,6 +6,7 @@ import os
 from typing import Any, Self, cast
 
 from batchtree import _core
+from batchtree._dict import encoding
 from batchtree._dict.collectives import Collectives
 
 
@@ -31,13 +32,11 @@ class Storage(Collectives):
         >>> mapped.is_locked, TensorDict.load_memmap("rollout")["x"]
         (True, array([1, 2]))
         """
-        from batchtree import _stored_values
-
         if not existsok and os.path.exists(os.path.join(prefix, "meta.json")):
             raise _core.ShapeError(
                 f"memmap: {os.fspath(prefix)!r} holds a dict already, and existsok is False"
             )
-        _core.save_memmap(*_stored_values.encode(self), prefix)
+        _core.save_memmap(*encoding.encode(self), prefix)
         is_torch = any(map(_core.is_torch_tensor, self.values(True, True)))
         mapped = self.load_memmap(prefix, framework=_framework_of(self) or ("torch" if is_torch else None))
         _core.set_tag(mapped, _core.tag_of(self))
@@ -54,8 +53,6 @@ class Storage(Collectives):
         framework: str | None = None,
     ) -> Self:
         """Maps one of tensordict's folders, copy-on-write. Nothing is ever unpickled."""
-        from batchtree import _stored_values
-
         if mode not in (None, "r"):
             raise _core.ArgumentError(
                 f"load_memmap: writes never reach the files, so mode {mode!r} is not offered"
@@ -65,5 +62,5 @@ class Storage(Collectives):
                 f"cannot load {os.fspath(prefix)!r}: it is not a folder with a meta.json"
             )
         framework = framework or _framework_of(cls())
-        mapped: Self = _stored_values.load_document(cls, prefix, framework, True)  # type: ignore[arg-type]
+        mapped: Self = encoding.load_document(cls, prefix, framework, True)
         return mapped if device is None else mapped.to(device, non_blocking=non_blocking)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 import torch.utils.data as _torch_data
 
 import batchtree as _batchtree
+from batchtree._base.publishing import publish as _publish
 from batchtree.torch import datasets as datasets
 from batchtree.torch._classes import DataLoader as DataLoader
 from batchtree.torch._classes import TensorDataset as TensorDataset
@@ -30,6 +31,4 @@ else:
         for _name in _module.__all__:
             globals().setdefault(_name, getattr(_module, _name))
 
-    # Pickles name a class by its module, so that is the public one.
-    for _cls in (DataLoader, TensorDataset, TensorDict):
-        _cls.__module__ = __name__
+    _publish(__name__)

@@ -7,9 +7,9 @@ from typing import Any
 from torch.utils import data as torch_data
 
 import batchtree
-from batchtree._sampler import EpochSampler, Order
-from batchtree._shards import Shard
-from batchtree._sources import is_iterable
+from batchtree._loader.sampler import EpochSampler, Order
+from batchtree._loader.shards import Shard
+from batchtree._loader.sources import is_iterable
 from batchtree.torch._dicts import TensorDict
 
 

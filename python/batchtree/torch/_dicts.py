@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 import batchtree
-from batchtree import _core, _tensorclass
+from batchtree import _core
+from batchtree._classes.tensorclass import decorate
 
 _native: Any = _core.TensorDict
 _get_batch_size, _set_batch_size = _native.batch_size.fget, _native.batch_size.fset
@@ -58,7 +59,7 @@ torch.serialization.add_safe_globals([TensorDict])
 
 def tensorclass(cls: Any = None, /, **options: bool) -> Any:
     """`batchtree.tensorclass`, whose arrays all come back as torch tensors."""
-    return _tensorclass.decorate(cls, TensorDict, **options)
+    return decorate(cls, TensorDict, **options)
 
 
 class TensorClass(batchtree.TensorClass, is_base=True):

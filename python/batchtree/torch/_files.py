@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from batchtree._files import StrPath, load_as
-from batchtree._sharded import ShardedDataset
-from batchtree._tables import Columns, table_as
+from batchtree._datasets.sharded import ShardedDataset
+from batchtree._io.files import StrPath, load_as
+from batchtree._io.tables import Columns, table_as
 from batchtree.torch._dicts import TensorDict
 
 

@@ -24,7 +24,7 @@ file(GLOB watched_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backends/c
      ${PROJECT_SOURCE_DIR}/src/core/*.cpp ${PROJECT_SOURCE_DIR}/src/loader/*.cpp delivery_test.cpp late_driver.cpp streams_test.cpp)
 add_executable(batchtree_race_tests ${watched_sources})
 batchtree_gpu_test_options(batchtree_race_tests -O0 -g1 -fsanitize=thread)
-batchtree_group_by_folder(batchtree_race_tests ${watched_sources})
+batchtree_group_by_room(batchtree_race_tests ${watched_sources})
 target_link_options(batchtree_race_tests PRIVATE -fsanitize=thread)
 # clang-tidy has seen these files already.
 set_target_properties(batchtree_race_tests PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

@@ -1,0 +1,1 @@
+"""One module for each outside library that we recognise, or that must recognise us."""

@@ -1,0 +1,38 @@
+"""What torch is told about our classes, once it has been imported."""
+
+from __future__ import annotations
+
+import abc
+import importlib
+from typing import Any
+
+from batchtree import _core
+from batchtree._arrays.non_tensor import restore_non_tensor
+from batchtree._base.on_import import when_imported
+from batchtree._dict import TensorDict
+from batchtree._dict.pickling import restore_dict
+from batchtree._trees import collation
+from batchtree._trees.fields import converted
+
+
+class _Ours(abc.ABC):  # noqa: B024
+    """Our tensors, dicts and dataclasses, which have no base in common."""
+
+    @classmethod
+    def __subclasshook__(cls, other: type) -> bool:
+        return issubclass(other, _core.Tensor | _core.TensorDict) or hasattr(other, "_as_tagged_dict")
+
+
+def _collate_ours(samples: Any, *, collate_fn_map: Any = None) -> Any:
+    return converted(collation.collate(samples), "torch")
+
+
+def _introduce() -> None:
+    # torch's own ways to teach `default_collate` a class, and `torch.load` to trust one.
+    importlib.import_module("torch.utils.data._utils.collate").default_collate_fn_map[_Ours] = _collate_ours
+    importlib.import_module("torch.serialization").add_safe_globals(
+        [TensorDict, restore_dict, restore_non_tensor]
+    )
+
+
+when_imported("torch", _introduce)

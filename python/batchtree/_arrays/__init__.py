@@ -1,0 +1,1 @@
+"""Single arrays and values, of any framework."""

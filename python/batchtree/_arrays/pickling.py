@@ -1,0 +1,42 @@
+"""How arrays pickle."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from batchtree import _core
+from batchtree._base.versions import PICKLE_VERSION, check_pickle_version
+from batchtree._core import Tensor
+
+
+def compact(value: Any) -> Any:
+    """`value`, or a copy if it is a torch view, which would pickle all the memory that it is part of."""
+    # Shared memory is left alone, because another process is meant to see the same bytes.
+    if not _core.is_torch_tensor(value) or str(value.layout) != "torch.strided" or value.is_shared():
+        return value
+    if value.untyped_storage().nbytes() <= value.nbytes:
+        return value
+    return value.detach().clone().requires_grad_(value.requires_grad)
+
+
+def reduce_tensor(tensor: Tensor) -> tuple[Any, ...]:
+    data: Any = None
+    if tensor.defined:
+        data = tensor.reshape(tensor.numel()).tolist() if tensor.dtype == "string" else tensor.tobytes()
+    contents = (data, str(tensor.dtype), tensor.shape, str(tensor.format))
+    return restore_tensor, (PICKLE_VERSION, *contents, *([tensor.grad] if tensor.has_grad() else []))
+
+
+def restore_tensor(version: int, *contents: Any) -> Tensor:
+    """Rebuilds a pickled `Tensor`."""
+    check_pickle_version(version, "Tensor")
+    data, dtype, shape, format_name, *grad = contents
+    if data is None:
+        return Tensor(dtype=dtype, format=format_name)
+    tensor = (
+        Tensor(data, dtype).reshape(shape) if dtype == "string" else Tensor.from_bytes(data, dtype, shape)
+    )
+    tensor = tensor.to_format(format_name, enforce=True)
+    if grad:
+        tensor.grad = grad[0]
+    return tensor

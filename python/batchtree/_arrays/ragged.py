@@ -1,0 +1,75 @@
+"""The Python that the methods of `Ragged` call."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from batchtree import _core
+from batchtree._arrays.arrow_rows import from_arrow as from_arrow
+from batchtree._arrays.non_tensor import NonTensorBase, boxed, from_objects
+from batchtree._arrays.pickling import compact
+from batchtree._base.versions import PICKLE_VERSION, check_pickle_version
+from batchtree._core import Ragged
+
+
+def shared(rows: Any) -> Ragged | None:
+    """Over the memory of an Arrow array or a nested tensor. None for anything else."""
+    arrow = sys.modules.get("pyarrow")
+    if arrow is not None and isinstance(rows, arrow.Array | arrow.ChunkedArray):
+        return from_arrow(rows)
+    return from_jagged(rows) if _core.is_torch_tensor(rows) and rows.is_nested else None
+
+
+def from_jagged(tensor: Any) -> Ragged:
+    if not (_core.is_torch_tensor(tensor) and tensor.is_nested):
+        raise _core.DTypeError(f"Ragged: expected a nested torch tensor but got {type(tensor).__name__}")
+    is_packed = (
+        str(tensor.layout) == "torch.jagged"
+        and tensor.lengths() is None
+        and not isinstance(tensor.shape[1], int)
+    )
+    return Ragged.from_offsets(tensor.values(), tensor.offsets()) if is_packed else Ragged(tensor.unbind())
+
+
+def to_jagged(ragged: Ragged) -> Any:
+    import torch
+
+    if ragged.content != "arrays":
+        raise _core.DTypeError(f"to_jagged: expected rows of numbers but got {ragged!r}")
+    values: Any = _core.convert(ragged.values, "torch")
+    offsets: Any = _core.convert(ragged.offsets, "torch")
+    # Given the longest row, torch pads to that rather than to the sum of them all.
+    lengths = offsets.diff() if len(ragged) else offsets
+    return torch.nested.nested_tensor_from_jagged(
+        values, offsets, min_seqlen=int(lengths.min()), max_seqlen=int(lengths.max())
+    )
+
+
+def each_row(ragged: Ragged) -> Iterator[Any]:
+    return map(ragged.__getitem__, range(len(ragged)))
+
+
+def to_list(ragged: Ragged) -> list[Any]:
+    if ragged.content != "arrays":
+        return list(ragged)
+    values = ragged.values.tolist()
+    return [values[start:stop] for start, stop in itertools.pairwise(ragged.offsets.tolist())]
+
+
+def as_stack(strings: list[Any]) -> NonTensorBase:
+    return from_objects(boxed(strings))
+
+
+def reduce_ragged(ragged: Ragged) -> tuple[Any, ...]:
+    offsets = _core.convert(ragged.offsets, "numpy")
+    return restore_ragged, (PICKLE_VERSION, compact(ragged.values), offsets, ragged.content)
+
+
+def restore_ragged(version: int, *contents: Any) -> Ragged:
+    """Rebuilds a pickled `Ragged`."""
+    check_pickle_version(version, "Ragged")
+    values, offsets, content = contents
+    return Ragged.from_offsets(values, offsets, content=content)

@@ -1,0 +1,1 @@
+"""Users' classes whose fields are the entries of a dict."""

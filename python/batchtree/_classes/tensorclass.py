@@ -1,0 +1,336 @@
+"""`@tensorclass`: a class whose fields are the entries of a dict."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from batchtree import _core
+from batchtree._arrays.non_tensor import NonTensorData
+from batchtree._base.versions import PICKLE_VERSION, check_pickle_version
+from batchtree._dict import TensorDict
+from batchtree._dict.keys import key_parts
+from batchtree._trees import joins, pytrees, torch_functions
+
+_RESERVED = frozenset(("batch_size", "device", "names"))
+_OPERATORS = """
+    abs add and enter eq ge gt iadd imul invert ipow isub itruediv le lt mod mul ne neg or pow radd rand
+    rmul ror rpow rsub rtruediv rxor sub truediv xor
+"""
+
+
+def _presented(instance: Any, result: Any) -> Any:
+    if result is instance._tensordict:
+        return instance
+    if isinstance(result, TensorDict):
+        return _core.present(result)
+    if isinstance(result, tuple) and all(isinstance(part, TensorDict) for part in result):
+        return getattr(result, "_make", tuple)(map(_core.present, result))
+    return result
+
+
+def _forwarded(name: str) -> Callable[..., Any]:
+    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return _presented(self, getattr(self._tensordict, name)(*args, **kwargs))
+
+    method.__name__ = name
+    return method
+
+
+def _forwarded_property(name: str) -> property:
+    return property(lambda self: _presented(self, getattr(self._tensordict, name)))
+
+
+class _Field:
+    def __init__(self, name: str, default: Any) -> None:
+        self._name = name
+        self._default = default
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        if instance is None:
+            return self if self._default is dataclasses.MISSING else self._default
+        try:
+            return instance._tensordict[self._name]
+        except KeyError:
+            return None
+
+    def __delete__(self, instance: Any) -> None:
+        self.__set__(instance, None)
+
+    def __set__(self, instance: Any, value: Any) -> None:
+        if value is None:
+            instance._tensordict.pop(self._name, None)
+        else:
+            instance._tensordict[self._name] = _stored(instance, value)
+
+
+def _stored(instance: Any, value: Any) -> Any:
+    """Settings, such as a number or a tuple or dict of them, have no rows and hold for the whole batch."""
+
+    def is_setting(value: Any) -> bool:
+        if isinstance(value, tuple | dict):
+            return all(map(is_setting, value.values() if isinstance(value, dict) else value))
+        return value is None or isinstance(value, int | float | complex | str)
+
+    is_batched = isinstance(value, tuple | dict) or instance._tensordict.batch_dims
+    return NonTensorData(value) if is_batched and is_setting(value) else value
+
+
+class _Members:
+    """What the decorator gives a class, unless that has a member of the name."""
+
+    _tensordict: TensorDict
+    _dict_type: ClassVar[type[TensorDict]]
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    @classmethod
+    def _from_tensordict(cls, tensordict: TensorDict) -> Self:
+        instance = cls.__new__(cls)
+        _core.set_tag(tensordict, cls)
+        object.__setattr__(instance, "_tensordict", tensordict)
+        return instance
+
+    @classmethod
+    def from_tensordict(cls, tensordict: Any) -> Self:
+        """An instance over the same arrays. Fields that the dict lacks are None."""
+        tree = cls._dict_type(tensordict, tensordict.batch_size, tensordict.device, tensordict.names)
+        cls._check_fields(tree.keys())
+        instance = cls._from_tensordict(tree)
+        if hasattr(cls, "__post_init__"):
+            instance.__post_init__()
+        return instance
+
+    @classmethod
+    def fields(cls) -> tuple[dataclasses.Field[Any], ...]:
+        return dataclasses.fields(cls)  # type: ignore[arg-type]
+
+    @classmethod
+    def _check_fields(cls, keys: Iterable[Any]) -> None:
+        if unknown := {key_parts(key)[0] for key in keys} - {field.name for field in cls.fields()}:
+            raise AttributeError(f"{cls.__name__} has no field {min(unknown)!r}")
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self._tensordict.get_non_tensor(key, default)
+
+    def set(self, key: Any, value: Any, inplace: bool = False, non_blocking: bool = False) -> Self:
+        self._check_fields([key])
+        self._tensordict.set(key, _stored(self, value), inplace)
+        return self
+
+    def update(self, input_dict_or_td: Any = None, *args: Any, **options: Any) -> Self:
+        self._check_fields(() if input_dict_or_td is None else input_dict_or_td.keys())
+        self._tensordict.update(input_dict_or_td, *args, **options)
+        return self
+
+    stack, cat = staticmethod(joins.stack), staticmethod(joins.cat)
+
+    @classmethod
+    def from_dict(cls, input_dict: Any, **options: Any) -> Self:
+        return cls.from_tensordict(cls._dict_type.from_dict(input_dict, **options))
+
+    @classmethod
+    def load_memmap(cls, *args: Any, **options: Any) -> Self:
+        return cls.from_tensordict(cls._dict_type.load_memmap(*args, **options))
+
+    def _as_tagged_dict(self) -> TensorDict:
+        return self._tensordict
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self.__dataclass_params__.frozen and name != "_placeholders":
+            raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
+        if name in ("batch_size", "names", "is_locked"):
+            setattr(self._tensordict, name, value)
+        elif name.startswith("_") or name in self.__dataclass_fields__ or hasattr(type(self), name):
+            object.__setattr__(self, name, value)
+        else:
+            raise AttributeError(f"{type(self).__name__} has no field {name!r}")
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, str) or (isinstance(index, tuple) and index and isinstance(index[0], str)):
+            raise _core.ArgumentError(
+                f"{type(self).__name__} is indexed by position; its fields are attributes"
+            )
+        return _presented(self, self._tensordict[index])
+
+    def __getitems__(self, rows: list[int]) -> Any:
+        return self[rows]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._tensordict[index] = value
+
+    def __len__(self) -> int:
+        return len(self._tensordict)
+
+    def __bool__(self) -> bool:
+        return bool(self._tensordict)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._from_tensordict, self._tensordict)
+
+    def __exit__(self, *error: Any) -> None:
+        self._tensordict.__exit__(*error)
+
+    def __repr__(self) -> str:
+        return type(self).__name__ + repr(self._tensordict).removeprefix("TensorDict")
+
+    def __copy__(self) -> Self:
+        return self._from_tensordict(self._tensordict.copy())
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self._from_tensordict(copy.deepcopy(self._tensordict, memo))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore_instance, (PICKLE_VERSION, type(self), self._tensordict)
+
+    __torch_function__: ClassVar[Any] = classmethod(torch_functions.dispatch)
+
+    __hash__ = None  # type: ignore[assignment]
+    __array_ufunc__ = None
+
+
+def restore_instance(version: int, *contents: Any) -> Any:
+    """Rebuilds a pickled instance of a tensorclass."""
+    check_pickle_version(version, "tensorclass")
+    cls, tensordict = contents
+    return cls._from_tensordict(tensordict)
+
+
+def _flatten(instance: Any, sorts: bool) -> tuple[Iterable[Any], list[Any], Any]:
+    keys, children, layout = pytrees.DICTS.flatten(instance._tensordict, sorts)
+    return keys, children, (type(instance), layout)
+
+
+def _unflatten(layout: Any, children: list[Any]) -> Any:
+    tree = pytrees.DICTS.unflatten(layout[1], children)
+    instance = layout[0]._from_tensordict(tree)
+    if hasattr(tree, "_placeholders"):
+        instance._placeholders = tree._placeholders
+    return instance
+
+
+def _add_members(cls: Any, dict_type: type[TensorDict], own: set[str]) -> None:
+    """A class that derives from one which has them needs only those that `@dataclass` has replaced."""
+    members: dict[str, Any] = {"__setattr__": _Members.__setattr__}
+    if not hasattr(cls, "_from_tensordict"):
+        for name in dir(dict_type):
+            if isinstance(getattr(dict_type, name), property) and not name.startswith("_"):
+                members[name] = _forwarded_property(name)
+            elif not name.startswith("_"):
+                members[name] = _forwarded(name)
+        members |= {f"__{name}__": _forwarded(f"__{name}__") for name in _OPERATORS.split()}
+        members |= {
+            name: each
+            for name, each in vars(_Members).items()
+            if callable(each) or isinstance(each, classmethod)
+        }
+        members |= {"__hash__": None, "__array_ufunc__": None, "_dict_type": dict_type}
+    for name in members.keys() - own:
+        setattr(cls, name, members[name])
+
+
+def is_tensorclass(value: Any) -> bool:
+    """Whether it is a tensorclass or an instance of one.
+
+    >>> @tensorclass
+    ... class Step:
+    ...     obs: np.ndarray
+    >>> is_tensorclass(Step), is_tensorclass(TensorDict())
+    (True, False)
+    """
+    return hasattr(value if isinstance(value, type) else type(value), "_from_tensordict")
+
+
+def is_tensor_collection(value: Any) -> bool:
+    """Whether it is a `TensorDict` or a tensorclass, or one of their classes.
+
+    >>> is_tensor_collection(TensorDict()), is_tensor_collection({})
+    (True, False)
+    """
+    return issubclass(value if isinstance(value, type) else type(value), TensorDict) or is_tensorclass(value)
+
+
+def decorate(cls: Any, dict_type: type[TensorDict], *, frozen: bool = False, shadow: bool = False) -> Any:
+    if cls is None:
+        return functools.partial(decorate, dict_type=dict_type, frozen=frozen, shadow=shadow)
+    own = set(vars(cls))
+    if "__dataclass_fields__" in own:
+        # An earlier `@dataclass` made these.
+        own -= {"__eq__", "__repr__"}
+    for name in vars(cls).get("__annotations__", {}).keys() - own:
+        # What it inherits under that name is not the field's default.
+        if hasattr(cls, name) and "__dataclass_fields__" not in own:
+            setattr(cls, name, dataclasses.field())
+    cls = dataclasses.dataclass(cls, eq=False, repr=False, frozen=frozen)
+    for field in dataclasses.fields(cls):
+        if field.name in _RESERVED or (
+            not shadow and hasattr(dict_type, field.name) and field.name != "data"
+        ):
+            raise AttributeError(f"{cls.__name__}: a field may be named {field.name!r} only with shadow=True")
+        setattr(cls, field.name, _Field(field.name, field.default))
+        own.add(field.name)
+    set_fields = cls.__init__
+
+    @functools.wraps(set_fields)
+    def __init__(
+        self: Any, /, *args: Any, batch_size: Any = None, device: Any = None, names: Any = None, **kwargs: Any
+    ) -> None:
+        if "_tensordict" not in vars(self):
+            object.__setattr__(self, "_tensordict", dict_type(None, batch_size, device, names))
+            _core.set_tag(self._tensordict, type(self))
+        set_fields(self, *args, **kwargs)
+        if frozen:
+            self._tensordict.lock_()
+
+    _add_members(cls, dict_type, own)
+
+    cls.__init__ = __init__
+    pytrees.register(cls, pytrees.Rules(_flatten, _unflatten))
+    return cls
+
+
+def tensorclass(cls: Any = None, /, **options: bool) -> Any:
+    """Makes a dataclass whose fields are the entries of a `TensorDict`, with all the methods of one.
+
+    Its `__init__` also takes `batch_size`, `device` and `names`. The options are `frozen`, and `shadow` to
+    let a field have the name of a method.
+
+    >>> @tensorclass
+    ... class Step:
+    ...     obs: np.ndarray
+    ...     reward: np.ndarray
+    >>> Step(np.zeros((8, 3)), np.ones(8), batch_size=[8])[:2].obs.shape
+    (2, 3)
+    """
+    return decorate(cls, TensorDict, **options)
+
+
+class TensorClass:
+    """Deriving from it does what `@tensorclass` does, with the options as keywords of the class.
+
+    >>> class Step(TensorClass, frozen=True):
+    ...     reward: np.ndarray
+    >>> (Step(np.arange(3), batch_size=[3]) * 2).reward
+    array([0, 2, 4])
+    """
+
+    _dict_type: ClassVar[type[TensorDict]] = TensorDict
+
+    def __init_subclass__(cls, *, is_base: bool = False, **options: bool) -> None:
+        super().__init_subclass__()
+        if not is_base:
+            decorate(cls, cls._dict_type, **options)
+
+    if TYPE_CHECKING:
+
+        def __init__(self, *args: Any, **kwargs: Any) -> None: ...
+        def __getattr__(self, name: str) -> Any: ...
+        def __getitem__(self, index: Any) -> Self: ...
+
+
+_add_members(TensorClass, TensorDict, set())

@@ -1,0 +1,90 @@
+"""Keeps the private paths working that released versions wrote into pickles."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import pkgutil
+import sys
+from types import ModuleType
+from typing import Any
+
+from batchtree import _core
+from batchtree._base.on_import import when_imported
+from batchtree.pickling import restore_dict
+
+# Each old path below `batchtree`, and where that thing is now.
+MOVED = {
+    "_array_dict.ArrayDict": "batchtree.pickling:ArrayDict",
+    "_collation.collate": "batchtree._trees.collation:collate",
+    "_collation.unchanged": "batchtree._trees.collation:unchanged",
+    "_dataclass.TensorDataclass": "batchtree:TensorDataclass",
+    "_dataclass._Batched": "batchtree.pickling:Batched",
+    "_files.load": "batchtree:load",
+    "_files.save": "batchtree:save",
+    "_finishing.Finish": "batchtree._loader.finishing:Finish",
+    "_finishing.PortableCollate": "batchtree._loader.finishing:PortableCollate",
+    "_joins.cat": "batchtree:cat",
+    "_joins.pad": "batchtree:pad",
+    "_joins.stack": "batchtree:stack",
+    "_loader.DataLoader": "batchtree:DataLoader",
+    "_mixing.Mix": "batchtree._transforms.mixing:Mix",
+    "_non_tensor.NonTensorBase": "batchtree._arrays.non_tensor:NonTensorBase",
+    "_non_tensor.NonTensorData": "batchtree:NonTensorData",
+    "_non_tensor.NonTensorStack": "batchtree:NonTensorStack",
+    "_non_tensor.restore_non_tensor": "batchtree.pickling:restore_non_tensor",
+    "_pickling.restore_dict": "batchtree._compat:_restore_old_dict",
+    "_pickling.restore_tensor": "batchtree.pickling:restore_tensor",
+    "_pytrees.Static": "batchtree.pickling:Static",
+    "_pytrees._DictLayout": "batchtree.pickling:DictLayout",
+    "_ragged.restore_ragged": "batchtree.pickling:restore_ragged",
+    "_sampler.BatchSampler": "batchtree._loader.sampler:BatchSampler",
+    "_sampler.EpochBatches": "batchtree._loader.sampler:EpochBatches",
+    "_sampler.EpochSampler": "batchtree._loader.sampler:EpochSampler",
+    "_samples.restore_sample": "batchtree.pickling:restore_sample",
+    "_sharded.DatasetWriter": "batchtree:DatasetWriter",
+    "_sharded.open_dataset": "batchtree:open_dataset",
+    "_spec.Spec": "batchtree:Spec",
+    "_steps.Transform": "batchtree.transforms:Transform",
+    "_tables.from_table": "batchtree:from_table",
+    "_tensorclass.TensorClass": "batchtree:TensorClass",
+    "_tensorclass._Members": "batchtree._classes.tensorclass:_Members",
+    "_tensorclass.is_tensor_collection": "batchtree:is_tensor_collection",
+    "_tensorclass.is_tensorclass": "batchtree:is_tensorclass",
+    "_tensorclass.restore_instance": "batchtree.pickling:restore_instance",
+    "_tensorclass.tensorclass": "batchtree:tensorclass",
+    "_tensordict.from_tensordict": "batchtree:from_tensordict",
+    "_tensordict.to_tensordict": "batchtree:to_tensordict",
+}
+
+# Those that `torch.load(weights_only=True)` trusts, which it knows by their path.
+_TRUSTED = ("_non_tensor.restore_non_tensor", "_pickling.restore_dict")
+
+
+def _restore_old_dict(version: int, cls: Any, *contents: Any) -> Any:
+    if version != 1:
+        return restore_dict(version, cls, *contents)
+    # Version 1 has no device, names, lock or tag, and its public class is now the native base.
+    cls = pkgutil.resolve_name("batchtree:TensorDict") if cls is _core.TensorDict else cls
+    return restore_dict(2, cls, *contents, None, None, False, None)
+
+
+def _look_up(module: str, name: str) -> Any:
+    if f"{module}.{name}" not in MOVED:
+        raise AttributeError(f"module 'batchtree.{module}' has no attribute {name!r}")
+    return pkgutil.resolve_name(MOVED[f"{module}.{name}"])
+
+
+def _introduce_to_torch() -> None:
+    trusted = [(pkgutil.resolve_name(MOVED[path]), f"batchtree.{path}") for path in _TRUSTED]
+    importlib.import_module("torch.serialization").add_safe_globals(trusted)
+
+
+def install() -> None:
+    """Call it once the package's own modules are imported, since one of them may have an old name."""
+    for module in {path.rpartition(".")[0] for path in MOVED}:
+        name = f"batchtree.{module}"
+        vars(sys.modules.setdefault(name, ModuleType(name)))["__getattr__"] = functools.partial(
+            _look_up, module
+        )
+    when_imported("torch", _introduce_to_torch)

@@ -1,0 +1,1 @@
+"""Datasets of arrays, and views of them."""

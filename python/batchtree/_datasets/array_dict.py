@@ -1,0 +1,56 @@
+"""A dict of arrays, taken as a dataset of their rows."""
+
+from __future__ import annotations
+
+from collections.abc import KeysView
+from typing import Any
+
+from batchtree import _core
+from batchtree._base.versions import Versioned
+from batchtree._dict import TensorDict
+
+
+class ArrayDict(Versioned):
+    """A sample is a dict with the same keys. Arrays put into the dict later are seen."""
+
+    def __init__(self, arrays: dict[str, Any]) -> None:
+        self.arrays = arrays
+
+    def __len__(self) -> int:
+        first = self.arrays
+        while isinstance(first, dict):
+            first = next(iter(first.values()))
+        return len(first)
+
+    def __getitem__(self, index: Any) -> dict[str, Any]:
+        return _rows_of(self.arrays, index)
+
+    def _as_dict(self) -> _core.TensorDict:
+        return TensorDict(self.arrays, [len(self)])
+
+
+def as_dataset(data: Any, sampler: Any = None) -> Any:
+    """`data`, unless it is a dict of arrays by name. One whose keys are sampled maps them to samples."""
+    return (
+        ArrayDict(data)
+        if isinstance(data, dict) and _holds_arrays(data) and not _lists_names(sampler)
+        else data
+    )
+
+
+def _lists_names(sampler: Any) -> bool:
+    if isinstance(sampler, list | tuple | KeysView):
+        return _lists_names(next(iter(sampler), None))
+    return isinstance(sampler, str)
+
+
+def _holds_arrays(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return isinstance(value, _core.Ragged) or (_core.is_array(value) and len(value.shape) > 0)
+    return bool(value) and all(isinstance(key, str) and _holds_arrays(item) for key, item in value.items())
+
+
+def _rows_of(arrays: dict[str, Any], index: Any) -> dict[str, Any]:
+    return {
+        key: _rows_of(item, index) if isinstance(item, dict) else item[index] for key, item in arrays.items()
+    }

@@ -1,0 +1,96 @@
+"""The rows of a folder of shards."""
+
+from __future__ import annotations
+
+import os
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from batchtree import _core
+from batchtree._base.versions import PICKLE_VERSION, check_pickle_version
+from batchtree._dict import TensorDict
+
+
+class ShardedDataset:
+    """The mapped rows that `open_dataset` gives. A `DataLoader` reads them natively.
+
+    An integer, a slice, a mask or a list of integers gives those rows as a `TensorDict`, and a key gives that
+    field of every row. Each is a copy.
+
+    >>> with DatasetWriter("rows") as writer:
+    ...     writer.append({"id": np.array([7, 8, 9])})
+    >>> rows = open_dataset("rows")
+    >>> rows["id"], rows[[2, 0]]["id"]
+    (array([7, 8, 9]), array([9, 7]))
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        framework: str | None = None,
+        _dict_type: type[TensorDict] = TensorDict,
+        *,
+        verify: bool = False,
+    ) -> None:
+        self._native = _core.ShardedDataset(folder, bool(verify), framework)
+        self.folder = os.path.abspath(folder)
+        self._checksum = _manifest_checksum(self.folder)
+        self._framework, self._dict_type = framework, _dict_type
+
+    @property
+    def num_shards(self) -> int:
+        return self._native.shard_count()
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return self._native.metadata()
+
+    def _shards(self) -> Iterator[Any]:
+        return (self._native.shard(number, self._dict_type) for number in range(self.num_shards))
+
+    def __len__(self) -> int:
+        return len(self._native)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, str | tuple):
+            return self._gather(self._native.select(index), np.arange(len(self)))[index]
+        if isinstance(index, slice):
+            return self._gather(self._native, np.arange(*index.indices(len(self))))
+        rows = np.asarray(index)
+        if rows.dtype == bool and rows.shape == (len(self),):
+            rows = np.flatnonzero(rows)
+        if rows.ndim > 1 or (rows.dtype.kind not in "iu" and rows.size > 0):
+            raise _core.OutOfRangeError(f"expected rows or a key but got {rows.dtype} of shape {rows.shape}")
+        batch = self._gather(self._native, rows.reshape(-1) if rows.size else [])
+        return batch if rows.ndim else batch[0]
+
+    def __getitems__(self, rows: list[int]) -> Any:
+        return self[rows]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def _gather(self, source: _core.ShardedDataset, rows: Any) -> Any:
+        return source.gather(rows, self._dict_type, self._framework)
+
+    def __repr__(self) -> str:
+        return f"ShardedDataset({self.folder!r}, rows={len(self)}, shards={self.num_shards})"
+
+    def __getstate__(self) -> tuple[int, dict[str, Any]]:
+        """The path and not the rows, so that worker processes map the same files."""
+        return PICKLE_VERSION, vars(self) | {"_native": None}
+
+    def __setstate__(self, state: tuple[int, dict[str, Any]]) -> None:
+        check_pickle_version(state[0], "ShardedDataset")
+        vars(self).update(state[1])
+        self._native = _core.ShardedDataset(self.folder, False, self._framework)
+        if _manifest_checksum(self.folder) != self._checksum:
+            raise _core.FileFormatError(f"the dataset in {self.folder!r} has changed since it was pickled")
+
+
+def _manifest_checksum(folder: str) -> int:
+    return zlib.crc32(Path(folder, "manifest.json").read_bytes())

@@ -1,0 +1,65 @@
+"""What a dict makes of a value that is not already an array, a `dict` or a `TensorDict`."""
+
+from __future__ import annotations
+
+import numbers
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from batchtree import _core
+from batchtree._arrays.non_tensor import NonTensorData, NonTensorStack, flattened
+from batchtree._base import records
+from batchtree._dict import TensorDict
+from batchtree._trees.joins import stack
+
+# Each gives one of our dicts for another library's, and None for anything else. The adapters add them.
+foreign_converters: list[Callable[[Any], Any]] = []
+
+
+def from_foreign(value: Any) -> Any:
+    """The entries of another library's dict in one of ours, or None if `value` is no such dict."""
+    return next((tree for convert in foreign_converters if (tree := convert(value)) is not None), None)
+
+
+def adapt(value: Any, beside_torch: bool) -> Any:
+    """An array, a `dict`, a `TensorDict`, or the value in a wrapper."""
+    if (record := records.as_dict(value)) is not None:
+        return record
+    if (tree := from_foreign(value)) is not None:
+        return tree
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, list | tuple) and (stacked := _stacked(value)) is not None:
+        return stacked
+    if _may_be_numbers(value):
+        try:
+            return _core.as_array(value, beside_torch)
+        except (_core.DTypeError, ValueError):
+            # Text, objects, or rows of unequal length.
+            pass
+    return NonTensorStack(*value) if isinstance(value, list) else NonTensorData(value)
+
+
+def _may_be_numbers(value: Any) -> bool:
+    if isinstance(value, list):
+        # NumPy would first make every string as wide as the longest.
+        return not (value and isinstance(value[0], str))
+    is_sequence = isinstance(value, numbers.Number | np.generic | tuple | range | memoryview)
+    return is_sequence or (
+        not isinstance(value, type) and any(hasattr(value, f"__{name}__") for name in ("array", "dlpack"))
+    )
+
+
+def _stacked(items: list[Any] | tuple[Any, ...]) -> Any:
+    """Dicts, or torch tensors of one shape, joined so that their gradients flow. None for anything else."""
+    if items and all(isinstance(item, TensorDict) for item in items):
+        return stack(items)
+    shape, flat = flattened(list(items))
+    if not flat or not all(map(_core.is_torch_tensor, flat)):
+        return None
+    if any(item.shape != flat[0].shape for item in flat):
+        return NonTensorStack(*items)
+    return sys.modules["torch"].stack(flat).unflatten(0, shape)

@@ -1,0 +1,1 @@
+"""Files, sharded datasets and tables."""

@@ -1,0 +1,1 @@
+"""The loader: its arguments, its state, and the passes that it makes."""

@@ -1,0 +1,45 @@
+"""Collation for a dataset written in Python, where a field's ops take rows of any length."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from batchtree import _core
+from batchtree._trees.fields import find_field, path_name, replaced, value_at
+
+
+@dataclasses.dataclass(frozen=True)
+class RowCollate:
+    """Makes a `Ragged` of each of `fields` that `collate` could not stack, and leaves the rest to it."""
+
+    collate: Callable[[Any], Any]
+    fields: tuple[Any, ...]
+
+    def __call__(self, samples: Any) -> Any:
+        # What `__getitems__` returns may be a batch already.
+        if not isinstance(samples, list) or not samples:
+            return self.collate(samples)
+        ragged = {}
+        for field in self.fields:
+            path = () if _is_row(samples[0]) else find_field(samples[0], field)[0]
+            rows = [value_at(sample, path) for sample in samples]
+            if all(map(_core.is_array, rows)) and len({tuple(row.shape) for row in rows}) == 1:
+                continue
+            try:
+                ragged[path] = _core.Ragged(rows)
+            except _core.Error as error:
+                _core.add_context(error, f"collate: field {path_name(path)}: ")
+                raise
+            # Every collation passes text by.
+            samples = [replaced(sample, path, "") for sample in samples]
+        batch = self.collate(samples)
+        for path, column in ragged.items():
+            batch = replaced(batch, path, column)
+        return batch
+
+
+def _is_row(sample: Any) -> bool:
+    """Whether it is a list of numbers, rather than a list of fields."""
+    return isinstance(sample, list) and all(isinstance(item, int | float) for item in sample)

@@ -1,0 +1,158 @@
+"""A loader's own order of rows, in the form that training frameworks look for."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from batchtree import _core
+from batchtree._base.seeds import checked_seed, draw_seed
+from batchtree._loader.shards import Shard, rank_and_world
+from batchtree._loader.sources import row_count
+from batchtree._loader.states import from_dict, to_dict
+from batchtree.samplers import Blocks, ByLength, Weighted, WithReplacement
+
+# True shuffles, and False keeps the dataset's order.
+Order = bool | Blocks | ByLength | Weighted | WithReplacement
+
+
+class EpochSampler:
+    """Holds a loader's seed and next epoch. Iterating it gives this rank's rows and counts as a pass."""
+
+    def __init__(
+        self,
+        dataset: Any,
+        order: Order,
+        batch_size: int,
+        seed: int | None,
+        generator: Any,
+        shard: Shard,
+        uneven: str,
+        *,
+        from_torch: bool,
+    ) -> None:
+        self.data_source = self.dataset = dataset
+        self.order = order
+        self.shuffle = order._shuffle if isinstance(order, ByLength) else order is not False
+        self.shard = shard
+        self.uneven = uneven
+        # The ranks take turns by the batch, so it decides which rows are this one's.
+        self.batch_size = batch_size
+        self.schedule = _core.Schedule()
+        # Accelerate puts a generator here that it keeps equal on all ranks.
+        self.generator = generator
+        self.known_seed = None if seed is None else checked_seed(seed)
+        self._from_torch = from_torch
+
+    @property
+    def seed(self) -> int:
+        if self.known_seed is None:
+            self.known_seed = (
+                _shared_seed() if self.shard else draw_seed(self.generator, from_torch=self._from_torch)
+            )
+        return self.known_seed
+
+    @property
+    def rank(self) -> int:
+        return rank_and_world(self.shard)[0]
+
+    @property
+    def num_replicas(self) -> int:
+        return rank_and_world(self.shard)[1]
+
+    @property
+    def epoch(self) -> int:
+        """That of the next pass."""
+        return self.schedule.next_epoch()
+
+    def set_epoch(self, epoch: int) -> None:
+        self.schedule.set_epoch(epoch)
+
+    def native(self) -> _core.Sampler:
+        if isinstance(self.order, bool):
+            return _core.Sampler.shuffled() if self.order else _core.Sampler.sequential()
+        return self.order._native()
+
+    def _batching(self) -> _core.Batching:
+        return _core.Batching(self.batch_size, False, *rank_and_world(self.shard), self.uneven)
+
+    def __len__(self) -> int:
+        rows = row_count(self.data_source)
+        if not isinstance(self.order, ByLength):
+            return self._batching().row_count(self.native().count(rows))
+        if not self.shard:
+            return rows
+        # Its batches differ in size, so a rank's rows depend on the epoch.
+        start = _core.LoaderState(seed=self.seed if self.shuffle else None, epoch=self.epoch, rows=rows)
+        epoch = _core.Epoch(self._batching(), self.native(), start)
+        return sum(len(epoch[batch][0]) for batch in range(len(epoch)))
+
+    def __iter__(self) -> Iterator[int]:
+        for batch in self.batches():
+            yield from batch
+
+    def batches(self) -> Iterator[list[int]]:
+        native, pending = self.native(), self.schedule.pending()
+        now = _core.LoaderState(
+            seed=self.seed if self.shuffle else None,
+            order=native.name(),
+            rows=row_count(self.data_source),
+            fingerprint=pending.fingerprint if pending else 0,
+        )
+        progress = self.schedule.begin_pass(now)
+        progress.finish()
+        epoch = _core.Epoch(self._batching(), native, progress.state())
+        for batch in range(len(epoch)):
+            yield epoch[batch][0]
+
+    def __getstate__(self) -> dict[str, Any]:
+        pending = self.schedule.pending()
+        return vars(self) | {"schedule": (self.epoch, pending and to_dict(pending))}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, schedule=_core.Schedule())
+        epoch, pending = state["schedule"]
+        self.set_epoch(epoch)
+        if pending:
+            self.schedule.load(from_dict(pending), from_dict(pending), None)
+
+
+class EpochBatches:
+    """The batch sampler of a loader whose order makes the batches itself."""
+
+    def __init__(self, sampler: EpochSampler) -> None:
+        self.sampler = sampler
+
+    def __len__(self) -> int:
+        return self.sampler._batching().batch_count(self.sampler.native().count(0))
+
+    def __iter__(self) -> Iterator[list[int]]:
+        return self.sampler.batches()
+
+
+class BatchSampler:
+    """Lists of a sampler's rows, as torch's class of this name gives."""
+
+    def __init__(self, sampler: Iterable[Any], batch_size: int, drop_last: bool) -> None:
+        self.sampler: Any = sampler
+        self.batch_size = batch_size
+        self.drop_last = drop_last
+
+    def __len__(self) -> int:
+        return _core.Batching(self.batch_size, self.drop_last, 0, 1, "pad").batch_count(len(self.sampler))
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        rows = iter(self.sampler)
+        while batch := list(itertools.islice(rows, self.batch_size)):
+            if len(batch) == self.batch_size or not self.drop_last:
+                yield batch
+
+
+def _shared_seed() -> int:
+    if "PL_GLOBAL_SEED" in os.environ:
+        return checked_seed(int(os.environ["PL_GLOBAL_SEED"]))
+    warnings.warn("DataLoader: the ranks must agree on a seed and none is given, so it is 0", stacklevel=2)
+    return 0

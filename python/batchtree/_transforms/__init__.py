@@ -1,0 +1,1 @@
+"""What the ops of `batchtree.transforms` are built on."""

@@ -1,0 +1,1 @@
+"""Work on nested containers of arrays, whatever their class."""

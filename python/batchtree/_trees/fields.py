@@ -1,0 +1,156 @@
+"""The fields of a batch that Python has put together, whatever its structure."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import zlib
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from typing import Any
+
+from batchtree import _core
+from batchtree._arrays.samples import checked_names, sample_type
+from batchtree._base import records
+
+Path = tuple[Any, ...]
+
+
+def _entries(value: Any) -> Any:
+    """A container's items by name or by position, or None for anything else."""
+    if isinstance(value, Mapping):
+        return value
+    if (record := records.as_dict(value)) is not None:
+        return record
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, list | tuple):
+        return dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
+    return None
+
+
+def field_paths(batch: Any, path: Path = ()) -> Iterator[Path]:
+    """Every field, depth first. Below the top a list is one field, since it may hold an item for each row."""
+    entries = None if path and isinstance(batch, list | tuple) else _entries(batch)
+    if entries is None:
+        yield path
+        return
+    for key, value in entries.items():
+        yield from field_paths(value, (*path, key))
+
+
+def find_field(batch: Any, field: Any) -> tuple[Path, int]:
+    """The path to a field given by name, nested key or position, and the position that keys its draws."""
+    paths = list(field_paths(batch))
+    if isinstance(field, int):
+        if not -len(paths) <= field < len(paths):
+            raise _core.OutOfRangeError(f"transforms: there is no field {field} among {len(paths)} fields")
+        return paths[field], field % len(paths)
+    path = field if isinstance(field, tuple) else (field,)
+    if path in paths:
+        return path, paths.index(path)
+    try:
+        if not any(known[: len(path)] == path for known in paths):
+            value_at(batch, path)
+            return path, len(paths) + zlib.crc32(repr(path).encode()) // 2
+    except _core.MissingKeyError:
+        pass
+    known = ", ".join(map(path_name, paths[:20]))
+    raise _core.MissingKeyError(f"transforms: there is no field {path_name(path)}; the fields are {known}")
+
+
+def path_name(path: Path) -> str:
+    """As the engine spells a key."""
+    parts = ", ".join(f'"{part}"' for part in path or (0,))
+    return parts if len(path) < 2 else f"({parts})"
+
+
+def value_at(batch: Any, path: Path) -> Any:
+    for key in path:
+        entries = _entries(batch)
+        if entries is None or key not in entries:
+            raise _core.MissingKeyError(f"there is no field {path_name(path)}")
+        batch = entries[key]
+    return batch
+
+
+def replaced(batch: Any, path: Path, value: Any) -> Any:
+    """A copy of the containers along `path`, with `value` at its end."""
+    if not path:
+        return value
+    return _with_entries(batch, {path[0]: replaced(_entries(batch)[path[0]], path[1:], value)})
+
+
+def with_mask(batch: Any, key: Any, mask: Any) -> Any:
+    """`batch` with a field more, at its end."""
+    path = key if isinstance(key, tuple) else (key,)
+    entries = _entries(batch)
+    if entries is not None and path[0] in entries and len(path) == 1:
+        raise _core.ArgumentError(f"PadSequence: the mask's key {path_name(path)} is taken")
+    if isinstance(batch, tuple) and hasattr(batch, "_fields"):
+        return tuple.__new__(with_masks(type(batch), [key]), (*batch, mask))
+    if entries is None or isinstance(batch, list | tuple):
+        return [batch, mask] if entries is None else [*batch, mask]
+    if not isinstance(batch, Mapping):
+        raise _core.DTypeError(f"PadSequence: a {type(batch).__name__} has no place for a mask")
+    if len(path) > 1 and not isinstance(batch, _core.TensorDict):
+        key, mask = path[0], with_mask(entries.get(path[0], {}), path[1:], mask)
+    return _with_entries(batch, {key if len(path) > 1 else path[0]: mask})
+
+
+def with_masks(sample: Any, keys: list[Any]) -> type[tuple[Any, ...]]:
+    """The namedtuple with the fields of `sample` and then those of masks."""
+    try:
+        return sample_type(checked_names((*sample._fields, *keys)))
+    except _core.ArgumentError:
+        raise _core.ArgumentError(
+            f"PadSequence: the batch is a namedtuple, so a mask needs a plain name, not {keys!r}"
+        ) from None
+
+
+def _with_entries(container: Any, changes: dict[Any, Any]) -> Any:
+    if (record := records.as_dict(container)) is not None:
+        return records.present(_with_entries(record, changes))
+    if isinstance(container, tuple):
+        return getattr(container, "_make", type(container))((_entries(container) | changes).values())
+    if isinstance(container, Mapping) and not isinstance(container, MutableMapping):
+        return {**container, **changes}
+    result: Any = container.copy() if isinstance(container, _core.TensorDict) else copy.copy(container)
+    for key, value in changes.items():
+        if isinstance(result, list | MutableMapping):
+            result[key] = value
+        else:
+            # A frozen dataclass refuses plain assignment.
+            object.__setattr__(result, key, value)
+    return result
+
+
+def mapped(
+    value: Any, is_item: Callable[[Any], bool], change: Callable[[Path, Any], Any], path: Path = ()
+) -> Any:
+    """`value` with `change` applied to the items in its containers. The rest stays the same object."""
+    if is_item(value):
+        return change(path, value)
+    entries = _entries(value)
+    if entries is None:
+        return value
+    changes = {
+        key: new
+        for key, old in entries.items()
+        if (new := mapped(old, is_item, change, (*path, key))) is not old
+    }
+    return _with_entries(value, changes) if changes else value
+
+
+def converted(value: Any, framework: str) -> Any:
+    """`value` with every array in it as `framework`'s. What needs no change stays the same object."""
+    if _core.is_array(value) or isinstance(value, _core.Ragged):
+        return _core.convert(value, framework)
+    if isinstance(value, _core.TensorDict):
+        return value if _core.framework_of(value) == framework else _core.converted_dict(value, framework)
+    if (record := records.as_dict(value)) is not None:
+        return value if (changed := converted(record, framework)) is record else records.present(changed)
+    entries = _entries(value)
+    if entries is None:
+        return value
+    changes = {key: new for key, old in entries.items() if (new := converted(old, framework)) is not old}
+    return _with_entries(value, changes) if changes else value

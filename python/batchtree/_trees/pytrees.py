@@ -1,0 +1,195 @@
+"""Dicts and dataclasses as pytrees of torch and of JAX, so that `vmap`, `grad` and `jit` take them.
+
+Both frameworks put them together again from arrays of other shapes, and JAX also from placeholders.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+import itertools
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from batchtree import _core
+from batchtree._arrays.non_tensor import NonTensorBase, NonTensorData, are_equal
+from batchtree._base import records
+from batchtree._base.on_import import when_imported
+
+
+class Rules(NamedTuple):
+    # (instance, whether to sort the keys) to (keys, children, layout), and (layout, children) back.
+    flatten: Callable[[Any, bool], tuple[Iterable[Any], list[Any], Any]]
+    unflatten: Callable[[Any, list[Any]], Any]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Static:
+    """Values that are part of a tree's structure. They need not be hashable."""
+
+    values: dict[Any, Any]
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Static)
+            and self.values.keys() == other.values.keys()
+            and all(
+                are_equal(_comparable(value), _comparable(other.values[key]))
+                for key, value in self.values.items()
+            )
+        )
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.values))
+
+
+def _comparable(value: Any) -> Any:
+    return (type(value), value.data) if isinstance(value, NonTensorBase) else (None, value)
+
+
+@dataclasses.dataclass(frozen=True)
+class DictLayout:
+    """What a pytree keeps of a dict beside its children."""
+
+    cls: type
+    keys: tuple[str, ...]
+    names: tuple[str | None, ...]
+    others: Static
+    # Without arrays, nothing else tells it.
+    bare_batch_size: tuple[int, ...] | None
+    # Trees that differ only in these can be mapped over together.
+    blank: Any = dataclasses.field(compare=False, repr=False)
+    order: tuple[str, ...] = dataclasses.field(compare=False)
+    shapes: tuple[tuple[int, ...], ...] = dataclasses.field(compare=False)
+
+
+def _flatten_dict(tree: Any, sorts: bool) -> tuple[Iterable[Any], list[Any], DictLayout]:
+    if (kept := vars(tree).get("_placeholders")) is not None and tree.keys() == set(kept.order):
+        return kept.keys, [tree[key] for key in kept.keys], kept
+    entries = dict(tree.items())
+    others = {key: value for key, value in entries.items() if isinstance(value, NonTensorBase)}
+    keys = [key for key in (sorted(entries) if sorts else entries) if key not in others]
+    batch_size = tuple(tree.batch_size)
+    layout = DictLayout(
+        type(tree),
+        tuple(keys),
+        tuple(tree.names),
+        Static(others),
+        None if tree.keys(True, True) else batch_size,
+        tree.select(),
+        tuple(entries),
+        tuple(tuple(entries[key].shape) for key in keys),
+    )
+    return keys, [entries[key] for key in keys], layout
+
+
+def _batch_size(
+    before: tuple[int, ...], shapes: list[tuple[tuple[int, ...], tuple[int, ...]]]
+) -> tuple[int, ...]:
+    """For children whose shapes were, and now are, `shapes`."""
+    # If each still ends in its feature dimensions, what stands before those is the batch size.
+    leading = {
+        now[: len(now) - len(features)] if now[max(len(now) - len(features), 0) :] == features else None
+        for then, now in shapes
+        for features in [then[len(before) :]]
+    }
+    if len(leading) == 1 and (found := leading.pop()) is not None:
+        return found
+    columns = zip(*(now[: len(before)] for _, now in shapes), strict=False)
+    shared = itertools.takewhile(lambda sizes: len(set(sizes)) == 1, columns)
+    return tuple(sizes[0] for sizes in shared) if shapes else before
+
+
+def _holds_arrays(child: Any) -> bool | None:
+    """None for a placeholder, or for a dict of them."""
+    if _core.is_array(child):
+        return True
+    if hasattr(child, "_placeholders"):
+        return None
+    tree = records.either_as_dict(child)
+    return None if tree is None else bool(tree.keys(True, True))
+
+
+def _unflatten_dict(layout: DictLayout, children: list[Any]) -> Any:
+    entries = dict(zip(layout.keys, children, strict=True)) | layout.others.values
+    entries = {key: entries[key] for key in layout.order}
+    holds_arrays = [_holds_arrays(child) for child in children]
+    if None in holds_arrays:
+        tree = layout.blank._empty((), None, None)
+        for key, value in entries.items():
+            tree[key] = value if isinstance(value, _core.TensorDict | NonTensorBase) else NonTensorData(value)
+        # Nested dicts are kept, or they would lose their own marks.
+        tree._placeholders, tree._children = layout, children
+        return tree
+    before = tuple(layout.blank.batch_size)
+    shapes = zip(layout.shapes, children, holds_arrays, strict=True)
+    batch_size = _batch_size(before, [(then, tuple(child.shape)) for then, child, tells in shapes if tells])
+    device = layout.blank.device
+    stays = device is not None and all(
+        str(getattr(child, "device", None)) == str(device) for child in children
+    )
+    tree = layout.blank._empty(
+        batch_size, device if stays else None, layout.names if len(batch_size) == len(before) else None
+    )
+    for child, tells in zip(children, holds_arrays, strict=True):
+        # A nested dict without arrays has no batch size to tell, and is given its parent's.
+        if not tells and isinstance(child, _core.TensorDict) and batch_size != before:
+            child.batch_size = ()
+    if _core.framework_of(tree) not in (None, "jax") and any(hasattr(child, "at") for child in children):
+        # JAX has made its own of the arrays, and one that is being traced cannot be converted back.
+        tree = _core.converted_dict(tree, None)
+    return tree.update(entries)
+
+
+DICTS = Rules(_flatten_dict, _unflatten_dict)
+
+_known: list[tuple[type, Rules]] = []
+_frameworks: list[Callable[[type, Rules], None]] = []
+
+
+def _flatten_with_keys(
+    rules: Rules, key_type: Callable[[Any], Any], *, sorts: bool
+) -> Callable[[Any], tuple[list[tuple[Any, Any]], Any]]:
+    def flatten(tree: Any) -> tuple[list[tuple[Any, Any]], Any]:
+        keys, children, layout = rules.flatten(tree, sorts)
+        return list(zip(map(key_type, keys), children, strict=True)), layout
+
+    return flatten
+
+
+def _register_with_torch(cls: type, rules: Rules) -> None:
+    pytree = importlib.import_module("torch.utils._pytree")
+    key_type = pytree.MappingKey if rules is DICTS else pytree.GetAttrKey
+    pytree.register_pytree_node(
+        cls,
+        lambda tree: rules.flatten(tree, False)[1:],
+        lambda children, layout: rules.unflatten(layout, list(children)),
+        flatten_with_keys_fn=_flatten_with_keys(rules, key_type, sorts=False),
+    )
+
+
+def _register_with_jax(cls: type, rules: Rules) -> None:
+    tree_util = importlib.import_module("jax.tree_util")
+    key_type = tree_util.DictKey if rules is DICTS else tree_util.GetAttrKey
+    tree_util.register_pytree_with_keys(
+        cls,
+        _flatten_with_keys(rules, key_type, sorts=True),
+        lambda layout, children: rules.unflatten(layout, list(children)),
+    )
+
+
+def register(cls: type, rules: Rules) -> None:
+    """With each framework now, or when it is imported."""
+    _known.append((cls, rules))
+    for register_with in _frameworks:
+        register_with(cls, rules)
+
+
+def _add_framework(register_with: Callable[[type, Rules], None]) -> None:
+    _frameworks.append(register_with)
+    for cls, rules in _known:
+        register_with(cls, rules)
+
+
+when_imported("torch", lambda: _add_framework(_register_with_torch))
+when_imported("jax", lambda: _add_framework(_register_with_jax))

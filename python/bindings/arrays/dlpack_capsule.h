@@ -1,0 +1,25 @@
+#pragma once
+
+#include <dlpack/dlpack.h>
+
+#include "batchtree/tensor/tensor.h"
+#include "bindings/base/interpreter.h"
+
+namespace batchtree::python {
+
+/// For a tensor of an ordinary dtype. Its deleter drops only the memory, so it may be called on any thread.
+nb::object dlpack_capsule(const Tensor& tensor, DLDevice device);
+
+/// DLPack 1's `DLManagedTensorVersioned`, which older headers lack.
+struct VersionedExport {
+  std::uint32_t major = 1, minor = 0;
+  void* manager_ctx = nullptr;
+  void (*deleter)(VersionedExport* self) = nullptr;
+  std::uint64_t flags = 0;
+  DLTensor dl_tensor{};
+};
+
+/// The same without the capsule. Whoever takes it calls its deleter.
+VersionedExport* versioned_export(const Tensor& tensor, DLDevice device);
+
+}  // namespace batchtree::python

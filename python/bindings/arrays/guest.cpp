@@ -1,0 +1,319 @@
+#include "bindings/arrays/guest.h"
+
+#include <array>
+#include <vector>
+
+#include "bindings/arrays/numpy_arrays.h"
+#include "bindings/arrays/torch_arrays.h"
+#include "bindings/base/enums.h"
+#include "bindings/base/errors.h"
+#include "core/fail.h"
+#include "dict/leaf_work.h"
+
+namespace batchtree::python {
+namespace {
+
+nb::handle adapter_for(Kind kind) {
+  static std::array<nb::handle, 4> adapters;
+  switch (kind) {
+    case Kind::torch: return from_package(adapters[0], "batchtree._arrays.guests", "Torch");
+    case Kind::jax: return from_package(adapters[1], "batchtree._arrays.guests", "Jax");
+    case Kind::non_tensor: return from_package(adapters[2], "batchtree._arrays.guests", "NonTensor");
+    default: return from_package(adapters[3], "batchtree._arrays.guests", "NumPy");
+  }
+}
+
+nb::tuple python_index(const std::vector<Index>& parts, Kind kind) {
+  const auto bound = [](std::optional<std::int64_t> value) {
+    return value ? nb::object(nb::int_(*value)) : nb::none();
+  };
+  nb::list index;
+  for (const Index& part : parts) {
+    if (const auto* position = std::get_if<std::int64_t>(&part)) {
+      index.append(*position);
+    } else if (const auto* slice = std::get_if<Slice>(&part)) {
+      index.append(nb::slice(bound(slice->start), bound(slice->stop), nb::int_(slice->step)));
+    } else if (const auto* positions = std::get_if<Tensor>(&part)) {
+      index.append(kind == Kind::torch ? give_to_torch(*positions) : to_numpy(*positions));
+    } else {
+      index.append(nb::none());
+    }
+  }
+  return nb::tuple(index);
+}
+
+/// A selection as indices that mean the same to every framework.
+struct Translation {
+  Kind kind;
+  /// One after the other. The second may be None.
+  nb::object view, picks;
+  /// The whole, for what cannot be written to in two steps. Made when it is needed.
+  nb::object coordinates{};
+  bool steps_back;
+};
+
+Translation& translated(const Selection& selection, Kind kind) {
+  std::shared_ptr<void>& kept = selection.translation();
+  if (!kept || static_cast<Translation*>(kept.get())->kind != kind) {
+    const std::vector<Index> view = selection.view().as_index();
+    const auto steps_back = [](const Index& part) {
+      return std::holds_alternative<Slice>(part) && std::get<Slice>(part).step < 0;
+    };
+    kept = std::make_shared<Translation>(
+        Translation{kind,
+                    python_index(view, kind),
+                    selection.is_basic() ? nb::object(nb::none()) : python_index(selection.picks(), kind),
+                    {},
+                    std::ranges::any_of(view, steps_back)});
+  }
+  return *static_cast<Translation*>(kept.get());
+}
+
+nb::object coordinates_of(const Selection& selection, Kind kind) {
+  Translation& index = translated(selection, kind);
+  if (!index.coordinates) index.coordinates = python_index(selection.coordinates(), kind);
+  return index.coordinates;
+}
+
+class PythonGuest final : public Guest {
+ public:
+  PythonGuest(nb::handle array, Kind kind, Standing initial, Format kept)
+      : standing(initial), format(kept), array_(array.inc_ref()), kind_(kind) {}
+  PythonGuest(const PythonGuest&) = delete;
+  PythonGuest& operator=(const PythonGuest&) = delete;
+  ~PythonGuest() override { release(array_); }
+
+  Shape shape() const override {
+    if (kind_ == Kind::torch && standing != Standing::opaque && array_.type().is(torch().tensor_type)) {
+      if (const Described seen(array_); seen) return Shape(seen.shape());
+      standing = Standing::opaque;
+    }
+    return calling_python([&] {
+      return kind_ == Kind::sequence ? Shape{static_cast<std::int64_t>(nb::len(array_))}
+                                     : to_dims(array_.attr("shape"));
+    });
+  }
+
+  std::optional<DType> dtype() const override {
+    if (kind_ >= Kind::sequence) return std::nullopt;
+    try {
+      return to_dtype(nb::getattr(array_, "dtype"));
+    } catch (const DTypeError&) {
+      return std::nullopt;
+    }
+  }
+
+  std::string description() const override {
+    if (kind_ == Kind::sequence) return class_name(array_);
+    if (kind_ == Kind::non_tensor) return std::string(text_of(nb::repr(array_)));
+    std::string details = fmt::format("shape={}, dtype={}", to_string(shape()), attribute("dtype"));
+    if (kind_ == Kind::torch)
+      details +=
+          fmt::format(", device={}{}", attribute("device"), needs_grad() ? ", requires_grad=True" : "");
+    return fmt::format("{}({})", class_name(array_), details);
+  }
+
+  Tensor to_tensor() const override {
+    return calling_python([&] {
+      if (needs_grad()) fail<DTypeError>("the gradient of {} would be lost; detach it first", description());
+      std::optional<Tensor> values;
+      if (kind_ == Kind::torch) values = view_torch(array_);
+      if (kind_ == Kind::torch && !values) values = view_torch(call("plain"));
+      if (kind_ == Kind::jax) values = view_numpy(numpy().attr("asarray")(array_));
+      if (kind_ == Kind::numpy && is_plain_numpy_array(array_)) values = copy_numpy();
+      if (kind_ == Kind::non_tensor) values = copy_numpy_strings(array_.attr("_array"));
+      if (!values) fail<DTypeError>("expected a dense array of numbers on the CPU but got {}", description());
+      return *values;
+    });
+  }
+
+  bool is_array() const override { return kind_ != Kind::non_tensor; }
+  Leaf fitted(const Shape& batch_shape) const override { return derive("fitted", to_tuple(batch_shape)); }
+
+  Leaf carried() const override { return derive("carried"); }
+
+  Leaf index(const Selection& selection) const override {
+    const Translation& index = translated(selection, kind_);
+    // torch has no negative steps.
+    if (kind_ == Kind::torch && index.steps_back)
+      return derive("index", nb::tuple(), coordinates_of(selection, kind_));
+    return derive("index", index.view, index.picks);
+  }
+  Leaf reshape(const Shape& shape, bool may_copy) const override {
+    return derive(may_copy ? "reshape" : "view", to_tuple(shape));
+  }
+  Leaf permute(const Dims& order) const override { return derive("permute", to_tuple(order)); }
+  Leaf expand(const Shape& shape) const override { return derive("expand", to_tuple(shape)); }
+  std::vector<Leaf> split(int axis, std::span<const std::int64_t> sizes) const override {
+    nb::list listed;
+    for (const std::int64_t size : sizes) listed.append(size);
+    return leaves_of(call("split", listed, nb::int_(axis)));
+  }
+  std::vector<Leaf> unbind(int axis) const override { return leaves_of(call("unbind", nb::int_(axis))); }
+
+  Leaf clone() const override { return derive("clone"); }
+  Leaf contiguous() const override { return derive("contiguous"); }
+  Leaf zeros(const Shape& shape) const override { return derive("zeros", to_tuple(shape)); }
+  Leaf to(DType dtype) const override {
+    return is_ordinary(dtype) ? derive("cast", dtype_for(dtype)) : as_tensor_leaf().to(dtype);
+  }
+  Leaf to(const Device& device) const override {
+    return to_stored_leaf(call("move", device_name(device)), kind_);
+  }
+  Leaf view(DType dtype) const override { return derive("view_as", dtype_for(dtype)); }
+
+  Leaf reduce(std::string_view name, const ReduceOptions& options, double correction) const override {
+    if (!does_arithmetic())
+      return as_tensor_leaf().derived(batchtree::reduce(name, to_tensor(), options, correction));
+    return derive("reduce", to_str(name), to_tuple(options.axes), nb::bool_(options.keepdim),
+                  nb::float_(correction));
+  }
+
+  Leaf join(std::span<const Leaf> parts, int axis, bool stacks) const override {
+    return leaf_of(call_adapter(stacks ? "stack" : "cat", objects_for(parts), nb::int_(axis)));
+  }
+
+  Leaf compute(const Pointwise& function, std::span<const Leaf> operands) const override {
+    if (does_arithmetic())
+      return leaf_of(call_adapter("compute", to_str(function.name), objects_for(operands)));
+    std::vector<Leaf> tensors;
+    for (const Leaf& leaf : operands)
+      tensors.push_back(leaf.guest() == nullptr ? leaf
+                                                : Leaf(leaf.to_tensor(), {.kind = leaf.origin().kind}));
+    return batchtree::compute(function, tensors);
+  }
+
+  void check_write(const Leaf& target, const Leaf& value) const override {
+    if (!does_the_write(target)) {
+      Selection({}, {}).check_write(target.tensor(), Tensor::empty({}, value.to_tensor().dtype()));
+    } else if (target.guest() != nullptr) {
+      call("check_write", objects_for({&value, 1}));
+    }
+  }
+
+  std::optional<Leaf> assign(const Leaf& target, const Selection& selection,
+                             const Leaf& value) const override {
+    if (!does_the_write(target)) return batchtree::assign(target, selection, value.to_tensor());
+    const nb::object array = object_for(target), given = object_for(value);
+    const Translation& index = translated(selection, kind_);
+    const bool in_one_step =
+        kind_ == Kind::jax ? !selection.is_basic() : kind_ == Kind::torch && index.steps_back;
+    const nb::object result =
+        in_one_step ? call_adapter("assign", array, nb::tuple(), coordinates_of(selection, kind_), given)
+                    : call_adapter("assign", array, index.view, index.picks, given);
+    return result.is(held(target.origin().object)) ? std::nullopt : std::optional(leaf_of(result));
+  }
+
+  std::optional<Leaf> update(const Pointwise& function, std::span<const Leaf> operands) const override {
+    const Leaf& target = operands.front();
+    if (kind_ != Kind::torch || !does_the_write(target))
+      return batchtree::assign(target, Selection({}, {}), compute(function, operands));
+    const nb::object result = call_adapter("update", to_str(function.name), objects_for(operands));
+    return result.is(held(target.origin().object)) ? std::nullopt : std::optional(leaf_of(result));
+  }
+
+  mutable Standing standing;
+  const Format format;
+
+ private:
+  template <class... Arguments>
+  nb::object call_adapter(const char* method, const Arguments&... arguments) const {
+    return calling_python([&] { return call_out(nb::getattr(adapter_for(kind_), method), arguments...); });
+  }
+  template <class... Arguments>
+  nb::object call(const char* method, const Arguments&... arguments) const {
+    return call_adapter(method, array_, arguments...);
+  }
+  template <class... Arguments>
+  Leaf derive(const char* method, const Arguments&... arguments) const {
+    return leaf_of(call(method, arguments...));
+  }
+
+  Leaf leaf_of(nb::handle result) const {
+    if (kind_ == Kind::non_tensor || standing == Standing::opaque) return guest_leaf(result, kind_, standing);
+    return kind_ == Kind::torch ? to_stored_leaf(result, kind_) : to_leaf(result);
+  }
+  std::vector<Leaf> leaves_of(const nb::object& results) const {
+    std::vector<Leaf> leaves;
+    leaves.reserve(nb::len(results));
+    for (const nb::handle result : results) leaves.push_back(leaf_of(result));
+    return leaves;
+  }
+
+  // Another leaf, as something that this guest's framework takes.
+  nb::object object_for(const Leaf& leaf) const {
+    if (kind_of(leaf) == Kind::ragged)
+      fail<DTypeError>("{} does not go with {}", leaf.guest()->description(), description());
+    if (leaf.is_number()) return to_numpy(leaf.tensor()).attr("item")();
+    if (leaf.guest() != nullptr && (kind_of(leaf) == kind_ || kind_ == Kind::non_tensor))
+      return nb::borrow(held(leaf.origin().object));
+    if (!leaf.is_array()) fail<DTypeError>("expected an array but got {}", leaf.guest()->description());
+    Leaf own = kind_ == Kind::non_tensor ? leaf : converted(leaf, kind_);
+    return object_of(own);
+  }
+  nb::list objects_for(std::span<const Leaf> leaves) const {
+    nb::list objects;
+    for (const Leaf& leaf : leaves) objects.append(object_for(leaf));
+    return objects;
+  }
+
+  // NumPy promotes otherwise than torch does, so the library computes for it.
+  bool does_arithmetic() const { return kind_ == Kind::torch || kind_ == Kind::jax; }
+  // Only through torch can a gradient enter memory that the library views.
+  bool does_the_write(const Leaf& target) const {
+    return target.guest() != nullptr || (kind_ == Kind::torch && goes_to_torch(target));
+  }
+
+  Leaf as_tensor_leaf() const { return {to_tensor(), {.kind = static_cast<std::uint8_t>(kind_)}}; }
+  nb::object dtype_for(DType dtype) const {
+    return kind_ == Kind::torch ? torch_dtype(dtype) : to_str(dtype == DType::boolean ? "bool" : name(dtype));
+  }
+  std::string attribute(const char* name) const {
+    return std::string(text_of(nb::str("{}").format(array_.attr(name))));
+  }
+  bool needs_grad() const { return kind_ == Kind::torch && records_gradient(array_); }
+
+  std::optional<Tensor> copy_numpy() const {
+    if (has_dtype_kind(array_, "UTO")) return copy_numpy_strings(array_);
+    const std::optional<DType> named = dtype();
+    if (!named) return std::nullopt;
+    // By name, which also gives this machine's byte order. ml_dtypes' narrow integers go through their
+    // carriers.
+    const nb::object own = numpy().attr("array")(array_, nb::arg("dtype") = to_str(name(carrier(*named))),
+                                                 nb::arg("order") = "C");
+    const std::optional<Tensor> values = view_numpy(own);
+    return values ? std::optional(values->to(*named)) : std::nullopt;
+  }
+
+  nb::handle array_;
+  Kind kind_;
+};
+
+const PythonGuest& python_guest(const Leaf& leaf) { return static_cast<const PythonGuest&>(*leaf.guest()); }
+
+}  // namespace
+
+Leaf guest_leaf(nb::handle array, Kind kind, Standing standing, Format format) {
+  auto guest = std::make_shared<PythonGuest>(array, kind, standing, format);
+  // The guest's reference serves both.
+  Leaf::Origin origin{static_cast<std::uint8_t>(kind), std::shared_ptr<void>(guest, array.ptr())};
+  return {std::move(guest), std::move(origin)};
+}
+
+bool is_unexamined(const Leaf& leaf) { return python_guest(leaf).standing == Standing::unexamined; }
+void settle(const Leaf& leaf) { python_guest(leaf).standing = Standing::settled; }
+Format format_of_guest(const Leaf& leaf) {
+  return kind_of(leaf) == Kind::ragged ? Format::unspecified : python_guest(leaf).format;
+}
+
+bool is_non_tensor(nb::handle object) {
+  static nb::handle type;
+  return nb::isinstance(object, from_package(type, "batchtree._arrays.non_tensor", "NonTensorBase"));
+}
+
+nb::str device_name(const Device& device) {
+  const bool has_index = !device.is_cpu() && device.backend != "meta";
+  return to_str(has_index ? fmt::format("{}:{}", device.backend, device.index) : device.backend);
+}
+
+}  // namespace batchtree::python

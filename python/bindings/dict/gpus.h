@@ -1,0 +1,21 @@
+#pragma once
+
+#include "batchtree/tensor/tensor.h"
+#include "bindings/base/interpreter.h"
+
+namespace batchtree::python {
+
+/// What `__dlpack_device__` gives.
+nb::tuple dlpack_device(const Tensor& tensor);
+
+/// `__dlpack__` for a tensor of an ordinary dtype on a GPU, without negative strides. It makes the consumer's
+/// `stream` wait for the tensor.
+nb::object export_from_gpu(const Tensor& tensor, nb::handle stream);
+
+/// Whether it is of the backend that torch and JAX know as "cuda".
+inline bool is_cuda(const Device& device) { return device.backend == "cuda"; }
+
+/// A copy, in `framework`'s own memory on the same GPU, of a tensor that `is_cuda`.
+nb::object copied_to(nb::handle framework, const Tensor& tensor);
+
+}  // namespace batchtree::python

@@ -1,0 +1,95 @@
+#include "bindings/loader/data_view.h"
+
+#include <nanobind/stl/vector.h>
+
+#include "bindings/base/bindings.h"
+#include "bindings/dict/py_dict.h"
+#include "core/fail.h"
+#include "loader/source.h"
+#include "loader/window_starts.h"
+
+namespace batchtree::python {
+namespace {
+
+std::int64_t to_row(nb::handle row) {
+  if (PyLong_CheckExact(row.ptr())) return to_int64(row);
+  // An array of one element has `__index__` too, but as an index it keeps its axis.
+  const bool is_scalar = !nb::hasattr(row, "shape") || nb::len(nb::getattr(row, "shape")) == 0;
+  if (PyBool_Check(row.ptr()) || PyIndex_Check(row.ptr()) == 0 || !is_scalar) {
+    fail<DTypeError>("expected an integer as the index of a row but got {}", class_name(row));
+  }
+  return to_int64(row);
+}
+
+WindowOptions window_options(std::int64_t stride, nb::handle ends) {
+  return {stride, ends.is_none() ? std::nullopt : std::optional(to_leaf(ends).to_tensor())};
+}
+
+}  // namespace
+
+std::vector<std::int64_t> to_row_list(nb::handle rows) {
+  if (array_kind(rows)) {
+    const Tensor given = to_leaf(rows).to_tensor();
+    if (given.rank() != 1 || !is_integer(given.dtype())) {
+      fail<DTypeError>("expected a list of integers as the indices of rows but got {}", describe(given));
+    }
+    const Tensor integers = given.to(DType::int64).contiguous();
+    const auto values = integers.values<const std::int64_t>();
+    return {values.begin(), values.end()};
+  }
+  std::vector<std::int64_t> indices;
+  if (PyList_Check(rows.ptr())) indices.reserve(nb::len(rows));
+  for (const nb::handle row : rows) indices.push_back(to_row(row));
+  return indices;
+}
+
+void bind_data_view(nb::module_& module) {
+  // Python makes its views afresh for each pass, so they hold their arrays as they were then.
+  nb::class_<DataView>(module, "DataView")
+      .def(
+          "__init__",
+          [](DataView* self, PyDict& data) {
+            refresh(data.dict);
+            new (self) DataView(data.dict);
+          },
+          "data"_a)
+      .def(
+          "subset",
+          [](const DataView& self, nb::handle indices) { return subset(self, to_row_list(indices)); },
+          "indices"_a)
+      .def_static("concat", &concat, "views"_a)
+      .def(
+          "windows",
+          [](const DataView& self, std::int64_t length, std::int64_t stride, nb::handle ends) {
+            return windows(self, length, window_options(stride, ends));
+          },
+          "length"_a, "stride"_a, "ends"_a.none());
+
+  nb::class_<Source>(module, "Source")
+      .def(nb::init<const DataView&>(), "view"_a)
+      .def_ro("length", &Source::length)
+      .def("fingerprint", &Source::fingerprint)
+      .def("formats", [](const Source& self) {
+        nb::list formats;
+        for (std::size_t i = 0; i < self.keys().size(); ++i) {
+          const std::optional<RowLayout> layout = self.layout(i);
+          formats.append(to_str(name(layout ? layout->format : Format::unspecified)));
+        }
+        return formats;
+      });
+
+  nb::class_<WindowStarts>(module, "WindowStarts")
+      .def(
+          "__init__",
+          [](WindowStarts* self, std::int64_t rows, std::int64_t length, std::int64_t stride,
+             nb::handle ends) { new (self) WindowStarts(rows, length, window_options(stride, ends)); },
+          "rows"_a, "length"_a, "stride"_a, "ends"_a.none())
+      .def("__len__", &WindowStarts::size)
+      .def("__getitem__", [](const WindowStarts& self, nb::handle window) {
+        return self[resolve_index(to_row(window), self.size())];
+      });
+
+  module.def("check_indices", [](nb::handle rows) { to_row_list(rows); }, "rows"_a.none());
+}
+
+}  // namespace batchtree::python

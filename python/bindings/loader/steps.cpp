@@ -1,0 +1,68 @@
+#include "bindings/loader/steps.h"
+
+#include <utility>
+#include <vector>
+
+#include "bindings/arrays/guest.h"
+#include "bindings/base/errors.h"
+#include "bindings/dict/ragged.h"
+#include "core/fail.h"
+#include "transforms/pipeline.h"
+
+namespace batchtree::python {
+namespace {
+
+Leaf to_result(const nb::object& result, bool batched, bool feeds_rows) {
+  if (array_kind(result) || is_ragged(result)) return to_leaf(result);
+  if (feeds_rows) return rows_leaf(result, batched);
+  if (batched && !PyList_Check(result.ptr())) {
+    fail<DTypeError>("a step returned {}; expected an array, or a list with an item for each row",
+                     class_name(result));
+  }
+  return sequence_leaf(result);
+}
+
+std::string callable_name(nb::handle callable) {
+  const nb::object name = nb::getattr(callable, "__name__", nb::none());
+  return nb::isinstance<nb::str>(name) ? std::string(text_of(name)) : class_name(callable);
+}
+
+}  // namespace
+
+bool takes_rows(const nb::list& steps, std::size_t first) {
+  for (std::size_t i = first; i < steps.size() && nb::isinstance<Transform>(steps[i]); ++i) {
+    const auto* const transform = nb::cast<const Transform*>(steps[i]);
+    if (!std::get<std::shared_ptr<const Op>>(transform->steps().front())->describe) return true;
+  }
+  return false;
+}
+
+Leaf rows_leaf(nb::handle value, bool batched) {
+  if (!batched && is_bytes(value))
+    return {to_ragged(nb::make_tuple(value)).values(), {.kind = static_cast<std::uint8_t>(Kind::numpy)}};
+  const bool is_list = PyList_Check(value.ptr()) || PyTuple_Check(value.ptr());
+  return batched && is_list ? Leaf(to_ragged(value)) : to_leaf(value);
+}
+
+Leaf sequence_leaf(nb::handle value) { return guest_leaf(value, Kind::sequence, Standing::settled); }
+
+Transform to_transform(const nb::list& steps, bool batched, std::optional<Kind> shown_as) {
+  std::vector<Transform> parts;
+  for (const nb::handle step : steps) {
+    if (nb::isinstance<Transform>(step)) {
+      parts.push_back(nb::cast<const Transform&>(step));
+      continue;
+    }
+    const Transform::Function call = [step, batched, feeds_rows = takes_rows(steps, parts.size() + 1),
+                                      kind = std::exchange(shown_as, {})](const Leaf& leaf) {
+      return calling_python([&] {
+        return to_result(call_out(step, batch_object(converted(leaf, kind))), batched, feeds_rows);
+      });
+    };
+    parts.emplace_back(
+        Transform::Step(NamedFunction{"Python, on the iterating thread: " + callable_name(step), call}));
+  }
+  return Transform(parts);
+}
+
+}  // namespace batchtree::python

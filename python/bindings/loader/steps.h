@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+
+#include "batchtree/transforms/transform.h"
+#include "bindings/arrays/leaves.h"
+
+namespace batchtree::python {
+
+/// A leaf for what is not an array, such as a list of strings.
+Leaf sequence_leaf(nb::handle value);
+
+/// The transform of a list of native ops and Python callables. The first callable sees its input as
+/// `shown_as`, if that is given.
+///
+/// The callables are borrowed, and the caller keeps `steps` alive. Were they owned, a callable that refers
+/// back to its iterator would make a cycle that the garbage collector cannot see.
+Transform to_transform(const nb::list& steps, bool batched, std::optional<Kind> shown_as);
+
+/// Whether the ops from `first` up to the next callable decode, resize or pad, and so take rows of any size.
+bool takes_rows(const nb::list& steps, std::size_t first = 0);
+/// What such ops are given: a list of rows as a `Ragged`, or as one sample the bytes of a file.
+Leaf rows_leaf(nb::handle value, bool batched);
+
+}  // namespace batchtree::python

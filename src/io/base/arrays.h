@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "batchtree/tensor/tensor.h"
+#include "io/base/bytes.h"
+
+/// Between tensors and their elements in row-major order.
+namespace batchtree::io {
+
+/// The bytes that the elements take. Throws `ShapeError` for a shape that overflows.
+std::int64_t dense_size(DType dtype, const Shape& shape);
+
+/// A view of the start of `bytes`, or a copy if they are misaligned or big-endian.
+Tensor dense_array(const Bytes& bytes, DType dtype, const Shape& shape, bool is_big_endian = false);
+
+/// Of a contiguous tensor on the host.
+inline std::string_view bytes_of(const Tensor& tensor) {
+  return {reinterpret_cast<const char*>(tensor.data()), static_cast<std::size_t>(tensor.nbytes())};
+}
+
+/// What writers hold in memory at a time.
+inline constexpr std::int64_t kChunkBytes = std::int64_t{16} << 20;
+
+/// Gives `sink` the elements of a numeric tensor of any layout and device, a chunk at a time.
+void write_dense(const Tensor& tensor, const Sink& sink);
+
+/// `sink`, which also tells `progress`, if there is one, its share of `total` bytes.
+Sink reporting(Sink sink, std::int64_t total, const std::function<void(double)>& progress);
+
+}  // namespace batchtree::io

@@ -1,0 +1,128 @@
+#include <algorithm>
+#include <map>
+
+#include "batchtree/dict/shapes.h"
+#include "batchtree/io/sharded.h"
+#include "core/parallel.h"
+#include "io/safetensors/safetensors.h"
+#include "io/sharded/manifest.h"
+#include "io/sharded/schema.h"
+#include "loader/source.h"
+
+namespace batchtree {
+namespace {
+
+std::int64_t shard_of(std::span<const std::int64_t> starts, std::int64_t row) {
+  return std::ranges::upper_bound(starts, row) - starts.begin() - 1;
+}
+
+/// Finds rows without a search. The rows are cut into equal runs, a few for each shard, and a table has the
+/// shard in which each run begins.
+class ShardFinder {
+ public:
+  explicit ShardFinder(const std::vector<std::int64_t>& starts) : starts_(starts) {
+    constexpr std::int64_t kRunsPerShard = 8;
+    while (starts.back() >> run_bits_ > kRunsPerShard * std::ssize(starts)) ++run_bits_;
+    for (std::int64_t row = 0; row < starts.back(); row += std::int64_t{1} << run_bits_)
+      first_shards_.push_back(static_cast<std::int32_t>(shard_of(starts, row)));
+  }
+
+  Place operator()(std::int64_t row) const {
+    std::int64_t shard = first_shards_[row >> run_bits_];
+    while (row >= starts_[shard + 1]) ++shard;
+    return {shard, row - starts_[shard]};
+  }
+
+ private:
+  std::vector<std::int64_t> starts_;
+  int run_bits_ = 0;
+  std::vector<std::int32_t> first_shards_;
+};
+
+std::vector<std::int64_t> starts_of(std::span<const TensorDict> shards) {
+  std::vector<std::int64_t> starts{0};
+  for (const TensorDict& shard : shards) starts.push_back(element_count({starts.back() + shard.length()}));
+  return starts;
+}
+
+/// Joined once, since a pass could otherwise not begin before it had looked at every shard.
+DataView view_of(std::span<const TensorDict> shards, const std::vector<std::int64_t>& starts) {
+  Source whole(concat({shards.begin(), shards.end()}));
+  whole.route = [finder = std::make_shared<const ShardFinder>(starts)](std::int64_t row, Place* place) {
+    *place = (*finder)(row);
+  };
+  whole.fix_addresses();
+  return Source::view([whole = std::make_shared<const Source>(std::move(whole))] { return *whole; });
+}
+
+TensorDict open_shard(const std::filesystem::path& path, const io::ShardEntry& entry, bool verifies) {
+  if (!std::filesystem::exists(path)) io::refuse("the manifest lists it, but it is missing");
+  const io::Bytes content = io::file_bytes(path, true);
+  if (content.size != entry.bytes) {
+    io::refuse("it is {}: it has {} bytes, and the manifest says {}",
+               content.size < entry.bytes ? "truncated" : "too long", content.size, entry.bytes);
+  }
+  if (verifies) {
+    io::ShardEntry found;
+    found.add(content.text());
+    if (found.crc32 != entry.crc32) io::refuse("it is corrupt: its checksum is not that in the manifest");
+  }
+  const io::Document document = io::read_safetensors(content);
+  if (!document.encodings.empty())
+    io::refuse("field {} is not an array", to_string(document.encodings.begin()->first));
+  if (document.dict.length() != entry.rows)
+    io::refuse("it has {} rows, and the manifest says {}", document.dict.length(), entry.rows);
+  return document.dict;
+}
+
+}  // namespace
+
+ShardedDataset::ShardedDataset(std::vector<TensorDict> shards, Metadata metadata)
+    : shards_(std::move(shards)),
+      starts_(starts_of(shards_)),
+      view_(view_of(shards_, starts_)),
+      metadata_(std::move(metadata)) {}
+
+TensorDict ShardedDataset::gather(std::span<const std::int64_t> rows) const {
+  const Rows checked(rows, length());
+  // The positions in `rows` that each shard has, and then the shard's own numbers for those rows.
+  std::map<std::int64_t, std::vector<std::int64_t>> members;
+  if (rows.empty()) members[0];
+  for (std::int64_t i = 0; i < std::ssize(rows); ++i)
+    members[shard_of(starts_, checked.indices()[i])].push_back(i);
+  std::vector<TensorDict> pieces;
+  std::vector<std::int64_t> in_pieces(rows.size());
+  std::int64_t read = 0;
+  for (auto& [shard, own] : members) {
+    for (std::int64_t& member : own) {
+      in_pieces[member] = read++;
+      member = checked.indices()[member] - starts_[shard];
+    }
+    pieces.push_back(shards_[shard].gather(own));
+  }
+  if (pieces.size() == 1) return pieces[0];
+  const TensorDict joined = cat(pieces);
+  return std::ranges::is_sorted(in_pieces) ? joined : joined.gather(in_pieces);
+}
+
+ShardedDataset open_dataset(const std::filesystem::path& folder, const OpenOptions& options) {
+  const io::Manifest manifest = io::read_manifest(folder);
+  std::vector<TensorDict> shards(manifest.shards.size());
+  const std::int64_t count = std::ssize(shards);
+  // Opening a shard takes about as long as going through this many elements.
+  constexpr std::int64_t kElementsPerShard = std::int64_t{1} << 15;
+  parallel_for(count, count * (options.verify ? kElementsPerThread : kElementsPerShard),
+               [&](std::int64_t begin, std::int64_t end) {
+                 for (std::int64_t i = begin; i < end; ++i) {
+                   const std::filesystem::path path = folder / manifest.shards[i].file;
+                   shards[i] = io::reading(
+                       path, [&] { return open_shard(path, manifest.shards[i], options.verify); });
+                 }
+               });
+  for (std::int64_t i = 1; i < count; ++i)
+    shards[i] = io::reading(folder / manifest.shards[i].file,
+                            [&] { return io::arranged_like(shards[0], shards[i]); });
+  return io::reading(folder, [&] { return ShardedDataset(std::move(shards), manifest.metadata); });
+}
+
+}  // namespace batchtree

@@ -1,0 +1,54 @@
+"""The public classes and functions have examples, and every example that `help` shows is right."""
+
+import doctest
+import importlib
+import inspect
+from pathlib import Path
+
+import numpy as np
+import pytest
+from test_public_api import MODULES
+
+import batchtree as bt
+
+
+def names_of(module):
+    return {name: getattr(module, name) for name in module.__all__}
+
+
+PUBLIC = [
+    (module, name, value)
+    for module in map(importlib.import_module, MODULES)
+    for name, value in names_of(module).items()
+    if str(getattr(value, "__module__", None)).startswith("batchtree")
+]
+
+
+def examples():
+    found = {}
+    for module, name, value in PUBLIC:
+        members = [key for key in dir(value) if not key.startswith("_")] if inspect.isclass(value) else []
+        for label, each in [(name, value), *((f"{name}.{key}", getattr(value, key)) for key in members)]:
+            if ">>>" in (each.__doc__ or ""):
+                found.setdefault(
+                    each.__doc__, pytest.param(module, each.__doc__, id=f"{module.__name__}.{label}")
+                )
+    return list(found.values())
+
+
+@pytest.mark.parametrize(("module", "text"), examples())
+def test_an_example_gives_what_it_shows(module, text, fashion_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"np": np, "Path": Path, **names_of(bt), **names_of(module)}
+    text = text.replace("/usr/share/datasets/fashion-mnist", str(fashion_folder))
+    results = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(text, names, "", None, None))
+    assert results.attempted > 0
+    assert results.failed == 0
+
+
+def test_every_class_and_function_written_in_python_has_an_example():
+    # A name in `batchtree.torch` refers to the same name in `batchtree`.
+    shown = {name for _, name, value in PUBLIC if ">>>" in (value.__doc__ or "")}
+    written = {name for _, name, value in PUBLIC if value is not getattr(bt._core, name, None)}
+    assert {"DataLoader", "Normalize", "Weighted", "mnist", "save"} <= written
+    assert written - shown == set()
