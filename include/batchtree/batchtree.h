@@ -1,6 +1,7 @@
 #pragma once
 
 #include "batchtree/core/error.h"
+#include "batchtree/core/threads.h"
 #include "batchtree/dict/arithmetic.h"
 #include "batchtree/dict/keys.h"
 #include "batchtree/dict/ragged.h"

@@ -33,6 +33,8 @@ from batchtree._core import (
     empty,
     empty_gpu_cache,
     format,
+    get_num_threads,
+    set_num_threads,
     zeros,
 )
 from batchtree._datasets.sharded import ShardedDataset
@@ -90,6 +92,7 @@ __all__ = [
     "format",
     "from_table",
     "from_tensordict",
+    "get_num_threads",
     "is_tensor_collection",
     "is_tensorclass",
     "load",
@@ -97,6 +100,7 @@ __all__ = [
     "pad",
     "samplers",
     "save",
+    "set_num_threads",
     "stack",
     "tensorclass",
     "to_tensordict",

@@ -1,5 +1,6 @@
 #include "bindings/arrays/torch_arrays.h"
 #include "bindings/base/bindings.h"
+#include "bindings/base/threads.h"
 #include "bindings/dict/py_dict.h"
 
 NB_MODULE(_core, module) {
@@ -10,6 +11,7 @@ NB_MODULE(_core, module) {
   module.attr("version") = BATCHTREE_VERSION;
   bind_errors(module);
   bind_enums(module);
+  bind_threads(module);
   bind_tensor(module);
   bind_tensor_dict(module);
   bind_ragged(module);
@@ -31,4 +33,5 @@ NB_MODULE(_core, module) {
         return give_object(converted(to_leaf(value), to_framework(framework)));
       },
       "value"_a, "framework"_a.none());
+
 }

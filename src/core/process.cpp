@@ -2,15 +2,15 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
-#include <charconv>
-#include <cstdlib>
 #include <fstream>
 #include <string>
-#include <string_view>
 #include <thread>
+
+#include "core/launcher.h"
 
 namespace batchtree {
 namespace {
@@ -27,10 +27,10 @@ void watch_forks() {
                      });
 }
 
-int allowed_cores() {
+int allowed_cores([[maybe_unused]] pid_t process) {
 #ifdef __linux__
   cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
+  if (sched_getaffinity(process, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
 #endif
   return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
 }
@@ -47,23 +47,9 @@ std::optional<int> quota_of(const std::filesystem::path& group) {
   return static_cast<int>(std::min<std::int64_t>((quota - 1) / period + 1, 1 << 20));
 }
 
-std::string_view environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
-int local_ranks() {
-  // Lightning gives only the size of the world, all of which is here if its master is on loopback.
-  const std::string_view master = environment("MASTER_ADDR");
-  const bool is_all_here = master == "localhost" || master.starts_with("127.");
-  for (const std::string_view text :
-       {environment("LOCAL_WORLD_SIZE"), environment("OMPI_COMM_WORLD_LOCAL_SIZE"),
-        environment("MPI_LOCALNRANKS"), is_all_here ? environment("WORLD_SIZE") : ""}) {
-    int ranks = 0;
-    std::from_chars(text.data(), text.data() + text.size(), ranks);
-    if (ranks > 0) return ranks;
-  }
-  return 1;
+std::optional<int> process_quota() {
+  static const std::optional<int> quota = cgroup_cores("/proc/self/cgroup", "/sys/fs/cgroup");
+  return quota;
 }
 
 }  // namespace
@@ -85,12 +71,18 @@ std::optional<int> cgroup_cores(const std::filesystem::path& membership, const s
 }
 
 int usable_cores() {
-  static const std::optional<int> quota = cgroup_cores("/proc/self/cgroup", "/sys/fs/cgroup");
-  const int allowed = allowed_cores();
-  return std::min(allowed, quota.value_or(allowed));
+  const int allowed = allowed_cores(0);
+  return std::min(allowed, process_quota().value_or(allowed));
 }
 
-int share_of_cores() { return std::max(1, usable_cores() / local_ranks()); }
+int share_of_cores() {
+  const int own = usable_cores();
+  const LocalRanks ranks = local_ranks();
+  if (ranks.count == 1) return own;
+  // A launcher that pins its ranks keeps all their cores itself.
+  const int shared = ranks.cores ? *ranks.cores : allowed_cores(getppid());
+  return cores_for_rank(own, std::min(shared, process_quota().value_or(shared)), ranks.count);
+}
 
 std::uint64_t fork_generation() {
   watch_forks();

@@ -6,6 +6,7 @@
 #include <iterator>
 #include <utility>
 
+#include "batchtree/core/threads.h"
 #include "core/fail.h"
 #include "core/held_warnings.h"
 #include "core/process.h"
@@ -30,7 +31,7 @@ bool goes_by_row(const Source& source, std::size_t field, const Pipeline& pipeli
 }  // namespace
 
 int resolve_thread_count(std::optional<int> requested) {
-  if (!requested) return std::min(share_of_cores(), kMaxThreads);
+  if (!requested) return get_num_threads();
   if (*requested < 0 || *requested > kMaxThreads) {
     fail<ArgumentError>("DataLoader: expected num_threads from 0 to {} but got {}", kMaxThreads, *requested);
   }
@@ -102,7 +103,7 @@ Pass::Pass(Source source, std::span<const Transform> transforms, std::variant<Ep
     // Batches of unknown size may be large, so there are only enough to keep the threads busy.
     if (unknown_bytes > 0) window_ = std::min<std::int64_t>(window_, num_threads + 4);
     // The consumer produces a batch whenever it would wait, so it stands in for the thread on the last core.
-    const int wanted = num_threads > 1 && num_threads == share_of_cores() ? num_threads - 1 : num_threads;
+    const int wanted = num_threads > 1 && num_threads == get_num_threads() ? num_threads - 1 : num_threads;
     threads_ =
         static_cast<int>(std::min({std::int64_t{wanted}, window_, fed != nullptr ? window_ : end_ - 1}));
   }

@@ -1,6 +1,7 @@
 #include "loader/prefetcher.h"
 
 #include <chrono>
+#include <thread>
 #include <utility>
 
 namespace batchtree {
@@ -54,7 +55,7 @@ void Prefetcher::stop() {
     stopping_ = true;
   }
   room_made_.notify_all();
-  for (std::thread& thread : threads_) thread.join();
+  threads_.clear();
 }
 
 bool Prefetcher::produce_one() {
@@ -79,6 +80,7 @@ void Prefetcher::work() {
   bool waits_are_short = true;
   while (!stopping_) {
     if (produce_one()) continue;
+    const PoolThread::Resting resting;
     const Clock::time_point began = Clock::now();
     wait_until(mutex_, room_made_, sleeping_workers_, waits_are_short ? began + kMoment : began,
                std::chrono::hours(1), [this] { return stopping_ || has_work(); });

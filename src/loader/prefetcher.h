@@ -7,11 +7,11 @@
 #include <functional>
 #include <mutex>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "backends/cuda/shipment.h"
 #include "batchtree/dict/leaf.h"
+#include "core/thread_pool.h"
 
 namespace batchtree {
 
@@ -78,7 +78,7 @@ class Prefetcher {
   std::atomic<int> sleeping_workers_ = 0;
   std::atomic<int> sleeping_consumers_ = 0;
 
-  std::vector<std::thread> threads_;
+  std::vector<PoolThread> threads_;
 };
 
 }  // namespace batchtree

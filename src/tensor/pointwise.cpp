@@ -9,7 +9,7 @@
 #include "batchtree/tensor/functions.h"
 #include "batchtree/tensor/indexing.h"
 #include "core/fail.h"
-#include "core/parallel.h"
+#include "core/parallel_arithmetic.h"
 #include "tensor/dispatch.h"
 #include "tensor/map.h"
 #include "tensor/promotion.h"
@@ -33,7 +33,7 @@ Tensor each_as(DType dtype, Operands operands, const Function& function) {
   const Tensor result = Tensor::empty(shape, dtype_of<T>());
   const std::span<const T> x = a.values<const T>(), y = b.values<const T>();
   const std::span<T> out = result.values<T>();
-  parallel_for(result.numel(), 8 * result.numel(), [&](std::int64_t begin, std::int64_t end) {
+  parallel_arithmetic(result.numel(), 8 * result.numel(), [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t i = begin; i < end; ++i) out[i] = static_cast<T>(function(x[i], y[i]));
   });
   return result.to(dtype).to(first.device()).with_format(first.axes_format());

@@ -11,7 +11,7 @@
 #include "backends/cpu/blocks.h"
 #include "backends/cpu/phase.h"
 #include "backends/cpu/strided_copy.h"
-#include "core/parallel.h"
+#include "core/parallel_arithmetic.h"
 
 namespace batchtree::cpu {
 namespace {
@@ -89,14 +89,14 @@ bool try_transposing(const Shape& shape, const ArrayRef& out, const ArrayRef& in
   const std::int64_t size = item_size(in.dtype);
   // Threads take parts of the outermost axis, but not parts so thin that they would split a vector.
   const std::int64_t step = in.strides[outermost] == 1 ? 64 : 1;
-  parallel_for((shape[outermost] + step - 1) / step, element_count(shape),
-               [&](std::int64_t begin, std::int64_t end) {
-                 Shape part = shape;
-                 part[outermost] = std::min(end * step, shape[outermost]) - begin * step;
-                 StridedCopy(part, in.strides, size)(
-                     in.data + (in.offset + begin * step * in.strides[outermost]) * size,
-                     out.data + (out.offset + begin * step * out.strides[outermost]) * size);
-               });
+  parallel_arithmetic((shape[outermost] + step - 1) / step, element_count(shape),
+                      [&](std::int64_t begin, std::int64_t end) {
+                        Shape part = shape;
+                        part[outermost] = std::min(end * step, shape[outermost]) - begin * step;
+                        StridedCopy(part, in.strides, size)(
+                            in.data + (in.offset + begin * step * in.strides[outermost]) * size,
+                            out.data + (out.offset + begin * step * out.strides[outermost]) * size);
+                      });
   return true;
 }
 
@@ -175,32 +175,32 @@ void map(MapOp op, DType compute, const Shape& shape, const ArrayRef& out, std::
   const Converter finish = converter(result_of(op, compute), out.dtype);
   const BlockMover writer(out.dtype, grid, 0);
 
-  parallel_for(grid.size(), blocks_are_disjoint(shape, out, grid) ? elements : 0,
-               [&](std::int64_t begin, std::int64_t end) {
-                 BlockReader first(inputs.front(), compute, grid, 1);
-                 // Not an optional, which would have its tiles cleared.
-                 const auto second = inputs.size() > 1
-                                         ? std::make_unique<BlockReader>(inputs.back(), compute, grid, 2)
-                                         : nullptr;
-                 Tile computed, finished;
-                 for (std::int64_t number = begin; number < end; ++number) {
-                   const Block block = grid[number];
-                   // The last step that has anything to do writes straight to the output if it can.
-                   std::byte* const direct = writer.in_place(out.data, out.offset, block);
-                   const std::byte* values = first.read(block, loop != nullptr || finish ? nullptr : direct);
-                   if (loop != nullptr) {
-                     std::byte* to = direct != nullptr && !finish ? direct : computed.data();
-                     loop(values, second ? second->read(block) : values, to, block.size());
-                     values = to;
-                   }
-                   if (finish) {
-                     std::byte* to = direct != nullptr && direct != values ? direct : finished.data();
-                     finish(values, to, block.size(), {});
-                     values = to;
-                   }
-                   if (values != direct) writer.write(out.data, out.offset, block, values);
-                 }
-               });
+  parallel_arithmetic(
+      grid.size(), blocks_are_disjoint(shape, out, grid) ? elements : 0,
+      [&](std::int64_t begin, std::int64_t end) {
+        BlockReader first(inputs.front(), compute, grid, 1);
+        // Not an optional, which would have its tiles cleared.
+        const auto second =
+            inputs.size() > 1 ? std::make_unique<BlockReader>(inputs.back(), compute, grid, 2) : nullptr;
+        Tile computed, finished;
+        for (std::int64_t number = begin; number < end; ++number) {
+          const Block block = grid[number];
+          // The last step that has anything to do writes straight to the output if it can.
+          std::byte* const direct = writer.in_place(out.data, out.offset, block);
+          const std::byte* values = first.read(block, loop != nullptr || finish ? nullptr : direct);
+          if (loop != nullptr) {
+            std::byte* to = direct != nullptr && !finish ? direct : computed.data();
+            loop(values, second ? second->read(block) : values, to, block.size());
+            values = to;
+          }
+          if (finish) {
+            std::byte* to = direct != nullptr && direct != values ? direct : finished.data();
+            finish(values, to, block.size(), {});
+            values = to;
+          }
+          if (values != direct) writer.write(out.data, out.offset, block, values);
+        }
+      });
 }
 
 void reduce(MapOp op, const Shape& shape, const ArrayRef& totals, const ArrayRef& input) {
@@ -224,7 +224,7 @@ void reduce(MapOp op, const Shape& shape, const ArrayRef& totals, const ArrayRef
   std::vector<std::vector<std::byte>> partials;
   if (totals.strides[axis] == 0) partials.assign(parts - 1, {result, result + count * size});
 
-  parallel_for(parts, elements, [&](std::int64_t begin, std::int64_t end) {
+  parallel_arithmetic(parts, elements, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t part = begin; part < end; ++part) {
       const std::int64_t start = shape[axis] * part / parts;
       Shape slab = shape;

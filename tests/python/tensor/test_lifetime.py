@@ -28,11 +28,13 @@ def run(body):
 
 
 @pytest.mark.parametrize("options", ["", "sampler=range(4000)"])
-def test_abandoned_iterators_leave_no_threads_and_no_memory(options):
+def test_abandoned_iterators_add_no_threads_and_no_memory(options):
     assert run(f"""
 def pages():
     return int(open("/proc/self/statm").read().split()[1])
-loader, threads = make_loader({options}), thread_count()
+loader = make_loader({options})
+next(iter(loader))
+threads = thread_count()
 for started in range(10_000):
     if started == 1000:
         before = pages()
@@ -104,10 +106,11 @@ class Trainer:
         self.batches = iter(make_loader(transforms={0: self.step}))
     def step(self, rows):
         return rows
-before = thread_count()
-next(Trainer().batches)
-gc.collect()
-print(thread_count() - before)""") == "0"  # fmt: skip
+def train():
+    next(Trainer().batches)
+    gc.collect()
+    return thread_count()
+print(train() - train())""") == "0"  # fmt: skip
 
 
 def test_two_iterators_run_at_once():
