@@ -1,3 +1,4 @@
+#include "bindings/arrays/collation.h"
 #include "bindings/arrays/torch_arrays.h"
 #include "bindings/base/bindings.h"
 #include "bindings/base/threads.h"
@@ -12,6 +13,7 @@ NB_MODULE(_core, module) {
   bind_errors(module);
   bind_enums(module);
   bind_threads(module);
+  bind_collation(module);
   bind_tensor(module);
   bind_tensor_dict(module);
   bind_ragged(module);
