@@ -2,6 +2,7 @@
 #include "bindings/arrays/torch_arrays.h"
 #include "bindings/base/bindings.h"
 #include "bindings/base/threads.h"
+#include "bindings/base/wrong_calls.h"
 #include "bindings/dict/py_dict.h"
 
 NB_MODULE(_core, module) {
@@ -36,4 +37,5 @@ NB_MODULE(_core, module) {
       },
       "value"_a, "framework"_a.none());
 
+  explain_wrong_calls(module);
 }

@@ -19,7 +19,15 @@ Part::Part(const TensorDict& data)
     : length(data.length()),
       structure(data.copy()),
       keys(structure.leaf_keys()),
-      columns(structure.leaves()) {}
+      columns(structure.leaves()) {
+  for (std::size_t i = 0; i < columns.size(); ++i) {
+    const auto* guest = dynamic_cast<const ElementBytesSource*>(columns[i].guest());
+    std::optional<ElementBytes> found = guest == nullptr ? std::nullopt : guest->element_bytes();
+    if (!found) continue;
+    columns[i] = columns[i].derived(found->gather(Rows(std::span<const std::int64_t>(), length)));
+    as_bytes.emplace(i, *std::move(found));
+  }
+}
 
 Part::Part(std::shared_ptr<const Dataset> data)
     : length(data->length()),
@@ -53,8 +61,13 @@ std::vector<Tensor> Part::read(std::span<const std::int64_t> rows) const {
   std::vector<Tensor> tensors;
   if (!dataset) {
     const Rows checked(rows, length);
-    for (const Leaf& column : columns)
-      tensors.push_back(is_on_host(column) ? column.tensor().gather(checked) : Tensor());
+    for (std::size_t i = 0; i < columns.size(); ++i) {
+      if (const auto stored = as_bytes.find(i); stored != as_bytes.end()) {
+        tensors.push_back(stored->second.gather(checked));
+      } else {
+        tensors.push_back(is_on_host(columns[i]) ? columns[i].tensor().gather(checked) : Tensor());
+      }
+    }
     return tensors;
   }
   try {

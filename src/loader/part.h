@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -8,6 +9,7 @@
 
 #include "batchtree/dict/ragged.h"
 #include "batchtree/loader/dataset.h"
+#include "loader/element_bytes.h"
 #include "transforms/planner.h"
 
 namespace batchtree {
@@ -35,6 +37,8 @@ struct Part {
   std::vector<Leaf> columns;
   std::shared_ptr<const Dataset> dataset;
   std::vector<FieldInfo> dataset_fields;
+  /// By field, the bytes of guests that hold only numbers. Their columns have no rows.
+  std::map<std::size_t, ElementBytes> as_bytes;
 };
 
 /// Throws, naming the field, unless there is a tensor for each field, with its dtype and with its shape

@@ -64,7 +64,7 @@ struct Source {
   /// The length of a window, or 0 if the rows are not windows.
   std::int64_t window = 0;
   /// Whether a kernel can read each row where it lies. Otherwise the rows are first copied together.
-  bool is_direct = parts[0]->dataset == nullptr;
+  bool is_direct = parts[0]->dataset == nullptr && parts[0]->as_bytes.empty();
   /// `locate` for a row in range. Empty if the rows are those of the only part.
   std::function<void(std::int64_t row, Place* places)> route{};
   /// Null, or those of each field in each part.

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from batchtree._arrays.array_likes import is_only_numbers
 from batchtree._arrays.non_tensor import NonTensorBase, NonTensorData, are_equal, from_objects
 from batchtree._core import ArgumentError, DTypeError, ShapeError
 
@@ -121,6 +122,17 @@ class _NumPy:
     """For the arrays that cannot be viewed, such as text, dates and another byte order."""
 
     xp: Any = np
+
+    def plain(self, x: Any) -> Any:
+        if np.ma.isMaskedArray(x) and x.dtype.names is None and np.ma.is_masked(x):
+            raise DTypeError(
+                f"the mask of a MaskedArray would be lost ({np.ma.count_masked(x)} of {x.size} values are "
+                "masked); use its filled(), and numpy.ma.getmaskarray for the mask"
+            )
+        return np.asarray(x)
+
+    def element_bytes(self, x: Any) -> Any:
+        return np.asarray(x)[..., None].view(np.uint8) if is_only_numbers(x) else None
 
     def index(self, x: Any, view: Index, picks: Index | None) -> Any:
         # The ellipsis keeps NumPy from returning a scalar.

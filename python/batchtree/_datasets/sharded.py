@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from batchtree import _core
+from batchtree._arrays.array_likes import as_array
 from batchtree._base.versions import PICKLE_VERSION, check_pickle_version
 from batchtree._dict import TensorDict
 
@@ -60,7 +61,7 @@ class ShardedDataset:
             return self._gather(self._native.select(index), np.arange(len(self)))[index]
         if isinstance(index, slice):
             return self._gather(self._native, np.arange(*index.indices(len(self))))
-        rows = np.asarray(index)
+        rows = as_array(index)
         if rows.dtype == bool and rows.shape == (len(self),):
             rows = np.flatnonzero(rows)
         if rows.ndim > 1 or (rows.dtype.kind not in "iu" and rows.size > 0):

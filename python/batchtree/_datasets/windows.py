@@ -6,9 +6,8 @@ import operator
 import sys
 from typing import Any
 
-import numpy as np
-
 from batchtree import _core
+from batchtree._arrays.array_likes import as_array
 from batchtree._base import records
 from batchtree._base.versions import Versioned
 from batchtree._datasets.array_dict import ArrayDict, as_dataset
@@ -39,7 +38,7 @@ class Windows(Versioned):
             raise _core.ArgumentError(
                 f"Windows: expected a positive length and stride but got {length} and {stride}"
             )
-        self.ends: Any = ends if ends is None or _is_key(ends) or _core.is_array(ends) else np.asarray(ends)
+        self.ends: Any = ends if ends is None or _is_key(ends) or _core.is_array(ends) else as_array(ends)
         self._read_starts()
 
     def _current_ends(self) -> Any:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import importlib
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from batchtree import _core
 from batchtree._arrays import arrow_rows
+from batchtree._base.wrong_calls import described
 from batchtree._dict import TensorDict
 from batchtree._dict.encoding import MAX_NESTING, strings_as
 from batchtree._trees.fields import path_name
@@ -60,7 +62,8 @@ def table_as(
     elif (polars := sys.modules.get("polars")) is not None and isinstance(table, polars.DataFrame):
         names, column_at = table.columns, lambda i: _from_polars(table.to_series(i))
     elif hasattr(table, "__arrow_c_stream__") or hasattr(table, "__arrow_c_array__"):
-        table = arrow().table(table)
+        with _expecting(f"a table with named columns but got {described(table)}", "from_table: "):
+            table = arrow().table(table)
         names, column_at = table.column_names, table.column
     else:
         raise _core.DTypeError(
@@ -75,7 +78,8 @@ def table_as(
                 f"from_table: {counts[name]} columns are named {name!r}; the columns are {known}"
             )
         try:
-            return _arrays(column_at(positions[name]), framework, finish)
+            with _expecting("values of one type that Arrow can hold"):
+                return _arrays(column_at(positions[name]), framework, finish)
         except Exception as error:
             _core.add_context(error, f"column {path_name((name,))}: ")
             raise
@@ -86,10 +90,32 @@ def table_as(
     return dict_type(_picked(_as_mapping(columns), read), [len(table)], framework=framework)
 
 
+@contextlib.contextmanager
+def _expecting(expected: str, prefix: str = "") -> Iterator[None]:
+    """Turns Arrow's complaints about what it is given into the library's errors."""
+    try:
+        yield
+    except (_core.Error, MemoryError):
+        raise
+    except Exception as error:
+        pyarrow = sys.modules.get("pyarrow")
+        if pyarrow is None or not isinstance(error, pyarrow.ArrowException | TypeError | OverflowError):
+            raise
+        raise _core.DTypeError(f"{prefix}expected {expected}: {error}") from error
+
+
+def _checked_names(columns: Any) -> Iterable[Any]:
+    if isinstance(columns, bytes) or not isinstance(columns, Iterable) or getattr(columns, "ndim", 1) != 1:
+        raise _core.DTypeError(
+            f"columns: expected a name, or a list or dict of names, but got {described(columns)}"
+        )
+    return columns
+
+
 def _as_mapping(columns: Mapping[str, Any] | Sequence[str]) -> Mapping[str, Any]:
     if isinstance(columns, Mapping):
         return columns
-    return {str(name): name for name in ([columns] if isinstance(columns, str) else columns)}
+    return {str(name): name for name in ([columns] if isinstance(columns, str) else _checked_names(columns))}
 
 
 def named_columns(columns: Any) -> list[str]:
@@ -98,7 +124,7 @@ def named_columns(columns: Any) -> list[str]:
         return [str(columns)]
     return [
         name
-        for each in (columns.values() if isinstance(columns, Mapping) else columns)
+        for each in (columns.values() if isinstance(columns, Mapping) else _checked_names(columns))
         for name in named_columns(each)
     ]
 

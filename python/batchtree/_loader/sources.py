@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from batchtree import _core
+from batchtree._arrays.array_likes import is_only_numbers
 from batchtree._arrays.samples import sample_type
 from batchtree._base import records
 from batchtree._datasets.array_dict import ArrayDict
@@ -78,7 +79,7 @@ def native_view(dataset: Any, dict_type: type[_core.TensorDict]) -> Native | Non
 
 def _is_numeric_array(dataset: Any) -> bool:
     if isinstance(dataset, np.ndarray):
-        return type(dataset) in (np.ndarray, np.memmap) and dataset.dtype.kind in "biufc"
+        return is_only_numbers(dataset)
     if _core.is_torch_tensor(dataset):
         return _is_plainly(dataset, sys.modules["torch"].Tensor)
     return _core.is_array(dataset)

@@ -9,6 +9,7 @@
 #include "bindings/base/errors.h"
 #include "core/fail.h"
 #include "dict/leaf_work.h"
+#include "loader/element_bytes.h"
 
 namespace batchtree::python {
 namespace {
@@ -75,7 +76,7 @@ nb::object coordinates_of(const Selection& selection, Kind kind) {
   return index.coordinates;
 }
 
-class PythonGuest final : public Guest {
+class PythonGuest final : public Guest, public ElementBytesSource {
  public:
   PythonGuest(nb::handle array, Kind kind, Standing initial, Format kept)
       : standing(initial), format(kept), array_(array.inc_ref()), kind_(kind) {}
@@ -120,10 +121,20 @@ class PythonGuest final : public Guest {
       if (kind_ == Kind::torch) values = view_torch(array_);
       if (kind_ == Kind::torch && !values) values = view_torch(call("plain"));
       if (kind_ == Kind::jax) values = view_numpy(numpy().attr("asarray")(array_));
-      if (kind_ == Kind::numpy && is_plain_numpy_array(array_)) values = copy_numpy();
+      if (kind_ == Kind::numpy) values = numpy_values();
       if (kind_ == Kind::non_tensor) values = copy_numpy_strings(array_.attr("_array"));
       if (!values) fail<DTypeError>("expected a dense array of numbers on the CPU but got {}", description());
       return *values;
+    });
+  }
+
+  std::optional<ElementBytes> element_bytes() const override {
+    const std::optional<DType> named = kind_ == Kind::numpy ? dtype() : std::nullopt;
+    if (!named || !is_ordinary(*named) || shape().size() >= kMaxRank) return std::nullopt;
+    return calling_python([&]() -> std::optional<ElementBytes> {
+      std::optional<Tensor> bytes = view_numpy(call("element_bytes"));
+      if (!bytes) return std::nullopt;
+      return ElementBytes{*std::move(bytes), *named, !is_true(array_.attr("dtype").attr("isnative"))};
     });
   }
 
@@ -273,13 +284,15 @@ class PythonGuest final : public Guest {
   }
   bool needs_grad() const { return kind_ == Kind::torch && records_gradient(array_); }
 
-  std::optional<Tensor> copy_numpy() const {
-    if (has_dtype_kind(array_, "UTO")) return copy_numpy_strings(array_);
+  std::optional<Tensor> numpy_values() const {
+    const nb::object plain = call("plain");
+    if (std::optional<Tensor> view = view_numpy(plain)) return view;
+    if (has_dtype_kind(plain, "UTO")) return copy_numpy_strings(plain);
     const std::optional<DType> named = dtype();
     if (!named) return std::nullopt;
     // By name, which also gives this machine's byte order. ml_dtypes' narrow integers go through their
     // carriers.
-    const nb::object own = numpy().attr("array")(array_, nb::arg("dtype") = to_str(name(carrier(*named))),
+    const nb::object own = numpy().attr("array")(plain, nb::arg("dtype") = to_str(name(carrier(*named))),
                                                  nb::arg("order") = "C");
     const std::optional<Tensor> values = view_numpy(own);
     return values ? std::optional(values->to(*named)) : std::nullopt;

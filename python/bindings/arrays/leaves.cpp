@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "batchtree/tensor/arithmetic.h"
+#include "bindings/arrays/dlpack_protocol.h"
 #include "bindings/arrays/guest.h"
 #include "bindings/arrays/numpy_arrays.h"
 #include "bindings/arrays/torch_arrays.h"
@@ -83,8 +84,13 @@ Leaf to_leaf(nb::handle value, bool beside_torch) {
   return calling_python([&] {
     if (const std::optional<Kind> kind = array_kind(value)) return from_array(value, *kind);
     if (is_ragged(value)) return ragged_leaf(value);
-    const bool only_dlpack = nb::hasattr(value, "__dlpack__") && !nb::hasattr(value, "__array__");
-    const nb::object array = numpy().attr(only_dlpack ? "from_dlpack" : "asarray")(value);
+    if (nb::hasattr(value, "__dlpack__")) {
+      if (std::optional<Tensor> view = view_dlpack(value))
+        return Leaf(*std::move(view), origin(beside_torch ? Kind::torch : Kind::numpy));
+    }
+    static nb::handle as_array;
+    const nb::object array =
+        call_out(from_package(as_array, "batchtree._arrays.array_likes", "as_array"), value);
     if (!has_dtype_kind(array, "biufc") && !view_numpy(array)) {
       fail<DTypeError>(
           "expected an array, a number or a list of numbers but got {} (as an array, {}); text goes in a "
@@ -93,8 +99,7 @@ Leaf to_leaf(nb::handle value, bool beside_torch) {
     }
     if (!beside_torch) return from_array(array, Kind::numpy);
     // torch has its own default dtype for Python's floats.
-    if (nb::hasattr(value, "__array__") || only_dlpack)
-      return converted(from_array(array, Kind::numpy), Kind::torch);
+    if (nb::hasattr(value, "__array__")) return converted(from_array(array, Kind::numpy), Kind::torch);
     return from_array(nb::module_::import_("torch").attr("as_tensor")(value), Kind::torch);
   });
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 
 #include "bindings/arrays/dlpack_types.h"
@@ -12,9 +13,11 @@
 namespace batchtree::python {
 namespace {
 
-// NumPy puts a prefix on the code of a swapped or unaligned array, and that matches nothing here.
+// Empty for the other byte order, whose prefix stays on the code and so matches nothing.
 std::optional<DType> dtype_of_buffer(const Py_buffer& buffer) {
-  const std::string_view code = buffer.format;
+  std::string_view code = buffer.format;
+  if (code.starts_with(std::endian::native == std::endian::little ? '<' : '>') || code.starts_with('='))
+    code.remove_prefix(1);
   const auto is_one_of = [&](std::string_view codes) {
     return code.size() == 1 && codes.find(code) != codes.npos;
   };
@@ -67,10 +70,9 @@ nb::object make_array(const Tensor& tensor, DType dtype) {
       .cast(nb::rv_policy::reference);
 }
 
-template <class Framework>
 nb::object make_view(const Tensor& tensor, DType dtype) {
-  return tensor.storage()->writable() ? make_array<Framework>(tensor, dtype)
-                                      : make_array<Framework, nb::ro>(tensor, dtype);
+  return tensor.storage()->writable() ? make_array<nb::numpy>(tensor, dtype)
+                                      : make_array<nb::numpy, nb::ro>(tensor, dtype);
 }
 
 }  // namespace
@@ -92,7 +94,8 @@ bool has_dtype_kind(nb::handle array, std::string_view kinds) {
 }
 
 bool is_plain_numpy_array(nb::handle array) {
-  return array.type().is(nb::getattr(numpy(), "ndarray")) || array.type().is(nb::getattr(numpy(), "memmap"));
+  return std::ranges::any_of(std::array{"ndarray", "memmap", "matrix"},
+                             [&](const char* plain) { return array.type().is(nb::getattr(numpy(), plain)); });
 }
 
 std::optional<Tensor> view_numpy(nb::handle array) {
@@ -106,10 +109,9 @@ std::optional<Tensor> view_numpy(nb::handle array) {
 nb::object to_numpy(const Tensor& tensor) {
   const DType dtype = tensor.dtype();
   if (dtype == DType::bfloat16) {
-    return make_view<nb::numpy>(tensor, DType::uint16)
-        .attr("view")(nb::module_::import_("ml_dtypes").attr("bfloat16"));
+    return make_view(tensor, DType::uint16).attr("view")(nb::module_::import_("ml_dtypes").attr("bfloat16"));
   }
-  nb::object array = make_view<nb::numpy>(tensor, dtype);
+  nb::object array = make_view(tensor, dtype);
   // nanobind gives C's long long, whose scalars are not instances of numpy.int64.
   return is_integer(dtype) && item_size(dtype) == 8 ? array.attr("view")(to_str(name(dtype))) : array;
 }
@@ -130,10 +132,6 @@ nb::object strings_to_numpy(const Tensor& tensor) {
   nb::list texts;
   for (const std::string& text : tensor.strings()) texts.append(to_str(text));
   return numpy().attr("array")(texts, "T").attr("reshape")(to_tuple(tensor.shape()));
-}
-
-nb::object to_dlpack_provider(const Tensor& tensor) {
-  return make_view<nb::array_api>(tensor, tensor.dtype());
 }
 
 }  // namespace batchtree::python

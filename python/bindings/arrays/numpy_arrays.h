@@ -26,7 +26,4 @@ nb::object to_numpy(const Tensor& tensor);
 Tensor copy_numpy_strings(nb::handle array);
 nb::object strings_to_numpy(const Tensor& tensor);
 
-/// An object with `__dlpack__` over the same memory.
-nb::object to_dlpack_provider(const Tensor& tensor);
-
 }  // namespace batchtree::python

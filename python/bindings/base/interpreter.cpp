@@ -56,6 +56,7 @@ nb::object call_out_with(nb::handle function, std::span<PyObject* const> argumen
 std::string class_name(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }
 
 std::string_view text_of(nb::handle text) {
+  if (!PyUnicode_Check(text.ptr())) fail<DTypeError>("expected a string but got {}", class_name(text));
   Py_ssize_t size = 0;
   const char* data = PyUnicode_AsUTF8AndSize(text.ptr(), &size);
   if (data == nullptr) throw nb::python_error();
@@ -68,7 +69,11 @@ std::int64_t to_int64(nb::handle integer) {
   int overflow = 0;
   const std::int64_t value = PyLong_AsLongLongAndOverflow(integer.ptr(), &overflow);
   if (overflow != 0) fail<OutOfRangeError>("an integer does not fit in 64 bits");
-  if (value == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
+  if (value == -1 && PyErr_Occurred() != nullptr) {
+    if (PyErr_ExceptionMatches(PyExc_TypeError) == 0) throw nb::python_error();
+    PyErr_Clear();
+    fail<DTypeError>("expected an integer but got {}", class_name(integer));
+  }
   return value;
 }
 

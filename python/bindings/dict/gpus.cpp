@@ -107,7 +107,7 @@ nb::tuple dlpack_device(const Tensor& tensor) {
   return nb::make_tuple(int{is_cuda(tensor.device()) ? kDLCUDA : kDLExtDev}, tensor.device().index);
 }
 
-nb::object export_from_gpu(const Tensor& tensor, nb::handle stream) {
+DLDevice hand_to_stream(const Tensor& tensor, nb::handle stream) {
   // In DLPack, 1 and None are the default stream, 2 is the thread's, and -1 asks for no waiting.
   std::int64_t handle = 1;
   if (!stream.is_none() && (!nb::try_cast(stream, handle) || handle == 0 || handle < -1)) {
@@ -119,7 +119,7 @@ nb::object export_from_gpu(const Tensor& tensor, nb::handle stream) {
   } else {
     use_on_stream(tensor, handle);
   }
-  return dlpack_capsule(tensor, {is_cuda(tensor.device()) ? kDLCUDA : kDLExtDev, tensor.device().index});
+  return {is_cuda(tensor.device()) ? kDLCUDA : kDLExtDev, tensor.device().index};
 }
 
 nb::object copied_to(nb::handle framework, const Tensor& tensor) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <dlpack/dlpack.h>
+
 #include "batchtree/tensor/tensor.h"
 #include "bindings/base/interpreter.h"
 
@@ -8,9 +10,8 @@ namespace batchtree::python {
 /// What `__dlpack_device__` gives.
 nb::tuple dlpack_device(const Tensor& tensor);
 
-/// `__dlpack__` for a tensor of an ordinary dtype on a GPU, without negative strides. It makes the consumer's
-/// `stream` wait for the tensor.
-nb::object export_from_gpu(const Tensor& tensor, nb::handle stream);
+/// Makes the `stream` that `__dlpack__` was given wait for a tensor on a GPU. Returns the tensor's device.
+DLDevice hand_to_stream(const Tensor& tensor, nb::handle stream);
 
 /// Whether it is of the backend that torch and JAX know as "cuda".
 inline bool is_cuda(const Device& device) { return device.backend == "cuda"; }

@@ -52,7 +52,8 @@ Tensor convert(const Tensor& self, nb::handle target) {
   try {
     parse_dtype(text);
   } catch (const DTypeError&) {
-    fail<DTypeError>("to: {:?} is neither a dtype nor an available backend", text);
+    fail<DTypeError>("to: {:?} is neither a dtype nor an available backend{}", text,
+                     text.starts_with("cuda") ? "; build batchtree with BATCHTREE_CUDA=ON" : "");
   }
   return follow_owner(self).to(parse_dtype(text));
 }

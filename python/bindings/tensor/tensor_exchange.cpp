@@ -4,6 +4,7 @@
 
 #include "batchtree/tensor/arithmetic.h"
 #include "batchtree/tensor/gpu.h"
+#include "bindings/arrays/dlpack_protocol.h"
 #include "bindings/arrays/leaves.h"
 #include "bindings/arrays/numpy_arrays.h"
 #include "bindings/arrays/torch_arrays.h"
@@ -59,21 +60,23 @@ nb::object as_dlpack(const Tensor& self, nb::handle stream, nb::handle max_versi
     throw nb::buffer_error(
         fmt::format("DLPack cannot carry {}; convert it with to()", describe(self)).c_str());
   }
-  if (is_on_gpu && !dl_device.is_none() && !dl_device.equal(dlpack_device(self))) {
-    if (copy.ptr() == Py_False || !dl_device.equal(dlpack_device(Tensor())))
-      throw nb::buffer_error("a tensor on a GPU is exported there, or as a copy on the CPU");
-    return as_dlpack(self.to(Device()), stream, max_version, dl_device, nb::none());
+  const bool is_versioned = takes_versioned_capsule(max_version);
+  const auto is_asked = [&](const Tensor& tensor) {
+    return nb::isinstance<nb::tuple>(dl_device) && dl_device.equal(dlpack_device(tensor));
+  };
+  if (!dl_device.is_none() && !is_asked(self)) {
+    if (copy.ptr() == Py_False || !is_asked(Tensor()))
+      throw nb::buffer_error("a tensor is exported on its own device, or as a copy on the CPU");
+    return export_dlpack(self.to(Device()), {kDLCPU, 0}, {.is_versioned = is_versioned, .is_copied = true});
   }
   const bool must_copy = has_negative_strides(self) || !self.storage()->writable();
   if (must_copy && copy.ptr() == Py_False) {
     throw nb::buffer_error("a tensor that is read-only or has negative strides is exported only as a copy");
   }
-  const Tensor exported =
-      must_copy || copy.ptr() == Py_True ? follow_owner(self).clone() : follow_owner(self);
-  if (is_on_gpu) return export_from_gpu(exported, stream);
-  const nb::object provider = to_dlpack_provider(pinned(exported));
-  return provider.attr("__dlpack__")("stream"_a = stream, "max_version"_a = max_version,
-                                     "dl_device"_a = dl_device);
+  const bool is_copied = must_copy || copy.ptr() == Py_True;
+  const Tensor exported = is_copied ? follow_owner(self).clone() : pinned(self);
+  const DLDevice device = is_on_gpu ? hand_to_stream(exported, stream) : DLDevice{kDLCPU, 0};
+  return export_dlpack(exported, device, {.is_versioned = is_versioned, .is_copied = is_copied});
 }
 
 // The buffer belongs to a NumPy view, which keeps the storage even if the tensor is resized.
@@ -103,6 +106,8 @@ nb::bytes to_bytes(const Tensor& self) {
 Tensor from_bytes(nb::handle data, nb::handle dtype, nb::handle shape) {
   Tensor tensor = Tensor::empty(to_dims(shape), to_dtype(dtype));
   if (tensor.dtype() == DType::string) fail<DTypeError>("from_bytes: strings have no fixed size");
+  if (PyObject_CheckBuffer(data.ptr()) == 0)
+    fail<DTypeError>("from_bytes: expected bytes or another buffer but got {}", class_name(data));
   const Tensor bytes = to_tensor(numpy().attr("frombuffer")(data, "uint8"));
   if (bytes.numel() != tensor.nbytes()) {
     fail<ShapeError>("from_bytes: {} takes {} bytes but got {}", describe(tensor), tensor.nbytes(),

@@ -1,0 +1,50 @@
+"""Numbers, lists and other libraries' objects as NumPy arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from batchtree._base.wrong_calls import described
+from batchtree._core import DTypeError, ShapeError
+
+# The methods through which a subclass can change its rows, or hand something on to them.
+_ROW_HOOKS = ("__getitem__", "__len__", "__array_finalize__")
+
+
+def as_array(value: Any) -> Any:
+    """`numpy.asarray`, but it keeps masks and its errors are the library's."""
+    is_list = isinstance(value, list | tuple)
+    try:
+        if is_list and value and _holds_masked(value):
+            return np.ma.stack([as_array(item) for item in value])
+        array = np.asanyarray(value)
+    except ValueError as error:
+        if not is_list:
+            raise
+        raise ShapeError(
+            f"expected an array, or lists of equal length, but got {described(value)} whose items differ in "
+            "shape; rows of any length go in a bt.Ragged"
+        ) from error
+    except TypeError as error:
+        raise DTypeError(f"expected an array or numbers but got {described(value)}: {error}") from error
+    return array if hasattr(array, "_mask") else np.asarray(array)
+
+
+def is_only_numbers(array: np.ndarray[Any, Any]) -> bool:
+    """Whether its rows are numbers with nothing more to them, such as a mask or a unit."""
+    return array.dtype.kind in "biufc" and any(
+        all(getattr(type(array), hook) is getattr(plain, hook) for hook in _ROW_HOOKS)
+        for plain in (np.ndarray, np.memmap)
+    )
+
+
+def _holds_masked(items: Any, depth: int = 0) -> bool:
+    """Lists of numbers are not searched, since NumPy itself warns of a masked one."""
+    if not items or depth > 64 or not isinstance(items[0], list | tuple | np.ndarray):
+        return False
+    return any(
+        _holds_masked(item, depth + 1) if isinstance(item, list | tuple) else hasattr(item, "_mask")
+        for item in items
+    )

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <dlpack/dlpack.h>
+
+#include <optional>
+
+#include "batchtree/tensor/tensor.h"
+#include "bindings/base/interpreter.h"
+
+/// Both sides of `__dlpack__`, for libraries that the bindings know nothing else about.
+namespace batchtree::python {
+
+/// The elements of an object that has `__dlpack__`, copied only if they are misaligned. Empty if it has
+/// `__array__` too, unless they are bfloat16, which NumPy lacks.
+std::optional<Tensor> view_dlpack(nb::handle producer);
+
+/// From the `max_version` that `__dlpack__` was given.
+bool takes_versioned_capsule(nb::handle max_version);
+
+struct DLPackOptions {
+  bool is_versioned;
+  /// Only a versioned capsule can say so.
+  bool is_copied;
+};
+
+/// A capsule that keeps the tensor's storage, and so its owner too.
+nb::object export_dlpack(const Tensor& tensor, DLDevice device, DLPackOptions options);
+
+}  // namespace batchtree::python
