@@ -9,6 +9,7 @@ from batchtree import pickling as pickling
 from batchtree._adapters import torch_hooks as _torch_hooks  # noqa: F401
 from batchtree._adapters.tensordict import from_tensordict, to_tensordict
 from batchtree._arrays.non_tensor import NonTensorData, NonTensorStack
+from batchtree._base.publishing import explain_wrong_calls as _explain_wrong_calls
 from batchtree._base.publishing import publish as _publish
 from batchtree._classes.dataclass import TensorDataclass
 from batchtree._classes.tensorclass import TensorClass, is_tensor_collection, is_tensorclass, tensorclass
@@ -109,4 +110,5 @@ __all__ = [
 ]
 
 _publish(__name__)
+_explain_wrong_calls(__name__, datasets.__name__, samplers.__name__, transforms.__name__)
 _compat.install()

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from batchtree import _core
+from batchtree._arrays.array_likes import as_array
 from batchtree._base.seeds import draw_seed
 from batchtree._base.versions import Versioned
 
@@ -94,7 +95,7 @@ class Weighted(Versioned):
     """
 
     def __init__(self, weights: Any, num_samples: int | None = None, replacement: bool = True) -> None:
-        self.weights = weights if _core.is_array(weights) else np.asarray(weights)
+        self.weights = weights if _core.is_array(weights) else as_array(weights)
         self.num_samples = None if num_samples is None else _count(num_samples)
         self.replacement = bool(replacement)
         self._native()

@@ -1,6 +1,7 @@
 #include "bindings/arrays/collation.h"
 #include "bindings/arrays/torch_arrays.h"
 #include "bindings/base/bindings.h"
+#include "bindings/base/explained.h"
 #include "bindings/base/threads.h"
 #include "bindings/base/wrong_calls.h"
 #include "bindings/dict/py_dict.h"
@@ -13,6 +14,7 @@ NB_MODULE(_core, module) {
   module.attr("version") = BATCHTREE_VERSION;
   bind_errors(module);
   bind_enums(module);
+  bind_explained(module);
   bind_threads(module);
   bind_collation(module);
   bind_tensor(module);

@@ -126,7 +126,7 @@ class _NumPy:
     def plain(self, x: Any) -> Any:
         if np.ma.isMaskedArray(x) and x.dtype.names is None and np.ma.is_masked(x):
             raise DTypeError(
-                f"the mask of a MaskedArray would be lost ({np.ma.count_masked(x)} of {x.size} values are "
+                f"the mask of a MaskedArray would be lost ({x.mask.sum()} of {x.size} values are "
                 "masked); use its filled(), and numpy.ma.getmaskarray for the mask"
             )
         return np.asarray(x)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from batchtree import _core
+from batchtree._base.wrong_calls import described
 
 
 def device_name(device: Any) -> str:
@@ -20,7 +21,10 @@ def device_name(device: Any) -> str:
     backend = device.partition(":")[0] if isinstance(device, str) else "cpu"
     if backend != "cpu" and _core.has_backend(backend) and not (backend == "cuda" and _torch_has_cuda()):
         return str(device)
-    parsed = torch.device(device)
+    try:
+        parsed = torch.device(device)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise _core.DTypeError(f"expected a device but got {described(device)}: {error}") from None
     if parsed.type in ("cpu", "meta"):
         return str(parsed.type)
     # Without a number it is the current one, which only a tensor on it tells for every type of device.

@@ -1,9 +1,13 @@
-"""Gives classes and functions their public address, which is the one that pickles and tracebacks show."""
+"""Gives classes and functions their public address, which pickles show, and their errors for wrong calls."""
 
 from __future__ import annotations
 
 import inspect
 import sys
+from collections.abc import Iterable
+from typing import Any
+
+from batchtree import _core
 
 
 def _is_private(value: object) -> bool:
@@ -29,3 +33,40 @@ def publish(module_name: str) -> None:
             method = getattr(cls, name, None)
             if not name.startswith("_") and inspect.isfunction(method) and _is_private(method):
                 method.__module__, method.__qualname__ = module_name, f"{cls.__name__}.{name}"
+
+
+def _is_ours(value: object) -> bool:
+    return str(getattr(value, "__module__", None)).partition(".")[0] == "batchtree"
+
+
+def _has_typed_argument(function: Any) -> bool:
+    return any(name != "return" and text != "Any" for name, text in function.__annotations__.items())
+
+
+def explain_wrong_calls(*module_names: str) -> None:
+    """Has these modules' public functions and methods blame an argument that breaks its annotation.
+
+    They do so only after NumPy or Python has tripped over it, so what works keeps working.
+    """
+    values = [getattr(sys.modules[each], name) for each in module_names for name in sys.modules[each].__all__]
+    classes = {base for cls in filter(inspect.isclass, values) for base in cls.__mro__ if _is_ours(base)}
+    for cls in classes:
+        values += [
+            getattr(member, "__func__", member)
+            for name, member in vars(cls).items()
+            if not name.startswith("_") or name == "__init__"
+        ]
+    chosen = {each for each in values if inspect.isfunction(each) and _is_ours(each)}
+    modules = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] == "batchtree"]
+    stand_ins = {each: _core.explained(each) for each in filter(_has_typed_argument, chosen)}
+    _replace(stand_ins, [*modules, *classes])
+
+
+def _replace(stand_ins: dict[Any, Any], scopes: Iterable[Any]) -> None:
+    """Under every name, since a function pickles only if it is the very object that its own name gives."""
+    for scope in scopes:
+        for name, member in list(vars(scope).items()):
+            is_wrapped = type(member) in (staticmethod, classmethod)
+            function = member.__func__ if is_wrapped else member
+            if inspect.isfunction(function) and function in stand_ins:
+                setattr(scope, name, type(member)(stand_ins[function]) if is_wrapped else stand_ins[function])

@@ -1,8 +1,9 @@
-"""Says what is wrong with the arguments that a native function has refused."""
+"""Says what is wrong with the arguments of a call that has failed."""
 
 from __future__ import annotations
 
 import ast
+import dis
 import inspect
 import operator
 import os
@@ -50,8 +51,10 @@ def _is_sequence(value: Any) -> bool:
 # The words and the test for each type that a signature may name, other than the classes of the extension.
 _TYPES: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "None": ("None", lambda value: value is None),
+    "EllipsisType": ("...", lambda value: value is ...),
     "object": ("a value", lambda value: value is not None),
     "bool": ("True or False", lambda value: isinstance(value, bool)),
+    "Truth": ("True or False", _converts(bool)),
     "int": ("an integer", _converts(operator.index)),
     "float": ("a number", lambda value: not isinstance(value, str | bytes) and _converts(float)(value)),
     "str": ("a string", lambda value: isinstance(value, str) and _converts(str.encode)(value)),
@@ -61,10 +64,9 @@ _TYPES: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "Iterable": ("an iterable", lambda value: isinstance(value, Iterable)),
     "Sequence": ("a sequence", _is_sequence),
     "Mapping": ("a mapping", lambda value: isinstance(value, Mapping)),
-    **{
-        kind.__name__: (f"a {kind.__name__}", kind.__instancecheck__)  # type: ignore[dict-item]
-        for kind in (tuple, list, dict)
-    },
+    "tuple": ("a tuple", lambda value: isinstance(value, tuple)),
+    "list": ("a list", lambda value: isinstance(value, list)),
+    "dict": ("a dict", lambda value: isinstance(value, dict)),
 }
 
 
@@ -72,10 +74,24 @@ def _name(annotation: ast.expr) -> str:
     return ast.unparse(annotation).partition("[")[0].rpartition(".")[2]
 
 
+def _literals(annotation: Any) -> tuple[Any, ...]:
+    values = ast.literal_eval(annotation.slice)
+    return values if isinstance(values, tuple) else (values,)
+
+
+def _fits(annotation: ast.expr, value: Any) -> bool:
+    name = _name(annotation)
+    if name == "Literal":
+        return any(type(value) is type(each) and value == each for each in _literals(annotation))
+    return _TYPES[name][1](value) if name in _TYPES else isinstance(value, getattr(_core, name, object))
+
+
 def _words(annotation: ast.expr) -> str:
     if isinstance(annotation, ast.BinOp):
         return f"{_words(annotation.left)} or {_words(annotation.right)}"
     name = _name(annotation)
+    if name == "Literal":
+        return " or ".join(map(repr, _literals(annotation)))
     return _TYPES[name][0] if name in _TYPES else _with_article(name)
 
 
@@ -86,10 +102,9 @@ def _misfit(annotation: ast.expr, value: Any) -> tuple[str, Any, bool] | None:
         if not all(misfits):
             return None
         return next((each for each in misfits if each and each[2]), (_words(annotation), value, False))
-    name = _name(annotation)
-    if not (_TYPES[name][1](value) if name in _TYPES else isinstance(value, getattr(_core, name, object))):
+    if not _fits(annotation, value):
         return _words(annotation), value, False
-    if isinstance(annotation, ast.Subscript) and name in ("Sequence", "list"):
+    if isinstance(annotation, ast.Subscript) and _name(annotation) in ("Sequence", "list"):
         for item in value:
             if misfit := _misfit(annotation.slice, item):
                 return misfit[0], misfit[1], True
@@ -99,9 +114,10 @@ def _misfit(annotation: ast.expr, value: Any) -> tuple[str, Any, bool] | None:
 def native_signature(function: Any) -> inspect.Signature:
     """That of its last overload, with syntax trees as annotations."""
     text = re.sub(r"\\=?\d+", "None", function.__nb_signature__[-1][0])
-    tree: Any = ast.parse(f"{text}: ...").body[0]
+    # A property's functions have no name.
+    tree: Any = ast.parse(f"def function{text[text.index('(') :]}: ...").body[0]
     spec, kinds = tree.args, inspect.Parameter
-    positional = [(arg, kinds.POSITIONAL_ONLY) for arg in spec.posonlyargs]
+    positional: list[tuple[Any, Any]] = [(arg, kinds.POSITIONAL_ONLY) for arg in spec.posonlyargs]
     positional += [(arg, kinds.POSITIONAL_OR_KEYWORD) for arg in spec.args]
     defaults = [None] * (len(positional) - len(spec.defaults)) + spec.defaults
     rows = [(arg, kind, default) for (arg, kind), default in zip(positional, defaults, strict=True)]
@@ -121,33 +137,58 @@ def native_signature(function: Any) -> inspect.Signature:
     )
 
 
+def _python_signature(function: Any) -> inspect.Signature:
+    """With syntax trees as annotations. Python takes any value with a truth value for a `bool`."""
+
+    def parsed(parameter: inspect.Parameter) -> inspect.Parameter:
+        text = parameter.annotation if isinstance(parameter.annotation, str) else "Any"
+        text = re.sub(r"\bobject\b", "Any", re.sub(r"\bbool\b", "Truth", text))
+        return parameter.replace(annotation=ast.parse(text, mode="eval").body)
+
+    signature = inspect.signature(function)
+    return signature.replace(parameters=list(map(parsed, signature.parameters.values())))
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
 def _operation(function: Any, frame: FrameType | None) -> str:
-    """The name of what the user called, which may be a Python function around the native one."""
-    name: str = function.__qualname__
-    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "batchtree":
+    """The name of what the user called, which may be a function around the one that failed."""
+    name: str = (function.__qualname__ or "").removesuffix(".__init__").rpartition(".")[2]
+    while frame is not None and _package(frame) == "batchtree":
         code = frame.f_code
         if code.co_name == "__init__":
             name = type(frame.f_locals.get("self")).__name__
         elif "<" not in code.co_qualname and not re.match("_[^_]", code.co_name):
             name = code.co_name
         frame = frame.f_back
-    return name.removesuffix(".__init__") or "attribute"
+    return name or "setting an attribute"
 
 
-def _fault(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> str:
+def _first_misfit(signature: inspect.Signature, given: Mapping[str, Any]) -> str | None:
+    for name, value in given.items():
+        parameter = signature.parameters[name]
+        if parameter.annotation is None or parameter.kind == parameter.VAR_KEYWORD or name == "self":
+            continue
+        for each in value if parameter.kind == parameter.VAR_POSITIONAL else [value]:
+            if misfit := _misfit(parameter.annotation, each):
+                expected, came, is_item = misfit
+                place = "" if re.fullmatch(r"arg\d*", name) else f" for {'each item of ' * is_item}{name}"
+                return f"expected {expected}{place} but got {described(came)}"
+    return None
+
+
+def _native_fault(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> str:
     signature = native_signature(function)
     try:
         given = signature.bind(*arguments, **keywords).arguments
     except TypeError as error:
         names = [name for name in signature.parameters if name != "self"]
         return f"{error}; it takes {', '.join(names) or 'no arguments'}"
-    for name, value in given.items():
-        annotation = signature.parameters[name].annotation
-        if annotation is not None and (misfit := _misfit(annotation, value)):
-            expected, came, is_item = misfit
-            place = "" if re.fullmatch(r"arg\d*", name) else f" for {'each item of ' * is_item}{name}"
-            return f"expected {expected}{place} but got {described(came)}"
-    owner = getattr(_core, function.__qualname__.rpartition(".")[0], None)
+    if fault := _first_misfit(signature, given):
+        return fault
+    owner = getattr(_core, (function.__qualname__ or "").rpartition(".")[0], None)
     if owner is not None and "self" in given and not isinstance(given["self"], owner):
         return f"expected to be called on {_with_article(owner.__name__)} but got {described(given['self'])}"
     given.pop("self", None)
@@ -158,7 +199,38 @@ def _fault(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) 
     return f"expected the kinds of value that it documents but got {came or 'an uninitialised object'}"
 
 
-def refusal(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Exception:
-    """The error that the extension raises in place of nanobind's list of signatures."""
-    operation = _operation(function, sys._getframe().f_back)
-    return _core.DTypeError(f"{operation}: {_fault(function, arguments, keywords)}")
+def _is_refusal(error: Exception) -> bool:
+    """nanobind has no hook for a call that fits no signature, so its messages are the only sign of one."""
+    is_its_own = type(error) in (TypeError, RuntimeError) and error.__traceback__ is None
+    return (
+        is_its_own and re.match(r"std::bad_cast$|\w*\(\): incompatible function arg", str(error)) is not None
+    )
+
+
+def _is_accidental(error: Exception) -> bool:
+    """Whether it comes from neither the user's code nor one of the package's `raise` statements."""
+    libraries = {"batchtree", "numpy", "pyarrow", *sys.stdlib_module_names}
+    step = error.__traceback__
+    while step is not None and _package(step.tb_frame) in libraries:
+        if step.tb_next is None:
+            instruction = dis.opname[step.tb_frame.f_code.co_code[step.tb_lasti]]
+            return _package(step.tb_frame) != "batchtree" or instruction != "RAISE_VARARGS"
+        step = step.tb_next
+    return False
+
+
+def reworded(
+    error: Exception, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> Exception | None:
+    """What the extension raises in place of `error`, or None if no argument is to blame."""
+    fault: str | None = None
+    if not inspect.isfunction(function):
+        fault = _native_fault(function, arguments, keywords) if _is_refusal(error) else None
+    elif _is_accidental(error):
+        signature = _python_signature(function)
+        fault = _first_misfit(signature, signature.bind(*arguments, **keywords).arguments)
+    if fault is None:
+        return None
+    better = _core.DTypeError(f"{_operation(function, sys._getframe().f_back)}: {fault}")
+    better.__cause__ = error if inspect.isfunction(function) else None
+    return better

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from batchtree import _core
 from batchtree._arrays.non_tensor import NonTensorData
 from batchtree._base.versions import PICKLE_VERSION, check_pickle_version
+from batchtree._base.wrong_calls import described
 from batchtree._dict import TensorDict
 from batchtree._dict.keys import key_parts
 from batchtree._trees import joins, pytrees, torch_functions
@@ -258,6 +259,8 @@ def is_tensor_collection(value: Any) -> bool:
 def decorate(cls: Any, dict_type: type[TensorDict], *, frozen: bool = False, shadow: bool = False) -> Any:
     if cls is None:
         return functools.partial(decorate, dict_type=dict_type, frozen=frozen, shadow=shadow)
+    if not issubclass(type(cls), type):
+        raise _core.DTypeError(f"tensorclass: expected a class but got {described(cls)}")
     own = set(vars(cls))
     if "__dataclass_fields__" in own:
         # An earlier `@dataclass` made these.

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar
 
+import numpy as np
+
 from batchtree import _core
 from batchtree._arrays.pickling import compact
 from batchtree._arrays.samples import checked_names, sample_type
 from batchtree._base.versions import PICKLE_VERSION, check_pickle_version
+from batchtree._base.wrong_calls import described
 
 
 class TensorDataset:
@@ -60,7 +63,14 @@ class TensorDataset:
         return len(self.tensors[0]) if self.tensors else 0
 
     def __getitem__(self, index: Any) -> Any:
-        values = [tensor[index] for tensor in self.tensors]
+        try:
+            values = [tensor[index] for tensor in self.tensors]
+        except (IndexError, ValueError) as error:
+            if not any(isinstance(tensor, np.ndarray) for tensor in self.tensors):
+                raise
+            raise _core.OutOfRangeError(
+                f"TensorDataset: expected an index into {len(self)} rows but got {described(index)}"
+            ) from error
         return tuple.__new__(tuple if self._names is None else sample_type(self._names), values)
 
     def __iter__(self) -> Iterator[Any]:

@@ -10,6 +10,7 @@ from batchtree import _core
 from batchtree._arrays.array_likes import as_array
 from batchtree._base import records
 from batchtree._base.versions import Versioned
+from batchtree._base.wrong_calls import described
 from batchtree._datasets.array_dict import ArrayDict, as_dataset
 from batchtree._datasets.sharded import ShardedDataset
 from batchtree._datasets.tensor_dataset import TensorDataset
@@ -39,6 +40,10 @@ class Windows(Versioned):
                 f"Windows: expected a positive length and stride but got {length} and {stride}"
             )
         self.ends: Any = ends if ends is None or _is_key(ends) or _core.is_array(ends) else as_array(ends)
+        if _core.is_array(self.ends) and not _has_rows_of_numbers(self.ends):
+            raise _core.DTypeError(
+                f"Windows: expected a key, flags or rising integers for ends but got {described(ends)}"
+            )
         self._read_starts()
 
     def _current_ends(self) -> Any:
@@ -96,6 +101,10 @@ def reread_windows(dataset: Any) -> None:
     """Has the `Windows` in it read their episode ends afresh."""
     for windows in windows_in(dataset):
         windows._read_starts()
+
+
+def _has_rows_of_numbers(ends: Any) -> bool:
+    return len(ends.shape) > 0 and getattr(ends.dtype, "kind", "i") in "biuf"
 
 
 def _is_key(ends: Any) -> bool:

@@ -13,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 
 from batchtree import _core
+from batchtree._base.wrong_calls import described
 from batchtree._dict.reductions import Reductions
 
 # Any dtype can be viewed at a multiple of this.
@@ -172,6 +173,9 @@ class Collectives(Reductions):
 
         if bucket_bytes is not None and bucket_bytes < 1:
             raise _core.ArgumentError(f"all_reduce: bucket_bytes must be positive, not {bucket_bytes}")
+        kinds = torch.distributed.ReduceOp, torch.distributed.ReduceOp.RedOpType
+        if op is not None and type(op) not in kinds:
+            raise _core.DTypeError(f"all_reduce: expected a ReduceOp for op but got {described(op)}")
         tensors = self._messages("all_reduce")
         # Reduced where it lies, memory that two keys share would be counted twice.
         owners = collections.Counter(tensor.untyped_storage().data_ptr() for tensor in tensors.values())

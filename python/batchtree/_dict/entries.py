@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from batchtree import _core
 from batchtree._arrays.non_tensor import NonTensorBase, NonTensorData
 from batchtree._base import records
+from batchtree._base.wrong_calls import described
 from batchtree._dict.foreign_index import write_entry
 from batchtree._dict.keys import Keys, key_parts, normal_key
 
@@ -137,6 +138,8 @@ class Entries(_core.TensorDict):
         sort: bool,
     ) -> list[Any]:
         """The keys, the values or the items, for a `part` of 0, 1 or 2."""
+        if is_leaf is not None and not callable(is_leaf):
+            raise _core.DTypeError(f"expected a function or None for is_leaf but got {described(is_leaf)}")
         is_wanted = is_leaf or (
             lambda kind: (
                 not issubclass(kind, Entries | NonTensorBase) and not hasattr(kind, "_as_tagged_dict")

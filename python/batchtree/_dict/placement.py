@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 
 from batchtree import _core
 from batchtree._base.devices import device_name, finish_torch_stream, is_native
+from batchtree._base.wrong_calls import described
 from batchtree._dict.applying import Applying
 from batchtree._dict.entries import UNSET
 
@@ -20,6 +21,14 @@ def _own_dtype(dtype: Any) -> _core.dtype | None:
         return _core.to_dtype(dtype)
     except _core.DTypeError:
         return None
+
+
+def _as_dtype(array: Any, dtype: Any) -> Any:
+    """For a dtype that only the array's own framework may know."""
+    try:
+        return array.to(dtype) if _core.is_torch_tensor(array) else array.astype(dtype)
+    except TypeError as error:
+        raise _core.DTypeError(f"expected a dtype or its name but got {described(dtype)}") from error
 
 
 def _is_dtype(value: Any) -> bool:
@@ -87,11 +96,7 @@ class Placement(Applying):
         result = self
         if dtype is not None:
             own = _own_dtype(dtype)
-            result = (
-                result._cast(own)
-                if own is not None
-                else result._map(lambda x: x.to(dtype) if _core.is_torch_tensor(x) else x.astype(dtype))
-            )
+            result = result._cast(own) if own is not None else result._map(lambda x: _as_dtype(x, dtype))
         if device is not None and (name := device_name(device)) != str(self.device):
             if is_native(name):
                 result = _core.ship(result, name)

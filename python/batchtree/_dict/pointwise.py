@@ -50,6 +50,12 @@ def _comparison(name: str) -> Callable[[Pointwise, Any], Any]:
     return compare
 
 
+def _scaled(operand: Any, factor: Any) -> Any:
+    if isinstance(operand, np.ndarray) and operand.dtype.kind in "OSUTMm":
+        raise _core.DTypeError(f"expected a dict or numbers but got an array of {operand.dtype}")
+    return operand * factor
+
+
 class Pointwise(Shapes):
     # So that `array + td` is ours to answer.
     __array_ufunc__ = None
@@ -95,20 +101,20 @@ class Pointwise(Shapes):
     def sub_(self, other: Any, alpha: Any = None) -> Self:
         return self._pointwise_("sub", (self, other if alpha is None else other * alpha))
 
-    def rsub(self, other: Any, *, alpha: Any = None, default: Any = None) -> Self:
+    def rsub(self, other: Any, *, alpha: float | None = None, default: Any = None) -> Self:
         return self._binary("mul", -1 if alpha is None else -alpha, None).add(other, default=default)
 
     def addcmul(self, other1: Any, other2: Any, *, value: Any = 1) -> Self:
-        return self.add(other1 * value * other2)
+        return self.add(_scaled(other1, value) * other2)
 
     def addcmul_(self, other1: Any, other2: Any, *, value: Any = 1) -> Self:
-        return self.add_(other1 * value * other2)
+        return self.add_(_scaled(other1, value) * other2)
 
     def addcdiv(self, other1: Any, other2: Any, value: Any = 1) -> Self:
-        return self.add(other1 * value / other2)
+        return self.add(_scaled(other1, value) / other2)
 
     def addcdiv_(self, other1: Any, other2: Any, *, value: Any = 1) -> Self:
-        return self.add_(other1 * value / other2)
+        return self.add_(_scaled(other1, value) / other2)
 
     def lerp(self, end: Any, weight: Any) -> Self:
         return self._pointwise("lerp", (self, end, weight))

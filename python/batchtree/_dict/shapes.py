@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable, Sequence
+from types import EllipsisType
 from typing import Any, Self
 
 from batchtree import _core
@@ -56,13 +57,13 @@ class Shapes(Gradients):
     def rename(self, *names: str | None, **rename_map: str | None) -> Self:
         return self.copy().rename_(*names, **rename_map)
 
-    def refine_names(self, *names: Any) -> Self:
+    def refine_names(self, *names: str | EllipsisType | None) -> Self:
         """Names dimensions that have no name yet, in place. An ellipsis stands for those left as they are.
 
         >>> TensorDict({}, [4, 8]).refine_names(..., "time").names
         [None, 'time']
         """
-        wanted = list(names)
+        wanted: list[Any] = list(names)
         if ... in wanted:
             at = wanted.index(...)
             wanted[at : at + 1] = self.names[at : at + self.batch_dims - len(names) + 1]
@@ -133,6 +134,8 @@ class Shapes(Gradients):
     def roll(
         self, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None, *, inplace: bool = False
     ) -> Self:
+        if (count := len(_listed(shifts))) != (wanted := len(_listed(0 if dims is None else dims))):
+            raise _core.ShapeError(f"roll: expected a shift for each of {wanted} dimensions but got {count}")
         result = self.reshape(-1) if dims is None else self
         for shift, dim in zip(_listed(shifts), _listed(0 if dims is None else dims), strict=True):
             size = result.size(dim)

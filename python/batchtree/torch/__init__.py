@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 import torch.utils.data as _torch_data
 
 import batchtree as _batchtree
+from batchtree._base.publishing import explain_wrong_calls as _explain_wrong_calls
 from batchtree._base.publishing import publish as _publish
 from batchtree.torch import datasets as datasets
 from batchtree.torch._classes import DataLoader as DataLoader
@@ -32,3 +33,4 @@ else:
             globals().setdefault(_name, getattr(_module, _name))
 
     _publish(__name__)
+    _explain_wrong_calls(__name__, datasets.__name__)

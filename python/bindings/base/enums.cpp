@@ -26,6 +26,13 @@ void behave_as_names(nb::enum_<Enum>& members, Enum (*parse)(nb::handle)) {
              return nb::make_tuple(nb::cast(member).type(), nb::make_tuple(to_str(name(member))));
            })
       .def_static("_missing_", [parse](nb::handle value) { return parse(value); }, "value"_a.none());
+  // Python's own lookup would compare an array with each member's number.
+  members.attr("__new__") = nb::cpp_function(
+      [parse, look_up = nb::getattr(members, "__new__").release()](nb::handle type, nb::handle value) {
+        return Py_TYPE(value.ptr())->tp_hash == PyObject_HashNotImplemented ? nb::cast(parse(value))
+                                                                            : look_up(type, value);
+      },
+      "type"_a, "value"_a.none());
 }
 
 }  // namespace

@@ -92,6 +92,7 @@ bool is_iterable(nb::handle value) {
 }
 
 Dims to_dims(nb::handle sizes) {
+  if (PyBytes_Check(sizes.ptr())) fail<DTypeError>("expected integers but got bytes");
   Dims dims;
   if (PyTuple_Check(sizes.ptr())) {
     for (const nb::handle size : nb::borrow<nb::tuple>(sizes)) dims.push_back(to_int64(size));

@@ -2,47 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <typeinfo>
 #include <utility>
 
 namespace batchtree::python {
 namespace {
 
-// nanobind has no hook for a call that fits no signature, so its messages are the only sign of one.
-bool is_refusal(const nb::python_error& error) {
-  const nb::handle type = error.value().type();
-  if (!type.is(PyExc_TypeError) && !type.is(PyExc_RuntimeError)) return false;
-  const nb::str message(error.value());
-  return message.equal(nb::str(std::bad_cast().what())) ||
-         PyUnicode_Contains(message.ptr(), nb::str("(): incompatible function arguments.").ptr()) == 1;
-}
-
-[[gnu::cold, gnu::noinline]] void reword_error(PyObject* function, PyObject* const* arguments,
-                                               std::size_t flags, PyObject* names) {
-  if (PyErr_ExceptionMatches(PyExc_TypeError) == 0 && PyErr_ExceptionMatches(PyExc_RuntimeError) == 0) return;
-  nb::python_error raised;
-  try {
-    if (!is_refusal(raised)) {
-      raised.restore();
-      return;
-    }
-    nb::list positional;
-    nb::dict keywords;
-    // nanobind keeps flags of its own in the high bits, beside Python's.
-    const Py_ssize_t count = static_cast<std::uint32_t>(flags);
-    for (Py_ssize_t i = 0; i < count; ++i) positional.append(nb::handle(arguments[i]));
-    for (Py_ssize_t i = 0; names != nullptr && i < PyTuple_GET_SIZE(names); ++i)
-      keywords[nb::handle(PyTuple_GET_ITEM(names, i))] = nb::handle(arguments[count + i]);
-    static nb::handle refusal;
-    const nb::object error = call_out(from_package(refusal, "batchtree._base.wrong_calls", "refusal"),
-                                      nb::handle(function), nb::tuple(positional), keywords);
-    PyErr_SetObject(error.type().ptr(), error.ptr());
-  } catch (nb::python_error& error) {
-    error.restore();
-  } catch (const std::exception&) {
-    raised.restore();
-  }
-}
+nb::handle library_error;
 
 // nanobind dispatches every function through one of a few routines. Each gets a stand-in that knows it.
 constexpr std::size_t kMostDispatchers = 16;
@@ -91,6 +56,44 @@ void intercept_members(nb::handle scope) {
 
 }  // namespace
 
-void explain_wrong_calls(nb::module_& module) { intercept_members(module); }
+void reword_error(PyObject* function, PyObject* const* arguments, std::size_t flags, PyObject* names) {
+  const auto is_raised = [](std::initializer_list<PyObject*> types) {
+    return std::ranges::any_of(types, PyErr_ExceptionMatches);
+  };
+  // Lookups that fail, and loops that end, are too common to pay for this.
+  const bool is_suspect = is_raised({PyExc_TypeError, PyExc_RuntimeError}) ||
+                          (PyFunction_Check(function) &&
+                           is_raised({PyExc_ValueError, PyExc_AttributeError, PyExc_OverflowError}));
+  if (!is_suspect || is_raised({PyExc_RecursionError, library_error.ptr()})) return;
+  nb::python_error raised;
+  try {
+    nb::list positional;
+    nb::dict keywords;
+    // nanobind keeps flags of its own in the high bits, beside Python's.
+    const Py_ssize_t count = static_cast<std::uint32_t>(flags);
+    for (Py_ssize_t i = 0; i < count; ++i) positional.append(nb::handle(arguments[i]));
+    for (Py_ssize_t i = 0; names != nullptr && i < PyTuple_GET_SIZE(names); ++i)
+      keywords[nb::handle(PyTuple_GET_ITEM(names, i))] = nb::handle(arguments[count + i]);
+    static nb::handle reworded;
+    const nb::object error = call_out(from_package(reworded, "batchtree._base.wrong_calls", "reworded"),
+                                      raised.value(), nb::handle(function), nb::tuple(positional), keywords);
+    if (!error.is_none()) {
+      PyErr_SetObject(error.type().ptr(), error.ptr());
+      return;
+    }
+  } catch (nb::python_error& error) {
+    // An argument may raise anything when it is examined, but Ctrl-C must get through.
+    if (!error.matches(PyExc_Exception)) {
+      error.restore();
+      return;
+    }
+  }
+  raised.restore();
+}
+
+void explain_wrong_calls(nb::module_& module) {
+  library_error = nb::getattr(module, "Error").release();
+  intercept_members(module);
+}
 
 }  // namespace batchtree::python

@@ -145,11 +145,13 @@ def public_references():
             value = getattr(module, name)
             if not str(getattr(value, "__module__", "")).startswith("batchtree"):
                 continue
-            if inspect.isclass(value) or inspect.isfunction(value):
+            if inspect.isclass(value) or inspect.isfunction(inspect.unwrap(value)):
                 found[f"{module.__name__}:{name}"] = value
             for member in dir(value) if inspect.isclass(value) else ():
                 method = getattr(value, member, None)
-                is_ours = inspect.isfunction(method) and method.__module__.startswith("batchtree")
+                is_ours = inspect.isfunction(inspect.unwrap(method)) and method.__module__.startswith(
+                    "batchtree"
+                )
                 if is_ours and not member.startswith("_") and _can_be_named(method):
                     found[f"{module.__name__}:{name}.{member}"] = method
     return found
