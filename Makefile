@@ -64,6 +64,7 @@ bench: build build/peers/installed
 	PYTHONPATH=build/peers $(BIN)/python benchmarks/loader.py --plot build/loader.svg
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/training.py
+	$(BIN)/python benchmarks/programs.py
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/tensor.py
 	$(BIN)/python benchmarks/dicts.py

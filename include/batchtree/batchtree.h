@@ -25,3 +25,4 @@
 #include "batchtree/transforms/image_ops.h"
 #include "batchtree/transforms/ops.h"
 #include "batchtree/transforms/padding.h"
+#include "batchtree/transforms/per_row.h"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import json
 import pkgutil
 import sys
 from types import ModuleType
@@ -11,19 +12,20 @@ from typing import Any
 
 from batchtree import _core
 from batchtree._base.on_import import when_imported
+from batchtree._base.versions import upgrades
 from batchtree.pickling import restore_dict
 
 # Each old path below `batchtree`, and where that thing is now.
 MOVED = {
     "_array_dict.ArrayDict": "batchtree.pickling:ArrayDict",
-    "_collation.collate": "batchtree._trees.collation:collate",
-    "_collation.unchanged": "batchtree._trees.collation:unchanged",
+    "_collation.collate": "batchtree.pickling:collate",
+    "_collation.unchanged": "batchtree.pickling:unchanged",
     "_dataclass.TensorDataclass": "batchtree:TensorDataclass",
     "_dataclass._Batched": "batchtree.pickling:Batched",
     "_files.load": "batchtree:load",
     "_files.save": "batchtree:save",
-    "_finishing.Finish": "batchtree._loader.finishing:Finish",
-    "_finishing.PortableCollate": "batchtree._loader.finishing:PortableCollate",
+    "_finishing.Finish": "batchtree.pickling:Finish",
+    "_finishing.PortableCollate": "batchtree.pickling:PortableCollate",
     "_joins.cat": "batchtree:cat",
     "_joins.pad": "batchtree:pad",
     "_joins.stack": "batchtree:stack",
@@ -38,9 +40,9 @@ MOVED = {
     "_pytrees.Static": "batchtree.pickling:Static",
     "_pytrees._DictLayout": "batchtree.pickling:DictLayout",
     "_ragged.restore_ragged": "batchtree.pickling:restore_ragged",
-    "_sampler.BatchSampler": "batchtree._loader.sampler:BatchSampler",
-    "_sampler.EpochBatches": "batchtree._loader.sampler:EpochBatches",
-    "_sampler.EpochSampler": "batchtree._loader.sampler:EpochSampler",
+    "_sampler.BatchSampler": "batchtree.pickling:BatchSampler",
+    "_sampler.EpochBatches": "batchtree.pickling:EpochBatches",
+    "_sampler.EpochSampler": "batchtree.pickling:EpochSampler",
     "_samples.restore_sample": "batchtree.pickling:restore_sample",
     "_sharded.DatasetWriter": "batchtree:DatasetWriter",
     "_sharded.open_dataset": "batchtree:open_dataset",
@@ -69,6 +71,20 @@ def _restore_old_dict(version: int, cls: Any, *contents: Any) -> Any:
     return restore_dict(2, cls, *contents, None, None, False, None)
 
 
+def _upgrade_loader(old: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 holds the loader's private attributes, and keeps its order's note apart from the state."""
+    own, bookmark = old["_order"], old["_bookmark"]
+    epoch, loaded = own.place()
+    if loaded is None and bookmark.get("may_be_spent"):
+        loaded = json.loads(_core.LoaderState(epoch=epoch).to_json())
+    own.go_to(epoch, loaded and loaded | bookmark)
+    attributes = {name: value for name, value in old.items() if name not in ("_bookmark", "_num_threads")}
+    loader = object.__new__(pkgutil.resolve_name("batchtree:DataLoader"))
+    vars(loader).update(attributes, _is_native=None)
+    contents: dict[str, Any] = loader.__getstate__()[1]
+    return contents
+
+
 def _look_up(module: str, name: str) -> Any:
     if f"{module}.{name}" not in MOVED:
         raise AttributeError(f"module 'batchtree.{module}' has no attribute {name!r}")
@@ -87,4 +103,5 @@ def install() -> None:
         vars(sys.modules.setdefault(name, ModuleType(name)))["__getattr__"] = functools.partial(
             _look_up, module
         )
+    upgrades["DataLoader"] = _upgrade_loader
     when_imported("torch", _introduce_to_torch)

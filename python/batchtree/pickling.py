@@ -11,21 +11,31 @@ from batchtree._datasets.array_dict import ArrayDict
 from batchtree._dict.keys import Keys
 from batchtree._dict.pickling import restore_dict
 from batchtree._dict.reductions import Extremes
+from batchtree._loader.finishing import Finish, PortableCollate
+from batchtree._loader.sampler import BatchSampler, EpochBatches, EpochSampler
+from batchtree._trees.collation import collate, unchanged
 from batchtree._trees.pytrees import DictLayout, Static
 
 __all__ = [
     "ArrayDict",
+    "BatchSampler",
     "Batched",
     "DictLayout",
+    "EpochBatches",
+    "EpochSampler",
     "Extremes",
+    "Finish",
     "Keys",
+    "PortableCollate",
     "Static",
+    "collate",
     "restore_dict",
     "restore_instance",
     "restore_non_tensor",
     "restore_ragged",
     "restore_sample",
     "restore_tensor",
+    "unchanged",
 ]
 
 publish(__name__)

@@ -78,7 +78,7 @@ class ByLength(Versioned):
         start = _core.LoaderState(seed=seed, rows=len(self._lengths))
         epoch = _core.Epoch(_core.Batching(1, False, 0, 1, "pad"), self._native(), start)
         for batch in range(len(epoch)):
-            yield epoch[batch][0]
+            yield epoch[batch]
 
     def __getstate__(self) -> tuple[int, dict[str, Any]]:
         version, attributes = super().__getstate__()
@@ -111,7 +111,7 @@ class Weighted(Versioned):
         start = _core.LoaderState(seed=draw_seed(None, from_torch=False), rows=len(self.weights))
         epoch = _core.Epoch(_core.Batching(4096, False, 0, 1, "pad"), self._native(), start)
         for batch in range(len(epoch)):
-            yield from epoch[batch][0]
+            yield from epoch[batch]
 
 
 class WithReplacement(Versioned):

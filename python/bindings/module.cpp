@@ -26,7 +26,9 @@ NB_MODULE(_core, module) {
   bind_transforms(module);
   bind_data_view(module);
   bind_schedule(module);
-  bind_loader(module);
+  bind_orders(module);
+  bind_readers(module);
+  bind_pass(module);
   bind_files(module);
   bind_sharded(module);
 

@@ -1,5 +1,6 @@
 #include "core/buffer_pool.h"
 
+#include <algorithm>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -64,6 +65,11 @@ void BufferPool::keep_at_most(std::int64_t nbytes) const {
   if (std::exchange(shelves_->limit, nbytes) == nbytes) return;
   freed_after_unlocking.swap(shelves_->by_size);
   shelves_->held = 0;
+}
+
+void BufferPool::make_room_for(std::int64_t nbytes) const {
+  const std::scoped_lock lock(fork_safe_mutex());
+  shelves_->limit = std::max(shelves_->limit, nbytes);
 }
 
 }  // namespace batchtree

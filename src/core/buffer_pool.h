@@ -23,6 +23,8 @@ class BufferPool {
 
   /// Bounds the bytes held for reuse, which is 0 at first. A new bound empties the pool.
   void keep_at_most(std::int64_t nbytes) const;
+  /// Raises that bound if it is lower, and keeps the buffers.
+  void make_room_for(std::int64_t nbytes) const;
 
  private:
   struct Shelves;

@@ -1,7 +1,6 @@
 #include "loader/batch_rows.h"
 
 #include <algorithm>
-#include <map>
 #include <numeric>
 #include <utility>
 
@@ -25,7 +24,12 @@ BatchRows::BatchRows(const Source& source, std::vector<std::int64_t> rows)
     }
   }
   if (source.is_direct) return;
-  copies_ = source.parts.size() == 1 ? source.parts[0]->read(every_row()) : read_from_parts();
+  if (source.parts.size() == 1) {
+    for (const Leaf& field : read_[0] = source.parts[0]->read(every_row()))
+      copies_.push_back(field.guest() == nullptr ? field.tensor() : Tensor());
+  } else {
+    read_from_parts();
+  }
   for (Tensor& copy : copies_) {
     if (source.window > 0 && copy.defined())
       copy = copy.reshape(source.batch_shape(count).followed_by(copy.shape().from(1))).contiguous();
@@ -39,7 +43,7 @@ std::vector<std::int64_t> BatchRows::every_row() const {
   return rows;
 }
 
-std::vector<Tensor> BatchRows::read_from_parts() const {
+void BatchRows::read_from_parts() {
   // The first part is always read, so that there is something to join.
   std::map<std::int64_t, std::vector<std::int64_t>> members;
   if (places_.empty()) members[0];
@@ -47,22 +51,25 @@ std::vector<Tensor> BatchRows::read_from_parts() const {
 
   std::vector<std::vector<Tensor>> pieces(source_.keys().size());
   std::vector<std::int64_t> in_pieces(places_.size());
+  in_read_.resize(places_.size());
   std::int64_t read = 0;
   for (auto& [number, rows] : members) {
+    const std::int64_t before = read;
     for (std::int64_t& member : rows) {
+      in_read_[member] = read - before;
       in_pieces[member] = read++;
       member = places_[member].row;
     }
     const Part& part = *source_.parts[number];
-    const std::vector<Tensor> tensors = part.read(rows);
-    for (std::size_t i = 0; i < pieces.size(); ++i)
-      pieces[i].push_back(part.dataset ? tensors[i].clone() : tensors[i]);
+    const std::vector<Leaf>& fields = read_[number] = part.read(rows);
+    for (std::size_t i = 0; i < pieces.size(); ++i) {
+      if (part.ragged(i) != nullptr) continue;
+      pieces[i].push_back(part.dataset ? fields[i].tensor().clone() : fields[i].tensor());
+    }
   }
-  std::vector<Tensor> fields;
-  fields.reserve(pieces.size());
+  copies_.reserve(pieces.size());
   for (const std::vector<Tensor>& field : pieces)
-    fields.push_back(field.front().defined() ? cat(field).gather(in_pieces) : Tensor());
-  return fields;
+    copies_.push_back(!field.empty() && field.front().defined() ? cat(field).gather(in_pieces) : Tensor());
 }
 
 template <class Use>
@@ -95,11 +102,9 @@ auto BatchRows::with_rows(std::size_t field, const Use& use) const {
   return use(first, RowSource{base, 1, starts});
 }
 
-Tensor BatchRows::gather(std::size_t field, const FusedPass& pass, Draws draws,
-                         const BufferPool& pool) const {
-  return with_rows(field, [&](const Tensor& tensor, const RowSource& rows) {
-    return pass.run(tensor, rows, draws, pool);
-  });
+Tensor BatchRows::gather(std::size_t field, const FusedPass& pass, const Workplace& place) const {
+  return with_rows(
+      field, [&](const Tensor& tensor, const RowSource& rows) { return pass.run(tensor, rows, place); });
 }
 
 void BatchRows::run(std::size_t field, const Kernel& kernel, Draws draws, std::byte* out) const {
@@ -114,11 +119,15 @@ RowList BatchRows::list(std::size_t field) const {
   const Part& first = *source_.parts[0];
   const std::int64_t count = std::ssize(rows_);
   if (const Ragged* model = first.ragged(field)) {
-    RaggedRows rows{.model = model, .numbers = asked_};
+    RaggedRows rows{.model = model, .numbers = source_.route ? asked_ : rows_};
     rows.rows.reserve(count);
     for (std::int64_t i = 0; i < count; ++i) {
       const Place place = place_of(i);
-      rows.rows.push_back({place.part == 0 ? model : source_.parts[place.part]->ragged(field), place.row});
+      if (source_.is_direct || !source_.parts[place.part]->dataset) {
+        rows.rows.push_back({place.part == 0 ? model : source_.parts[place.part]->ragged(field), place.row});
+      } else {
+        rows.rows.push_back({ragged_in(read_.at(place.part)[field]), in_read_.empty() ? i : in_read_[i]});
+      }
     }
     return rows;
   }
@@ -128,8 +137,7 @@ RowList BatchRows::list(std::size_t field) const {
     const Tensor& column = source_.parts[part]->columns[field].tensor();
     return source_.window > 0 ? column.slice(0, {row, row + source_.window}) : column.row(row);
   };
-  return DenseRows{*source_.layout(field), count, at,
-                   first.dataset ? std::uint8_t{0} : first.columns[field].origin().kind};
+  return DenseRows{*source_.layout(field), count, at, first.columns[field].origin().kind};
 }
 
 Tensor BatchRows::guest_index() const {

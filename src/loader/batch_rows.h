@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <span>
 #include <vector>
 
@@ -16,7 +17,7 @@ class BatchRows {
   BatchRows(const Source& source, std::vector<std::int64_t> rows);
 
   /// `pass` was compiled for the source's `layout(field)`.
-  Tensor gather(std::size_t field, const FusedPass& pass, Draws draws, const BufferPool& pool) const;
+  Tensor gather(std::size_t field, const FusedPass& pass, const Workplace& place) const;
   /// The same into `out`, for a field of numbers.
   void run(std::size_t field, const Kernel& kernel, Draws draws, std::byte* out) const;
   /// Where each row, or each window, begins in its part.
@@ -32,14 +33,18 @@ class BatchRows {
   auto with_rows(std::size_t field, const Use& use) const;
   Place place_of(std::int64_t i) const;
   std::vector<std::int64_t> every_row() const;
-  std::vector<Tensor> read_from_parts() const;
+  void read_from_parts();
 
   const Source& source_;
   std::vector<std::int64_t> rows_;
   /// If the source has a route: the rows as they were asked for, and where they lie.
   std::vector<std::int64_t> asked_;
   std::vector<Place> places_;
+  /// If the source is not direct: each field's rows together, what each part gave, and each row's place
+  /// there.
   std::vector<Tensor> copies_;
+  std::map<std::int64_t, std::vector<Leaf>> read_;
+  std::vector<std::int64_t> in_read_;
 };
 
 }  // namespace batchtree

@@ -2,8 +2,11 @@
 
 #include "batchtree/dict/arithmetic.h"
 #include "core/fail.h"
+#include "loader/explanation.h"
 #include "loader/field_transforms.h"
+#include "loader/gather.h"
 #include "loader/pass.h"
+#include "loader/stream_feed.h"
 #include "tensor/dispatch.h"
 
 namespace batchtree {
@@ -27,31 +30,57 @@ std::uint64_t seed_of(const LoaderOptions& options) {
 }  // namespace
 
 struct DataLoader::State {
-  State(DataView given, LoaderOptions options)
-      : data(std::move(given)),
+  State(std::optional<DataView> view, std::shared_ptr<const Stream> items, LoaderOptions options)
+      : data(std::move(view)),
+        stream(std::move(items)),
         batching(options.batch_size, options.drop_last, options.shard, options.uneven),
         sampler(sampler_of(options)),
         seed(seed_of(options)),
-        num_threads(resolve_thread_count(options.num_threads)),
+        num_threads(options.num_threads),
         transforms(std::move(options.transforms)),
         batch_transform(std::make_shared<BatchTransform>(std::move(options.batch_transform))),
         device(std::move(options.device)) {
+    resolve_thread_count(num_threads);
     if (device) with_context("DataLoader", [&] { backend_for(*device); });
-    transforms_by_field(Source(data).keys(), transforms);
+    if (data) {
+      transforms_by_field(Source(*data).keys(), transforms);
+      return;
+    }
+    if (!stream) fail<ArgumentError>("DataLoader: the stream is null");
+    if (options.shuffle || options.sampler)
+      fail<ArgumentError>("DataLoader: a stream has its own order, so it takes no shuffle or sampler");
+    stream_finish(stream->fields(), transforms);
   }
 
-  LoaderState now(const Source& source) const {
-    return {
-        .seed = seed, .order = sampler->name(), .rows = source.length, .fingerprint = source.fingerprint()};
+  /// Absent for a stream.
+  std::optional<Source> source() const { return data ? std::optional(Source(*data)) : std::nullopt; }
+
+  LoaderState now(const std::optional<Source>& rows) const {
+    if (!rows) return {.seed = seed, .order = "stream", .fingerprint = fingerprint_of(stream->fields())};
+    return {.seed = seed,
+            .order = sampler->name(),
+            .rows = rows->length,
+            .fingerprint = rows->fingerprint(),
+            .subset = rows->choice};
   }
 
-  Destination destination() const { return {*batch_transform ? std::nullopt : device}; }
+  /// Those of an epoch, if they are known.
+  std::optional<std::int64_t> positions() const {
+    return data ? sampler->count(data->length()) : stream->length();
+  }
 
-  DataView data;
+  std::unique_ptr<Gather> gather(const Source& rows) const {
+    return std::make_unique<Gather>(rows, transforms_by_field(rows.keys(), transforms),
+                                    Destination{*batch_transform ? std::nullopt : device});
+  }
+
+  /// It has one of these two.
+  std::optional<DataView> data;
+  std::shared_ptr<const Stream> stream;
   Batching batching;
   std::shared_ptr<const Sampler> sampler;
   std::uint64_t seed;
-  int num_threads;
+  std::optional<int> num_threads;
   std::vector<FieldTransform> transforms;
   // Shared with the passes, so that its state lasts from one to the next.
   std::shared_ptr<BatchTransform> batch_transform;
@@ -60,30 +89,67 @@ struct DataLoader::State {
   BufferPool pool{backend_for({})};
 };
 
-struct DataLoader::Iterator::State {
-  State(const DataLoader::State& loader, Schedule& schedule, const Source& source)
+struct DataLoader::Iterator::State final : Pass::Driver {
+  State(const DataLoader::State& loader, Schedule& schedule, const std::optional<Source>& source)
       : progress(schedule.begin_pass(loader.now(source))),
-        pass(source, transforms_by_field(source.keys(), loader.transforms),
-             Epoch(loader.batching, *loader.sampler, progress->state()), progress, loader.num_threads,
-             loader.pool, loader.destination()),
         batch_transform(loader.batch_transform),
-        device(loader.device) {}
+        device(loader.device) {
+    const int threads = resolve_thread_count(loader.num_threads);
+    if (source) {
+      gather = loader.gather(*source);
+      pass.emplace(Epoch(loader.batching, *loader.sampler, progress->state()), *gather, progress, threads,
+                   loader.pool);
+    } else {
+      feed.emplace(loader.stream, loader.transforms, loader.batching, *progress);
+      pass.emplace(&*feed, collated, progress, threads, loader.pool);
+    }
+  }
+
+  TensorDict assembled(Pass::Batch& made) const {
+    if (gather) return gather->source().assemble(std::move(made.fields), made.rows);
+    TensorDict dict(made.fields.empty() ? Shape{0} : made.turn.fields[0].shape().first(1));
+    for (std::size_t i = 0; i < made.fields.size(); ++i)
+      dict.set(made.finish.fields[i].key, std::move(made.fields[i]));
+    return dict;
+  }
+
+  void present(Pass::Batch& made) override {
+    TensorDict dict = assembled(made);
+    made.add_masks_to(dict);
+    if (*batch_transform) {
+      const RandomKey key(progress->batch_seed(made.turn.first));
+      dict = with_context("batch_transform", [&] { return (*batch_transform)(dict, key); });
+      progress->ran_batch_transform();
+    }
+    const bool is_there = gather && gather->delivers();
+    if (device && is_there) label_with(*device, dict);
+    presented = device && !is_there ? to(dict, *device) : dict;
+  }
 
   std::shared_ptr<Progress> progress;
-  Pass pass;
   std::shared_ptr<BatchTransform> batch_transform;
   std::optional<Device> device;
+  std::unique_ptr<Gather> gather;
+  std::optional<StreamFeed> feed;
+  Collated collated{true};
+  std::optional<Pass> pass;
+  std::optional<TensorDict> presented;
 };
 
 DataLoader::DataLoader(DataView data, LoaderOptions options)
-    : state_(std::make_unique<State>(std::move(data), std::move(options))) {}
+    : state_(std::make_unique<State>(std::move(data), nullptr, std::move(options))) {}
+
+DataLoader::DataLoader(std::shared_ptr<const Stream> stream, LoaderOptions options)
+    : state_(std::make_unique<State>(std::nullopt, std::move(stream), std::move(options))) {}
 
 DataLoader::DataLoader(DataLoader&&) noexcept = default;
 DataLoader& DataLoader::operator=(DataLoader&&) noexcept = default;
 DataLoader::~DataLoader() = default;
 
 std::int64_t DataLoader::size() const {
-  return state_->batching.batch_count(state_->sampler->count(state_->data.length()));
+  const std::optional<std::int64_t> positions = state_->positions();
+  if (!positions) fail<ArgumentError>("DataLoader: the stream has no length");
+  return state_->batching.batch_count(*positions);
 }
 
 std::uint64_t DataLoader::seed() const noexcept { return state_->seed; }
@@ -91,24 +157,32 @@ std::uint64_t DataLoader::seed() const noexcept { return state_->seed; }
 void DataLoader::set_epoch(std::int64_t epoch) { state_->schedule.set_epoch(epoch); }
 
 LoaderState DataLoader::state_dict() const {
-  return state_->schedule.state(state_->now(Source(state_->data)));
+  LoaderState state = state_->schedule.state(state_->now(state_->source()));
+  if (const Note note = state_->schedule.note(); note && state.position > 0)
+    state.own_state = *std::static_pointer_cast<std::string>(note);
+  return state;
 }
 
 void DataLoader::load_state_dict(const LoaderState& state) {
-  const LoaderState now = state_->now(Source(state_->data));
-  state_->schedule.load(state, now, state_->sampler->count(now.rows));
+  const LoaderState now = state_->now(state_->source());
+  state_->schedule.load(state, now, {state_->positions(), now.order != samplers::sequential()->name()},
+                        state.own_state ? std::make_shared<std::string>(*state.own_state) : nullptr);
   state_->seed = state.seed.value_or(state_->seed);
 }
 
 std::string DataLoader::explain() const {
-  const Source source(state_->data);
-  return fmt::format("order: {}\n{}{}{}", state_->sampler->name(),
-                     explain_fields(source, transforms_by_field(source.keys(), state_->transforms),
-                                    state_->num_threads, state_->destination()),
-                     *state_->batch_transform ? "batch_transform, on the iterating thread\n" : "",
-                     *state_->batch_transform && state_->device
-                         ? "the batch is then moved to " + to_string(*state_->device) + "\n"
-                         : "");
+  const std::optional<Source> source = state_->source();
+  const std::unique_ptr<Gather> gather = source ? state_->gather(*source) : nullptr;
+  const int threads = resolve_thread_count(state_->num_threads);
+  Explanation explanation{
+      state_->now(source).order,
+      gather ? gather->explain(where_ops_run(threads))
+             : "items\n  read and stacked, on the iterating thread\n" +
+                   explain_collated(*stream_finish(state_->stream->fields(), state_->transforms), threads)};
+  if (*state_->batch_transform) explanation.batch_transform = "a function, on the iterating thread";
+  if (state_->device && !(gather && gather->delivers())) explanation.moved_to = to_string(*state_->device);
+  explanation.moves_whole = !gather || *state_->batch_transform;
+  return to_string(explanation);
 }
 
 LoaderStats DataLoader::stats() const { return state_->schedule.stats(); }
@@ -116,7 +190,7 @@ LoaderStats DataLoader::stats() const { return state_->schedule.stats(); }
 DataLoader::Iterator DataLoader::begin() {
   // On a copy, so that a pass that cannot start uses up neither an epoch nor a loaded state.
   Schedule schedule = state_->schedule;
-  Iterator iterator(std::make_unique<Iterator::State>(*state_, schedule, Source(state_->data)));
+  Iterator iterator(std::make_unique<Iterator::State>(*state_, schedule, state_->source()));
   state_->schedule = schedule;
   ++iterator;
   return iterator;
@@ -131,26 +205,11 @@ DataLoader::Iterator& DataLoader::Iterator::operator++() {
   // Dropped first, so that its buffers can serve the batch being made.
   batch_ = TensorDict();
   if (!state_) return *this;
-  auto& [progress, pass, batch_transform, device] = *state_;
-  progress->asked();
-  if (pass.done()) {
-    progress->finish();
+  if (state_->pass->next(*state_)) {
+    batch_ = *std::exchange(state_->presented, std::nullopt);
+  } else {
     state_.reset();
-    return *this;
   }
-  Pass::Batch made = pass.next();
-  TensorDict batch = pass.assemble(made);
-  if (*batch_transform) {
-    try {
-      batch = (*batch_transform)(batch, RandomKey(progress->batch_seed(made.positions.first)));
-    } catch (...) {
-      rethrow_with_context("batch_transform");
-    }
-    progress->ran_batch_transform();
-  }
-  if (device && pass.delivers()) label_with(*device, batch);
-  batch_ = device && !pass.delivers() ? to(batch, *device) : batch;
-  progress->handed_over(pass.epoch()->position_after(made.number), pass.epoch()->is_last(made.number));
   return *this;
 }
 

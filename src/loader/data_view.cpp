@@ -11,13 +11,14 @@
 namespace batchtree {
 namespace {
 
-/// `length` rows, each of which is row `choose(row)` of `data`.
+/// `length` rows, each of which is row `choose(row)` of `data`. `choice` tells this choice from others.
 template <class Choose>
-DataView chosen_rows(const DataView& data, std::int64_t length, Choose choose) {
-  return Source::view([data, length, choose = std::make_shared<const Choose>(std::move(choose))] {
+DataView chosen_rows(const DataView& data, std::int64_t length, std::uint64_t choice, Choose choose) {
+  return Source::view([data, length, choice, choose = std::make_shared<const Choose>(std::move(choose))] {
     const auto inner = std::make_shared<const Source>(data);
     Source source = *inner;
     source.length = length;
+    source.choice = RandomKey(inner->choice).at(choice).bits();
     source.route = [inner, choose](std::int64_t row, Place* places) {
       inner->locate((*choose)(row), places);
     };
@@ -86,9 +87,29 @@ DataView::DataView(std::shared_ptr<const Dataset> data) {
 
 std::int64_t DataView::length() const { return open_().length; }
 
+SubsetIndices::SubsetIndices(std::vector<std::int64_t> indices) : count_(std::ssize(indices)) {
+  if (count_ > 0) first_ = indices[0];
+  if (count_ > 1) step_ = indices[1] - first_;
+  std::int64_t even = 0;
+  while (even < count_ && indices[even] == (*this)[even]) ++even;
+  if (even < count_) listed_ = std::move(indices);
+}
+
+std::uint64_t SubsetIndices::hash() const {
+  std::uint64_t sum = RandomKey(first_).at(step_).at(count_).bits();
+  for (std::size_t i = 0; i < listed_.size(); ++i) sum += RandomKey(listed_[i]).at(i).bits();
+  return sum;
+}
+
+DataView subset_of(const DataView& data, SubsetIndices indices) {
+  const std::int64_t length = indices.size();
+  const std::uint64_t choice = indices.hash();
+  return chosen_rows(data, length, choice,
+                     [indices = std::move(indices)](std::int64_t row) { return indices[row]; });
+}
+
 DataView subset(const DataView& data, std::vector<std::int64_t> indices) {
-  const std::int64_t length = std::ssize(indices);
-  return chosen_rows(data, length, [indices = std::move(indices)](std::int64_t row) { return indices[row]; });
+  return subset_of(data, SubsetIndices(std::move(indices)));
 }
 
 DataView concat(const std::vector<DataView>& views) {
@@ -107,10 +128,11 @@ std::vector<DataView> random_split(const DataView& data, const std::vector<std::
   std::int64_t first = 0;
   for (const std::int64_t length : lengths) {
     if (length < 0 || length > rows - first) break;
-    splits.push_back(chosen_rows(data, length, [order, first](std::int64_t row) {
-      order->read(first + row, {&row, 1});
-      return row;
-    }));
+    splits.push_back(
+        chosen_rows(data, length, RandomKey(seed).at(first).bits(), [order, first](std::int64_t row) {
+          order->read(first + row, {&row, 1});
+          return row;
+        }));
     first += length;
   }
   if (splits.size() != lengths.size() || first != rows) {

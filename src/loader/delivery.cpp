@@ -1,5 +1,6 @@
 #include "loader/delivery.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/fail.h"
@@ -21,7 +22,7 @@ bool Delivery::take(std::size_t field, const Pipeline& pipeline) {
   const bool is_ragged = part.ragged(field) != nullptr;
   if (destination_.device == Device() && (layout || is_ragged) && !pipeline.has_functions()) ++arriving_;
   if (pipeline.leads_by_row() || is_ragged) return false;
-  const std::uint8_t own_kind = part.dataset ? 0 : part.columns[field].origin().kind;
+  const std::uint8_t own_kind = part.columns[field].origin().kind;
   // A function sees the field as its own kind.
   const std::uint8_t kind = pipeline.has_functions() ? own_kind : destination_.kind.value_or(own_kind);
 
@@ -73,14 +74,14 @@ double Delivery::row_bytes() const {
   return total;
 }
 
-std::string Delivery::explain_latest(const Pipeline& pipeline, std::string_view where) const {
-  const Cargo& cargo = cargo_.back();
+std::string Delivery::explain(std::size_t field, const Pipeline& pipeline, std::string_view where) const {
+  const Cargo& cargo = *std::ranges::find(cargo_, field, &Cargo::field);
   const std::string there = "on " + to_string(device_);
-  if (!cargo.stage) return pipeline.explain(&cargo.pass.planned(), there);
+  if (!cargo.stage) return pipeline.explain(there, "gather", &cargo.pass.planned());
   const std::string sent = fmt::format("  sent from pinned memory to {}\n", to_string(device_));
-  if (cargo.stages_ops) return pipeline.explain(&cargo.pass.planned(), where) + sent;
+  if (cargo.stages_ops) return pipeline.explain(where, "gather", &cargo.pass.planned()) + sent;
   return fmt::format("  gathered as {}, {}\n{}{}", name(cargo.pass.planned().plan.dtype), where, sent,
-                     pipeline.explain(&cargo.pass.planned(), there, "unpack"));
+                     pipeline.explain(there, "unpack", &cargo.pass.planned()));
 }
 
 std::shared_ptr<const cuda::Shipment> Delivery::send(const BatchRows& rows, Draws draws) const {

@@ -39,8 +39,8 @@ class Delivery {
   bool is_complete() const { return arriving_ == source_.keys().size(); }
   /// The host memory that one row of every field takes.
   double row_bytes() const;
-  /// The lines that `Pipeline::explain` gives for the field taken last. The pass's threads work `where`.
-  std::string explain_latest(const Pipeline& pipeline, std::string_view where) const;
+  /// The lines that `Pipeline::explain` gives for a field that it took. The pass's threads work `where`.
+  std::string explain(std::size_t field, const Pipeline& pipeline, std::string_view where) const;
 
   /// Several threads may call it at once.
   std::shared_ptr<const cuda::Shipment> send(const BatchRows& rows, Draws draws) const;

@@ -1,7 +1,6 @@
 #include "loader/field_transforms.h"
 
 #include <algorithm>
-#include <map>
 
 #include "core/fail.h"
 #include "dict/key_messages.h"
@@ -10,28 +9,26 @@
 
 namespace batchtree {
 
+std::int64_t find_field(std::span<const Key> keys, const FieldRef& field) {
+  if (const auto* key = std::get_if<Key>(&field.value)) {
+    const auto found = std::ranges::find(keys, *key);
+    if (found != keys.end()) return found - keys.begin();
+    fail<MissingKeyError>("transforms: there is no field {}; the fields are {}", to_string(*key),
+                          first_keys(keys));
+  }
+  const int given = std::get<int>(field.value);
+  if (given < -std::ssize(keys) || given >= std::ssize(keys))
+    fail<OutOfRangeError>("transforms: there is no field {} among {} fields", given, keys.size());
+  return resolve_index(given, std::ssize(keys));
+}
+
 std::vector<Transform> transforms_by_field(std::span<const Key> keys,
                                            std::span<const FieldTransform> transforms) {
   std::vector<Transform> by_field(keys.size());
   if (transforms.empty()) return by_field;
-  std::map<Key, std::int64_t> positions;
-  for (const Key& key : keys) positions.emplace(key, std::ssize(positions));
   std::vector<bool> seen(keys.size());
   for (const auto& [field, transform] : transforms) {
-    std::int64_t position = 0;
-    if (const auto* key = std::get_if<Key>(&field.value)) {
-      if (!positions.contains(*key)) {
-        fail<MissingKeyError>("transforms: there is no field {}; the fields are {}", to_string(*key),
-                              first_keys(keys));
-      }
-      position = positions[*key];
-    } else {
-      const int given = std::get<int>(field.value);
-      if (given < -std::ssize(keys) || given >= std::ssize(keys)) {
-        fail<OutOfRangeError>("transforms: there is no field {} among {} fields", given, keys.size());
-      }
-      position = resolve_index(given, std::ssize(keys));
-    }
+    const std::int64_t position = find_field(keys, field);
     if (seen[position]) fail<ArgumentError>("transforms: field {} is given twice", to_string(keys[position]));
     seen[position] = true;
     by_field[position] = transform;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/fail.h"
+#include "loader/items.h"
 #include "tensor/gpus.h"
 #include "transforms/fused_pass.h"
 
@@ -35,20 +36,15 @@ Part::Part(std::shared_ptr<const Dataset> data)
       dataset(std::move(data)),
       dataset_fields(dataset->fields()) {
   if (length < 0) fail<ArgumentError>("DataLoader: the dataset's length is {}", length);
+  with_context("Dataset", [&] { check_fields(dataset_fields); });
   for (const FieldInfo& field : dataset_fields) {
-    if (structure.contains(field.key))
-      fail<ArgumentError>("Dataset: field {} is repeated", to_string(field.key));
-    if (is_wildcard(field.format) || !fits_rank(field.format, field.shape.size())) {
-      fail<ShapeError>("Dataset: field {} has format {} but items of shape {}", to_string(field.key),
-                       name(field.format), to_string(field.shape));
-    }
-    structure.set(field.key, Tensor::empty({0}, field.dtype));
     keys.push_back(field.key);
+    structure.set(field.key, columns.emplace_back(no_rows_of(field)));
   }
 }
 
 std::optional<RowLayout> Part::layout(std::size_t field) const {
-  if (dataset) {
+  if (dataset && ragged(field) == nullptr) {
     const FieldInfo& item = dataset_fields[field];
     return RowLayout{item.dtype, item.shape, contiguous_strides(item.shape, info(item.dtype).per_byte),
                      batch_format(axis_letters(item.format)), true};
@@ -57,47 +53,26 @@ std::optional<RowLayout> Part::layout(std::size_t field) const {
   return layout_of(columns[field].tensor(), true);
 }
 
-std::vector<Tensor> Part::read(std::span<const std::int64_t> rows) const {
-  std::vector<Tensor> tensors;
+std::vector<Leaf> Part::read(std::span<const std::int64_t> rows) const {
+  std::vector<Leaf> fields;
   if (!dataset) {
     const Rows checked(rows, length);
     for (std::size_t i = 0; i < columns.size(); ++i) {
       if (const auto stored = as_bytes.find(i); stored != as_bytes.end()) {
-        tensors.push_back(stored->second.gather(checked));
+        fields.emplace_back(stored->second.gather(checked));
       } else {
-        tensors.push_back(is_on_host(columns[i]) ? columns[i].tensor().gather(checked) : Tensor());
+        fields.emplace_back(is_on_host(columns[i]) ? columns[i].tensor().gather(checked) : Tensor());
       }
     }
-    return tensors;
+    return fields;
   }
-  try {
-    tensors = dataset->read_batch(rows);
+  return with_context("Dataset", [&] {
+    if (has_ragged(dataset_fields)) return read_items(*dataset, dataset_fields, rows);
+    const std::vector<Tensor> tensors = dataset->read_batch(rows);
     check_against_fields(tensors, dataset_fields, {std::ssize(rows)});
-  } catch (...) {
-    rethrow_with_context("Dataset");
-  }
-  for (Tensor& tensor : tensors) tensor = tensor.to(Device()).contiguous();
-  return tensors;
-}
-
-void check_against_fields(std::span<const Tensor> tensors, std::span<const FieldInfo> fields,
-                          const Shape& leading) {
-  if (tensors.size() != fields.size()) {
-    fail<ShapeError>("expected a tensor for each of {} fields but got {}", fields.size(), tensors.size());
-  }
-  for (std::size_t i = 0; i < fields.size(); ++i) {
-    const Tensor& tensor = tensors[i];
-    const FieldInfo& field = fields[i];
-    const Shape shape = leading.followed_by(field.shape);
-    if (!tensor.defined() || tensor.shape() != shape) {
-      fail<ShapeError>("field {}: expected shape {} but got {}", to_string(field.key), to_string(shape),
-                       describe(tensor));
-    }
-    if (tensor.dtype() != field.dtype) {
-      fail<DTypeError>("field {}: expected {} but got {}", to_string(field.key), name(field.dtype),
-                       name(tensor.dtype()));
-    }
-  }
+    for (const Tensor& tensor : tensors) fields.emplace_back(tensor.to(Device()).contiguous());
+    return fields;
+  });
 }
 
 }  // namespace batchtree

@@ -13,7 +13,8 @@ void check_same_data(const LoaderState& state, const LoaderState& now) {
     fail<ArgumentError>("load_state_dict: the state is of a dataset of {} rows, but this one has {}",
                         state.rows, now.rows);
   }
-  if (state.fingerprint != now.fingerprint) {
+  if (state.fingerprint != now.fingerprint ||
+      (state.subset != 0 && now.subset != 0 && state.subset != now.subset)) {
     fail<ArgumentError>(
         "load_state_dict: the state is of a different dataset: its fields, its class or its choice of rows "
         "differ");
@@ -45,7 +46,8 @@ void Progress::asked() {
   asked_ = marked_;
 }
 
-void Progress::handed_over(std::int64_t position, bool is_last) {
+void Progress::handed_over(std::int64_t position, bool is_last, Note note) {
+  note_ = std::move(note);
   state_.position = position;
   finished_ = is_last;
   ++stats_.batches;
@@ -75,10 +77,11 @@ LoaderState Schedule::next_start(LoaderState now) const {
 std::shared_ptr<Progress> Schedule::begin_pass(const LoaderState& now) {
   // The dataset may have changed since the state was loaded.
   if (const std::optional<LoaderState> resumed = pending()) check_same_data(*resumed, now);
-  latest_ = std::make_shared<Progress>(next_start(now));
+  latest_ = std::make_shared<Progress>(next_start(now), pending() ? loaded_note_ : nullptr);
   ++next_epoch_;
   is_epoch_set_ = false;
   loaded_.reset();
+  loaded_note_.reset();
   return latest_;
 }
 
@@ -89,7 +92,7 @@ LoaderState Schedule::state(const LoaderState& now) const {
   return is_under_way ? latest_->state() : next_start(now);
 }
 
-void Schedule::load(const LoaderState& state, const LoaderState& now, std::optional<std::int64_t> positions) {
+void Schedule::load(const LoaderState& state, const LoaderState& now, const Limits& limits, Note note) {
   if (state.version != LoaderState::kVersion) {
     fail<FileFormatError>("load_state_dict: the state is of version {}, and this release reads version {}",
                           state.version, LoaderState::kVersion);
@@ -99,11 +102,16 @@ void Schedule::load(const LoaderState& state, const LoaderState& now, std::optio
                         state.epoch, state.position);
   }
   check_same_data(state, now);
-  if (positions && state.position > *positions) {
+  if (limits.positions && state.position > *limits.positions) {
     fail<ArgumentError>("load_state_dict: position {} is beyond the {} of an epoch", state.position,
-                        *positions);
+                        *limits.positions);
+  }
+  if (limits.order_needs_seed && state.position > 0 && !state.seed) {
+    fail<ArgumentError>("load_state_dict: the state is in the middle of the order {:?} but has no seed",
+                        state.order);
   }
   loaded_ = state;
+  loaded_note_ = std::move(note);
   set_epoch(state.epoch);
 }
 

@@ -13,14 +13,18 @@
 
 namespace batchtree {
 
+/// What an order that is read in sequence needs beside a position in order to resume. Only it can read it.
+using Note = std::shared_ptr<void>;
+
 /// How far one pass has come, and where its time went. It belongs to the iterating thread.
 class Progress {
  public:
   using Clock = std::chrono::steady_clock;
 
-  explicit Progress(LoaderState start) : state_(std::move(start)) {}
+  explicit Progress(LoaderState start, Note note = {}) : state_(std::move(start)), note_(std::move(note)) {}
 
   const LoaderState& state() const { return state_; }
+  const Note& note() const { return note_; }
   bool finished() const { return finished_; }
   LoaderStats stats() const;
 
@@ -36,7 +40,7 @@ class Progress {
   void read() { stats_.read_seconds += lap(); }
   void ran_steps(const std::string& field) { stats_.step_seconds[field] += lap(); }
   void ran_batch_transform() { stats_.batch_transform_seconds += lap(); }
-  void handed_over(std::int64_t position, bool is_last);
+  void handed_over(std::int64_t position, bool is_last, Note note);
   void finish() { finished_ = true; }
 
   /// Any thread may call it.
@@ -48,6 +52,7 @@ class Progress {
   double lap();
 
   LoaderState state_;
+  Note note_;
   RandomKey augmentation_ = augmentation_key(state_.seed.value_or(0), state_.epoch);
   bool was_asked_ = false;
   bool finished_ = false;
@@ -70,9 +75,20 @@ class Schedule {
 
   /// That of the latest pass, or of the start of the next if that has ended or another epoch has been set.
   LoaderState state(const LoaderState& now) const;
-  /// Throws, and changes nothing, if `state` is of another version, dataset or order, or lies beyond the
-  /// `positions` of an epoch, if those are known.
-  void load(const LoaderState& state, const LoaderState& now, std::optional<std::int64_t> positions);
+  /// That of a state that has been loaded since the latest pass began, or else of that pass.
+  Note note() const { return loaded_ || !latest_ ? loaded_note_ : latest_->note(); }
+
+  bool has_loaded_state() const { return loaded_.has_value(); }
+
+  /// What a state must fit.
+  struct Limits {
+    /// Those of an epoch, if they are known.
+    std::optional<std::int64_t> positions{};
+    bool order_needs_seed = false;
+  };
+  /// Throws, and changes nothing, if `state` is of another version, dataset or order, or is beyond the
+  /// limits.
+  void load(const LoaderState& state, const LoaderState& now, const Limits& limits, Note note = {});
 
   /// Of the latest pass.
   LoaderStats stats() const { return latest_ ? latest_->stats() : LoaderStats{}; }
@@ -86,6 +102,7 @@ class Schedule {
   std::int64_t next_epoch_ = 0;
   bool is_epoch_set_ = false;
   std::optional<LoaderState> loaded_;
+  Note loaded_note_;
   std::shared_ptr<Progress> latest_;
 };
 

@@ -103,6 +103,7 @@ void Source::append(const Source& other) {
         is_direct && lie_alike(first.columns[i].tensor(), added.columns[i].tensor(), window > 0 ? 0 : 1);
   }
   parts.insert(parts.end(), other.parts.begin(), other.parts.end());
+  if (other.choice != 0) choice = RandomKey(choice).at(other.choice).bits();
   fixed_addresses = nullptr;
 }
 

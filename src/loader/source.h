@@ -67,8 +67,36 @@ struct Source {
   bool is_direct = parts[0]->dataset == nullptr && parts[0]->as_bytes.empty();
   /// `locate` for a row in range. Empty if the rows are those of the only part.
   std::function<void(std::int64_t row, Place* places)> route{};
+  /// A hash of all the indices of the subsets that it is made of, or 0 if there are none.
+  std::uint64_t choice = 0;
   /// Null, or those of each field in each part.
   std::shared_ptr<const std::vector<std::vector<RowAddresses>>> fixed_addresses{};
 };
+
+/// The indices of a subset. Those that rise or fall evenly are not listed.
+class SubsetIndices {
+ public:
+  explicit SubsetIndices(std::vector<std::int64_t> indices);
+  /// The caller has checked that the last one fits 64 bits.
+  SubsetIndices(std::int64_t first, std::int64_t step, std::int64_t count)
+      : first_(count > 0 ? first : 0), step_(count > 1 ? step : 0), count_(count) {}
+
+  std::int64_t size() const { return count_; }
+  std::int64_t operator[](std::int64_t i) const {
+    return listed_.empty() ? static_cast<std::int64_t>(first_ + step_ * static_cast<std::uint64_t>(i))
+                           : listed_[i];
+  }
+  /// The same for the same indices, however they were given.
+  std::uint64_t hash() const;
+
+ private:
+  // Unsigned, so that absurd indices wrap.
+  std::uint64_t first_ = 0;
+  std::uint64_t step_ = 0;
+  std::int64_t count_;
+  std::vector<std::int64_t> listed_;
+};
+
+DataView subset_of(const DataView& data, SubsetIndices indices);
 
 }  // namespace batchtree

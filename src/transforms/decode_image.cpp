@@ -93,7 +93,8 @@ Op decode_op(const DecodeImageOptions& options) {
     if (options.reduced_scale && header.is_jpeg) row.reduced = std::bind_front(&EncodedImage::row, image);
     return row;
   };
-  return {.name = "DecodeImage", .describe = {}, .reach = Op::Reach::size, .on_row = on_row};
+  return {
+      .name = "DecodeImage", .describe = {}, .reach = Op::Reach::size, .on_row = on_row, .takes_bytes = true};
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "transforms/fused_pass.h"
 
+#include <algorithm>
+
 #include "core/fail.h"
 #include "tensor/dispatch.h"
 
@@ -47,15 +49,25 @@ std::string PlannedOps::describe_output() const {
 FusedPass::FusedPass(std::span<const PlacedOp> ops, const RowLayout& input)
     : input_(input), planned_(ops, input), kernel_(kernels_for({}).compile(planned_.plan)) {}
 
-Tensor FusedPass::run(const Tensor& source, std::span<const std::int64_t> rows, Draws draws,
-                      const BufferPool& pool) const {
-  return run(source, input_.batched ? rows_of(source, rows) : one_row_of(source), draws, pool);
+Tensor FusedPass::run(const Tensor& source, std::span<const std::int64_t> rows,
+                      const Workplace& place) const {
+  return run(source, input_.batched ? rows_of(source, rows) : one_row_of(source), place);
 }
 
-Tensor FusedPass::run(const Tensor& source, const RowSource& rows, Draws draws,
-                      const BufferPool& pool) const {
-  Tensor result = output_over(pool.take(element_count({rows.size(), output_row_bytes_})), rows.size());
-  kernel_->run(rows, draws, result.storage()->data());
+Tensor FusedPass::run(const Tensor& source, const RowSource& rows, const Workplace& place) const {
+  // Less is done sooner than a thread wakes.
+  constexpr std::int64_t kBytesPerPiece = std::int64_t{1} << 19;
+  const std::int64_t nbytes = element_count({rows.size(), output_row_bytes_});
+  Tensor result = output_over(place.pool.take(nbytes), rows.size());
+  std::byte* const out = result.storage()->data();
+  const std::int64_t pieces =
+      std::max<std::int64_t>(1, place.threads > 1 ? std::min(nbytes / kBytesPerPiece, rows.size()) : 1);
+  for_each_row(pieces, place.threads, [&](int /*thread*/, std::int64_t piece) {
+    const std::int64_t first = rows.size() * piece / pieces;
+    RowSource own = rows;
+    own.indices = rows.indices.subspan(first, rows.size() * (piece + 1) / pieces - first);
+    kernel_->run(own, place.draws.from_row(first), out + first * output_row_bytes_);
+  });
   if (is_ordinary(planned_.dtype)) return result;
   return with_strings_of(source, result).to(planned_.dtype).with_format(planned_.format);
 }

@@ -7,8 +7,8 @@
 
 #include "batchtree/core/backend.h"
 #include "batchtree/tensor/tensor.h"
-#include "core/buffer_pool.h"
 #include "transforms/op.h"
+#include "transforms/row_threads.h"
 
 namespace batchtree {
 
@@ -50,12 +50,11 @@ class FusedPass {
   /// The kernel's output for that many rows, in the unpacked dtype.
   Tensor output_over(std::shared_ptr<void> memory, std::int64_t rows) const;
 
-  /// The chosen rows of `source`, finished, in a buffer from `pool`. If the layout is not batched,
+  /// The chosen rows of `source`, finished, in a buffer from the pool. If the layout is not batched,
   /// `source` is the only row and `rows` is ignored.
-  Tensor run(const Tensor& source, std::span<const std::int64_t> rows, Draws draws,
-             const BufferPool& pool) const;
+  Tensor run(const Tensor& source, std::span<const std::int64_t> rows, const Workplace& place) const;
   /// The same for rows that the caller has located. Their strings, if any, are those of `source`.
-  Tensor run(const Tensor& source, const RowSource& rows, Draws draws, const BufferPool& pool) const;
+  Tensor run(const Tensor& source, const RowSource& rows, const Workplace& place) const;
 
  private:
   RowLayout input_;

@@ -29,6 +29,8 @@ struct Op {
   Reach reach = Reach::element;
   std::function<LazyRow(const LazyRow&, const RowContext&)> on_row{};
   std::optional<transforms::PadSequenceOptions> padding{};
+  /// Whether it may come first on rows of text, bytes or files.
+  bool takes_bytes = false;
 };
 
 inline Transform::Step step_of(Op op) { return std::make_shared<const Op>(std::move(op)); }

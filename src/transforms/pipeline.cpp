@@ -6,10 +6,29 @@
 #include <utility>
 
 #include "core/fail.h"
+#include "core/process.h"
 #include "tensor/dispatch.h"
 #include "transforms/gpu_pass.h"
 
 namespace batchtree {
+namespace {
+
+/// What `slot` holds if it `fits`, or else what `make` gives, which then takes its place.
+template <class T, class Fits, class Make>
+std::shared_ptr<const T> cached(std::shared_ptr<const T>& slot, const Fits& fits, const Make& make) {
+  std::unique_lock lock(fork_safe_mutex());
+  std::shared_ptr<const T> found = slot;
+  lock.unlock();
+  if (found && fits(*found)) return found;
+  std::shared_ptr<const T> made = make();
+  lock.lock();
+  // The old one is freed once the lock is.
+  found = std::exchange(slot, made);
+  lock.unlock();
+  return made;
+}
+
+}  // namespace
 
 Pipeline::Pipeline(const Transform& transform, std::uint64_t field_position, bool batched)
     : stages_(1), batched_(batched) {
@@ -28,15 +47,10 @@ Pipeline::Pipeline(const Transform& transform, std::uint64_t field_position, boo
   }
 }
 
-Leaf Pipeline::run(const Leaf& leaf, Draws draws, const BufferPool& pool, std::vector<Leaf>& masks,
-                   Format format) {
-  return finish(run_ops(stages_.front(), leaf, format, draws, pool, masks), draws, pool, masks);
-}
-
-Leaf Pipeline::finish(Leaf leaf, Draws draws, const BufferPool& pool, std::vector<Leaf>& masks) {
+Leaf Pipeline::finish(Leaf leaf, const Workplace& place, std::vector<Leaf>& masks) const {
   // Other frameworks' arrays have no format, and losing it would send later ops to the wrong axes.
   Format format = Format::unspecified;
-  for (Stage& stage : std::span(stages_).subspan(1)) {
+  for (const Stage& stage : std::span(stages_).subspan(1)) {
     if (leaf.guest() == nullptr) {
       format = leaf.tensor().axes_format();
     } else if (const std::optional<Tensor> view = gpu_arrays().view(leaf);
@@ -52,26 +66,28 @@ Leaf Pipeline::finish(Leaf leaf, Draws draws, const BufferPool& pool, std::vecto
           given[0], to_string(returned));
     }
     if (returned != given) format = Format::unspecified;
-    leaf = run_ops(stage, leaf, format, draws, pool, masks);
+    leaf = run_ops(stage, leaf, format, place, masks);
   }
   return leaf;
 }
 
-Leaf Pipeline::run_ops(Stage& stage, const Leaf& leaf, Format format, Draws draws, const BufferPool& pool,
+Leaf Pipeline::run_ops(const Stage& stage, const Leaf& leaf, Format format, const Workplace& place,
                        std::vector<Leaf>& masks) const {
   const auto labelled = [&](const Tensor& tensor) {
     return tensor.format() == Format::unspecified ? tensor.with_format(format) : tensor;
   };
   if (stage.ops.empty()) return leaf.guest() != nullptr ? leaf : Leaf(labelled(leaf.tensor()), leaf.origin());
   const auto run_by_row = [&](const RowList& rows) {
-    if (!stage.by_row) stage.by_row.emplace(stage.ops);
-    return stage.by_row->run(rows, draws, pool, masks);
+    return cached(
+               stage.by_row, [](const RowPass&) { return true; },
+               [&] { return std::make_shared<const RowPass>(stage.ops); })
+        ->run(rows, place, masks);
   };
   if (const Ragged* ragged = ragged_in(leaf)) {
     if (batched_ && !leaf.shape().empty()) return run_by_row(RaggedRows::all_of(*ragged));
     if (!leaf.shape().empty())
       fail<ShapeError>("{}: a Ragged is a batch, so call batched()", stage.ops.front().op->name);
-    return run_ops(stage, Leaf(ragged->row(0), {.kind = ragged->kind()}), format, draws, pool, masks);
+    return run_ops(stage, Leaf(ragged->row(0), {.kind = ragged->kind()}), format, place, masks);
   }
   if (const std::optional<Tensor> view = gpu_arrays().view(leaf)) {
     for (const PlacedOp& placed : stage.ops) {
@@ -80,7 +96,8 @@ Leaf Pipeline::run_ops(Stage& stage, const Leaf& leaf, Format format, Draws draw
           "{}: it runs only on the cpu but the data is on {}; keep that on the host until after it",
           placed.op->name, to_string(view->device()));
     }
-    return GpuPass({stage.ops, layout_anywhere(labelled(*view), batched_)}).run(leaf, *view, batched_, draws);
+    return GpuPass({stage.ops, layout_anywhere(labelled(*view), batched_)})
+        .run(leaf, *view, batched_, place.draws);
   }
   Tensor source;
   try {
@@ -91,14 +108,16 @@ Leaf Pipeline::run_ops(Stage& stage, const Leaf& leaf, Format format, Draws draw
   if (RowPass::is_needed_for(stage.ops))
     return run_by_row(DenseRows::of(source, batched_, leaf.origin().kind));
   const RowLayout layout = layout_of(source, batched_);
-  if (!stage.compiled || stage.compiled->input() != layout) stage.compiled.emplace(stage.ops, layout);
+  const auto compiled = cached(
+      stage.compiled, [&](const FusedPass& pass) { return pass.input() == layout; },
+      [&] { return std::make_shared<const FusedPass>(stage.ops, layout); });
   std::vector<std::int64_t> rows(batched_ ? source.size(0) : 0);
   std::iota(rows.begin(), rows.end(), 0);
-  return leaf.derived(stage.compiled->run(source, rows, draws, pool));
+  return leaf.derived(compiled->run(source, rows, place));
 }
 
-std::string Pipeline::explain(const PlannedOps* gather, std::string_view where,
-                              std::string_view gather_name) const {
+std::string Pipeline::explain(std::string_view where, std::string_view gather_name,
+                              const PlannedOps* gather) const {
   std::string text;
   for (const Stage& stage : stages_) {
     std::vector<std::string_view> names;
@@ -107,7 +126,7 @@ std::string Pipeline::explain(const PlannedOps* gather, std::string_view where,
     if (stage.function) {
       const auto* named = stage.function.target<NamedFunction>();
       text += fmt::format("  {}\n", named != nullptr ? named->name : "a function, on the iterating thread");
-    } else if (!where.empty()) {
+    } else if (!gather_name.empty()) {
       names.insert(names.begin(), gather_name);
       text += gather == nullptr ? fmt::format("  row by row, {}: {}\n", where, fmt::join(names, " + "))
                                 : fmt::format("  fused, {}: {} -> {}\n", where, fmt::join(names, " + "),
@@ -115,8 +134,8 @@ std::string Pipeline::explain(const PlannedOps* gather, std::string_view where,
       continue;
     }
     if (names.empty()) continue;
-    text += fmt::format("  {}, on the iterating thread: {}\n",
-                        RowPass::is_needed_for(stage.ops) ? "row by row" : "fused", fmt::join(names, " + "));
+    text += fmt::format("  {}, {}: {}\n", RowPass::is_needed_for(stage.ops) ? "row by row" : "fused", where,
+                        fmt::join(names, " + "));
   }
   return text;
 }
@@ -134,9 +153,11 @@ Leaf apply_transform(const Transform& transform, const Leaf& leaf, bool batched,
                      std::optional<std::uint64_t> seed, std::vector<Leaf>* masks) {
   std::vector<Leaf> unwanted;
   if (!seed) seed = transform.is_random() ? fresh_seed() : 0;
-  return Pipeline(transform, 0, batched)
-      .run(leaf, {augmentation_key(*seed, 0)}, BufferPool(backend_for({})),
-           masks != nullptr ? *masks : unwanted);
+  const Pipeline pipeline(transform, 0, batched);
+  const BufferPool pool(backend_for({}));
+  const Workplace place{{augmentation_key(*seed, 0)}, pool};
+  std::vector<Leaf>& made = masks != nullptr ? *masks : unwanted;
+  return pipeline.finish(pipeline.lead(leaf, Format::unspecified, place, made), place, made);
 }
 
 }  // namespace batchtree

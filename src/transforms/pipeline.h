@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -35,32 +36,32 @@ class Pipeline {
 
   // These two add to `masks` those that their ops make.
 
+  /// Runs the leading ops on rows that are together already. `format` is that of `leaf` if it has none of its
+  /// own. Several threads may call it at once with a `Ragged`, or with a tensor on the host.
+  Leaf lead(const Leaf& leaf, Format format, const Workplace& place, std::vector<Leaf>& masks) const {
+    return run_ops(stages_.front(), leaf, format, place, masks);
+  }
   /// Runs what follows the leading ops.
-  Leaf finish(Leaf leaf, Draws draws, const BufferPool& pool, std::vector<Leaf>& masks);
-
-  /// Runs every step. `format` is that of `leaf` if it has none of its own.
-  Leaf run(const Leaf& leaf, Draws draws, const BufferPool& pool, std::vector<Leaf>& masks,
-           Format format = Format::unspecified);
+  Leaf finish(Leaf leaf, const Workplace& place, std::vector<Leaf>& masks) const;
 
   bool has_functions() const { return stages_.size() > 1; }
 
-  /// An indented line for each stage. Given `where` a gather runs, the leading ops are part of it: of
-  /// `gather`, or if that is null of a `RowPass`.
-  std::string explain(const PlannedOps* gather = nullptr, std::string_view where = "",
-                      std::string_view gather_name = "gather") const;
+  /// An indented line for each stage, whose ops run `where`. If a gather is named, the leading ops are part
+  /// of it: of `gather`, or if that is null of a `RowPass`.
+  std::string explain(std::string_view where, std::string_view gather_name = "",
+                      const PlannedOps* gather = nullptr) const;
 
  private:
   struct Stage {
     /// Empty in the first stage only.
     Transform::Function function{};
     std::vector<PlacedOp> ops{};
-    /// For the layout seen last.
-    std::optional<FusedPass> compiled{};
-    std::optional<RowPass> by_row{};
+    /// Made when first needed, the first for the layout seen last. `fork_safe_mutex()` guards the pointers.
+    mutable std::shared_ptr<const FusedPass> compiled{};
+    mutable std::shared_ptr<const RowPass> by_row{};
   };
 
-  /// `format` is that of `leaf` if it has none of its own.
-  Leaf run_ops(Stage& stage, const Leaf& leaf, Format format, Draws draws, const BufferPool& pool,
+  Leaf run_ops(const Stage& stage, const Leaf& leaf, Format format, const Workplace& place,
                std::vector<Leaf>& masks) const;
 
   std::vector<Stage> stages_;

@@ -28,35 +28,35 @@ Op::Reach reach_of(Ops ops) {
 /// Ops without padding, on a list of rows.
 class RowWork {
  public:
-  RowWork(Ops ops, const RowList& rows, Draws draws, const BufferPool& scratch)
+  RowWork(Ops ops, const RowList& rows, const Workplace& place, const BufferPool& scratch)
       : ops_(ops),
         dense_(std::get_if<DenseRows>(&rows)),
         ragged_(std::get_if<RaggedRows>(&rows)),
         count_(dense_ != nullptr ? dense_->count : ragged_->size()),
-        draws_(draws),
+        place_(place),
         scratch_(scratch),
-        chain_(ops, scratch) {}
+        chains_(std::max(place.threads, 1), RowChain(ops, scratch)) {}
 
   std::uint8_t kind() const { return dense_ != nullptr ? dense_->kind : ragged_->model->kind(); }
 
-  Tensor stacked(const BufferPool& pool) {
-    RowChain::Prepared row = count_ > 0 ? prepare(0) : prepare_none();
-    const RowLayout first = row.layout;
+  Tensor stacked() {
+    const RowChain::Prepared first_row = count_ > 0 ? prepare(0, 0) : prepare_none();
+    const RowLayout& first = first_row.layout;
     Tensor batch;
     try {
-      batch = pooled_tensor(pool, first.batched ? Shape{count_}.followed_by(first.shape) : first.shape,
+      batch = pooled_tensor(place_.pool, first.batched ? Shape{count_}.followed_by(first.shape) : first.shape,
                             unpacked(first.dtype));
     } catch (const std::bad_alloc&) {
       // The likely cause is that large photographs have not been resized.
-      for (std::int64_t i = 1; i < count_; ++i) check_like_first(first, prepare(i).layout, i);
+      for (std::int64_t i = 1; i < count_; ++i) check_like_first(first, prepare(0, i).layout, i);
       throw;
     }
     const std::int64_t row_bytes = element_count(first.shape) * item_size(batch.dtype());
-    for (std::int64_t i = 0; i < count_; ++i) {
-      if (i > 0) row = prepare(i);
+    for_each_row(count_, place_.threads, [&](int thread, std::int64_t i) {
+      const RowChain::Prepared row = i == 0 ? first_row : prepare(thread, i);
       check_like_first(first, row.layout, i);
       in_row(i, [&] { row.write(batch.data() + i * row_bytes); });
-    }
+    });
     return batch.to(first.dtype).with_format(first.format);
   }
 
@@ -66,19 +66,19 @@ class RowWork {
       if (ops_.empty()) return gathered;
       // Such ops treat every item alike, so all the rows can pass as one.
       const Tensor values = gathered.values();
-      const RowChain::Prepared all = chain_.prepare(LazyRow::of(values, Format::unspecified, true), draws_);
+      const RowChain::Prepared all =
+          chains_[0].prepare(LazyRow::of(values, Format::unspecified, true), place_.draws);
       const Tensor result = Tensor::empty(all.layout.shape, unpacked(all.layout.dtype));
       all.write(result.data());
       return Ragged::from_offsets(result.to(all.layout.dtype), gathered.offsets()).with_kind(kind());
     }
-    std::vector<Tensor> rows;
-    rows.reserve(count_);
-    for (std::int64_t i = 0; i < count_; ++i) {
-      const RowChain::Prepared row = prepare(i);
+    std::vector<Tensor> rows(count_);
+    for_each_row(count_, place_.threads, [&](int thread, std::int64_t i) {
+      const RowChain::Prepared row = prepare(thread, i);
       const Tensor result = Tensor::empty(row.layout.shape, unpacked(row.layout.dtype));
       in_row(i, [&] { row.write(result.data()); });
-      rows.push_back(result.to(row.layout.dtype));
-    }
+      rows[i] = result.to(row.layout.dtype);
+    });
     return Ragged(rows).with_kind(kind());
   }
 
@@ -92,20 +92,20 @@ class RowWork {
     return file;
   }
 
-  RowChain::Prepared prepare(std::int64_t i) {
+  RowChain::Prepared prepare(int thread, std::int64_t i) {
     const LazyRow row = dense_ != nullptr
                             ? LazyRow::of(dense_->at(i), dense_->layout.format, dense_->layout.batched)
                             : LazyRow::of(read(ragged_->rows[i]), Format::unspecified, true);
     if (row.layout.dtype == DType::string)
       fail<DTypeError>("{}: expected numbers but got strings", ops_.front().op->name);
-    return in_row(i, [&] { return chain_.prepare(row, draws_.from_row(i)); });
+    return in_row(i, [&] { return chains_[thread].prepare(row, place_.draws.from_row(i)); });
   }
 
   RowChain::Prepared prepare_none() {
     if (dense_ == nullptr) fail<ShapeError>("a batch of no ragged rows has no shape");
     const RowLayout& layout = dense_->layout;
-    return chain_.prepare(LazyRow::of(Tensor::zeros(layout.shape, layout.dtype), layout.format, true),
-                          draws_);
+    return chains_[0].prepare(LazyRow::of(Tensor::zeros(layout.shape, layout.dtype), layout.format, true),
+                              place_.draws);
   }
 
   std::string row_name(std::int64_t i) const {
@@ -140,9 +140,10 @@ class RowWork {
   const DenseRows* dense_;
   const RaggedRows* ragged_;
   std::int64_t count_;
-  Draws draws_;
+  const Workplace& place_;
   const BufferPool& scratch_;
-  RowChain chain_;
+  /// One for each thread.
+  std::vector<RowChain> chains_;
 };
 
 PaddedRows padded(const RaggedRows& rows, const Op& op, const BufferPool& pool) {
@@ -151,35 +152,35 @@ PaddedRows padded(const RaggedRows& rows, const Op& op, const BufferPool& pool) 
   });
 }
 
-Leaf run_by_row(Ops ops, const RowList& rows, Draws draws, const BufferPool& pool, const BufferPool& scratch,
+Leaf run_by_row(Ops ops, const RowList& rows, const Workplace& place, const BufferPool& scratch,
                 std::vector<Leaf>& masks) {
   const auto pad =
       std::ranges::find_if(ops, [](const PlacedOp& placed) { return placed.op->padding.has_value(); });
   const Ops before(ops.begin(), pad);
   const auto* ragged = std::get_if<RaggedRows>(&rows);
   const bool holds_strings = ragged != nullptr && ragged->model->content() != Ragged::Content::arrays;
-  if (holds_strings && pad == ops.end() && !ops.empty() && ops.front().op->name != "DecodeImage") {
+  if (holds_strings && pad == ops.end() && !ops.empty() && !ops.front().op->takes_bytes) {
     fail<DTypeError>("{}: expected numbers but got {}; put DecodeImage or PadSequence first",
                      ops.front().op->name, describe(*ragged->model));
   }
-  RowWork work(before, rows, draws, scratch);
+  RowWork work(before, rows, place, scratch);
   const Leaf::Origin origin{.kind = work.kind()};
   if (pad == ops.end())
     return ragged != nullptr && reach_of(ops) < Op::Reach::size ? work.ragged()
-                                                                : Leaf(work.stacked(pool), origin);
+                                                                : Leaf(work.stacked(), origin);
 
   if (ragged == nullptr && !std::get<DenseRows>(rows).layout.batched)
     fail<ShapeError>("PadSequence: it pads the rows of a batch to one length, so call batched()");
   const bool pads_in_place =
       before.empty() && ragged != nullptr && ragged->model->content() != Ragged::Content::files;
   const auto [values, mask] =
-      pads_in_place ? padded(*ragged, *pad->op, pool)
+      pads_in_place ? padded(*ragged, *pad->op, place.pool)
                     : padded(RaggedRows::all_of(with_context("PadSequence", [&] { return work.ragged(); })),
-                             *pad->op, pool);
+                             *pad->op, place.pool);
   if (mask.defined()) masks.emplace_back(mask, origin);
   const Ops after(pad + 1, ops.end());
   if (after.empty()) return {values, origin};
-  return run_by_row(after, DenseRows::of(values, true, origin.kind), draws, pool, scratch, masks);
+  return run_by_row(after, DenseRows::of(values, true, origin.kind), place, scratch, masks);
 }
 
 }  // namespace
@@ -198,8 +199,8 @@ RowPass::RowPass(std::span<const PlacedOp> ops) : ops_(ops.begin(), ops.end()), 
   scratch_.keep_at_most(kMostIdleScratch);
 }
 
-Leaf RowPass::run(const RowList& rows, Draws draws, const BufferPool& pool, std::vector<Leaf>& masks) const {
-  return run_by_row(ops_, rows, draws, pool, scratch_, masks);
+Leaf RowPass::run(const RowList& rows, const Workplace& place, std::vector<Leaf>& masks) const {
+  return run_by_row(ops_, rows, place, scratch_, masks);
 }
 
 }  // namespace batchtree

@@ -34,7 +34,7 @@ class RowPass {
   explicit RowPass(std::span<const PlacedOp> ops);
 
   /// A tensor, unless the rows are ragged and no op sets their size. It adds the masks that ops ask for.
-  Leaf run(const RowList& rows, Draws draws, const BufferPool& pool, std::vector<Leaf>& masks) const;
+  Leaf run(const RowList& rows, const Workplace& place, std::vector<Leaf>& masks) const;
 
  private:
   std::vector<PlacedOp> ops_;

@@ -88,6 +88,17 @@ void fuzz_image(std::string_view input) {
   (input.size() % 2 == 0 ? decode : Transform{decode, transforms::CenterCrop(3)})(bytes);
 }
 
+/// A state that is read is written as text that reads as the same state.
+void fuzz_state(std::string_view input) {
+  LoaderState state;
+  try {
+    state = loader_state_from_json(input);
+  } catch (const ArgumentError&) {
+    return;
+  }
+  if (loader_state_from_json(to_json(state)) != state) std::abort();
+}
+
 const std::map<std::string_view, void (*)(std::string_view)> kParsers{
     {"safetensors", read_and_use<read_safetensors>},
     {"npy", read_and_use<read_npy>},
@@ -98,6 +109,7 @@ const std::map<std::string_view, void (*)(std::string_view)> kParsers{
     {"manifest", fuzz_manifest},
     {"cifar", fuzz_cifar},
     {"image", fuzz_image},
+    {"state", fuzz_state},
 };
 void (*parser)(std::string_view) = nullptr;
 

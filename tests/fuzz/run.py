@@ -99,6 +99,12 @@ def image_samples(_folder):
     yield from (written(image.convert(mode).save, "PNG", exif=exif) for mode in ("RGBA", "P", "1", "LA"))
 
 
+def state_samples(_folder):
+    state = (FIXTURES / "loader-state-1.json").read_bytes()
+    yield state
+    yield state.replace(b'"seed": 4', b'"seed": "9007199254740993", "subset": "0f", "own_state": "\\u00e9"')
+
+
 PARSERS = {
     name.removesuffix("_samples"): each for name, each in dict(globals()).items() if name.endswith("_samples")
 }

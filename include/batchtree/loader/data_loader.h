@@ -15,6 +15,7 @@
 #include "batchtree/loader/data_view.h"
 #include "batchtree/loader/progress.h"
 #include "batchtree/loader/samplers.h"
+#include "batchtree/loader/stream.h"
 #include "batchtree/transforms/batch_transform.h"
 #include "batchtree/transforms/transform.h"
 
@@ -58,8 +59,8 @@ struct LoaderOptions {
   bool drop_last = false;
   /// Fixes order and augmentation. If absent, the operating system gives one, or it is 0 if sharded.
   std::optional<std::uint64_t> seed{};
-  /// The threads that prepare batches ahead, from 0 to 1024. If absent, one for each core of this
-  /// process's share.
+  /// The threads that prepare batches ahead, from 0 to 1024. If absent, `get_num_threads()` when a pass
+  /// begins.
   std::optional<int> num_threads{};
   std::vector<FieldTransform> transforms{};
   /// Applied last, on the iterating thread.
@@ -81,11 +82,13 @@ class DataLoader {
 
   /// `data` is a `TensorDict`, a `TensorDataset`, a pointer to a `Dataset`, or a view of those.
   explicit DataLoader(DataView data, LoaderOptions options = {});
+  /// A stream has its own order, so the options hold neither `shuffle` nor a sampler.
+  explicit DataLoader(std::shared_ptr<const Stream> stream, LoaderOptions options = {});
   DataLoader(DataLoader&&) noexcept;
   DataLoader& operator=(DataLoader&&) noexcept;
   ~DataLoader();
 
-  /// This rank's batches in a whole epoch.
+  /// This rank's batches in a whole epoch. Throws `ArgumentError` for a stream without a length.
   std::int64_t size() const;
   std::uint64_t seed() const noexcept;
   /// Sets the epoch of the next pass.

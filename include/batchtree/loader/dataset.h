@@ -15,6 +15,8 @@ struct FieldInfo {
   DType dtype;
   Shape shape{};
   Format format = Format::unspecified;
+  /// Whether an item has a first axis of any length before `shape`. A batch then has a `Ragged` of numbers.
+  bool ragged = false;
 };
 
 /// A source of items. A loader calls `item` and `read_batch` from several threads at once, unless its
@@ -29,7 +31,8 @@ class Dataset {
   /// One tensor for each field, in their order.
   virtual std::vector<Tensor> item(std::int64_t index) const = 0;
 
-  /// The items stacked along a new first axis. Override it if reading many at once is faster.
+  /// The items stacked along a new first axis. Override it if reading many at once is faster. A dataset
+  /// with a ragged field is read through `item` alone.
   virtual std::vector<Tensor> read_batch(std::span<const std::int64_t> indices) const;
 };
 

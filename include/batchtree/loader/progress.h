@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 
 namespace batchtree {
 
@@ -24,9 +25,20 @@ struct LoaderState {
   std::string order{};
   std::int64_t rows = 0;
   std::uint64_t fingerprint = 0;
+  /// A hash of all of a subset's indices, or 0.
+  std::uint64_t subset = 0;
+
+  /// What a `Stream::Cursor` gave as its state.
+  std::optional<std::string> own_state{};
 
   bool operator==(const LoaderState&) const = default;
 };
+
+/// The JSON of Python's `state_dict()`. An integer that a double cannot hold is written as a string. Throws
+/// `ArgumentError` for text that is not UTF-8.
+std::string to_json(const LoaderState& state);
+/// Throws `ArgumentError`, naming what is missing or wrong, and `FileFormatError` for another version.
+LoaderState loader_state_from_json(std::string_view text);
 
 /// Where the time of a pass went.
 struct LoaderStats {
@@ -38,7 +50,7 @@ struct LoaderStats {
   double wait_seconds = 0;
   /// Until the rows had been read and had been through their leading ops.
   double read_seconds = 0;
-  /// In the steps left to the iterating thread, by field.
+  /// In functions and the ops after them, by field.
   std::map<std::string, double> step_seconds{};
   double batch_transform_seconds = 0;
   /// In reading rows and running leading ops, added over all threads.

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from batchtree._core import FileFormatError
 
 PICKLE_VERSION = 1
+
+# By the name of a class, what turns the contents of its first version into today's. `_compat` fills it.
+upgrades: dict[str, Callable[[dict[str, Any]], dict[str, Any]]] = {}
 
 
 def check_pickle_version(version: int, what: str, newest: int = PICKLE_VERSION) -> None:

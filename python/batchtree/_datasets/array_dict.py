@@ -6,6 +6,7 @@ from collections.abc import KeysView
 from typing import Any
 
 from batchtree import _core
+from batchtree._base import records
 from batchtree._base.versions import Versioned
 from batchtree._dict import TensorDict
 
@@ -20,10 +21,12 @@ class ArrayDict(Versioned):
         first = self.arrays
         while isinstance(first, dict):
             first = next(iter(first.values()))
-        return len(first)
+        record = records.as_dict(first)
+        return len(first if record is None else record)
 
-    def __getitem__(self, index: Any) -> dict[str, Any]:
-        return _rows_of(self.arrays, index)
+    def __getitem__(self, index: Any) -> Any:
+        # A sampler of names takes it for a dict of samples.
+        return self.arrays[index] if isinstance(index, str) else _rows_of(self.arrays, index)
 
     def _as_dict(self) -> _core.TensorDict:
         return TensorDict(self.arrays, [len(self)])
@@ -45,6 +48,10 @@ def _lists_names(sampler: Any) -> bool:
 
 
 def _holds_arrays(value: Any) -> bool:
+    if isinstance(value, list):
+        return bool(value) and all(isinstance(row, str) for row in value)
+    if records.as_dict(value) is not None:
+        return len(records.as_dict(value).batch_size) > 0
     if not isinstance(value, dict):
         return isinstance(value, _core.Ragged) or (_core.is_array(value) and len(value.shape) > 0)
     return bool(value) and all(isinstance(key, str) and _holds_arrays(item) for key, item in value.items())

@@ -31,6 +31,11 @@ def check_batching(
         raise DTypeError(
             f"DataLoader: a dataset needs __getitem__ or __iter__, and {type(dataset).__name__} has neither"
         )
+    is_frame = type(dataset).__name__ == "DataFrame" and type(dataset).__module__.startswith("pandas")
+    if is_frame and sampler is None and batch_sampler is None and 0 not in dataset.columns:
+        raise DTypeError(
+            "DataLoader: indexing a DataFrame gives columns; give bt.from_table(frame) for its rows"
+        )
     if sampler is not None and shuffle:
         raise ArgumentError("DataLoader: sampler option is mutually exclusive with shuffle")
     if batch_sampler is not None:
@@ -58,7 +63,9 @@ def check_device(device: Any, framework: str | None) -> None:
         raise ArgumentError(f"DataLoader: NumPy arrays cannot be on device {str(device)!r}")
 
 
-def check_extras(batch_transform: Any, generator: Any, framework: Any, uneven: Any) -> None:
+def check_extras(batch_transform: Any, generator: Any, framework: Any, uneven: Any, native: Any) -> None:
+    if native is not None and not isinstance(native, bool):
+        raise ArgumentError(f"DataLoader: native must be True, False or None, not {native!r}")
     if batch_transform is not None and not callable(batch_transform):
         raise DTypeError(
             f"DataLoader: batch_transform must be callable, not {type(batch_transform).__name__}"

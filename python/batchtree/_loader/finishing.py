@@ -1,19 +1,31 @@
-"""A loader's `transforms`, `batch_transform` and `framework`, for the part of them that Python applies."""
+"""The part of a loader's `transforms`, `batch_transform`, `framework` and `device` that is about Python."""
 
 from __future__ import annotations
 
 import dataclasses
-import functools
+import sys
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from batchtree import _core
 from batchtree._base.devices import device_name
 from batchtree._base.seeds import draw_seed
+from batchtree._loader.moving import moved
+from batchtree._loader.readers import quickest
 from batchtree._loader.row_collation import RowCollate
 from batchtree._transforms.mixing import Mix
-from batchtree._transforms.steps import Step, is_random, to_steps
-from batchtree._trees.fields import converted, find_field, path_name, replaced, value_at, with_mask
+from batchtree._transforms.steps import Step, Transform, is_random, to_steps
+from batchtree._trees.fields import (
+    Path,
+    converted,
+    find_field,
+    path_name,
+    replaced,
+    spelled,
+    value_at,
+    with_mask,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,17 +56,25 @@ class Finish:
                 raise
         return steps
 
-    @functools.cached_property
-    def mixes(self) -> bool:
-        return type(self.batch_transform).__call__ is Mix.__call__
+    def draws_for_batch(self) -> bool:
+        """Whether `batch_transform` is a random op, which then takes its draws from the loader's seed."""
+        call = type(self.batch_transform).__call__
+        return call is Mix.__call__ or (
+            call is Transform.__call__ and is_random(to_steps(self.batch_transform))
+        )
 
     def is_random(self) -> bool:
-        return self.mixes or any(is_random(steps) for _, steps in self.steps())
+        return self.draws_for_batch() or any(is_random(steps) for _, steps in self.steps())
+
+    def has_callables(self) -> bool:
+        return self.batch_transform is not None or any(
+            not isinstance(step, _core.Op) for _, steps in self.steps() for step in steps
+        )
 
     def taking_rows(self, collate: Callable[[Any], Any]) -> Callable[[Any], Any]:
         """A default `collate`, made to let rows of different lengths reach the ops that take them."""
         fields = tuple(field for field, steps in self.steps() if _core.takes_rows(steps))
-        return RowCollate(collate, fields) if fields else collate
+        return RowCollate(quickest(collate), fields) if fields else quickest(collate)
 
     def changes_batches(self) -> bool:
         return bool(self.transforms) or self.batch_transform is not None or self.framework != self.shown_as
@@ -72,64 +92,81 @@ class Finish:
         """Where the engine may put the fields after their own steps."""
         return self.device_now() if self.batch_transform is None else None
 
-    def transform_batch(self, batch: Any, progress: _core.Progress, position: int) -> Any:
-        transform: Any = self.batch_transform
-        try:
-            batch = (
-                transform.batched(batch, seed=progress.batch_seed(position))
-                if self.mixes
-                else transform(batch)
-            )
-            batch = batch if self.framework is None else converted(batch, self.framework)
-        except Exception as error:
-            _core.add_context(error, "batch_transform: ")
-            raise
-        progress.ran_batch_transform()
-        return batch
 
+class Finishing:
+    """For one pass: takes the fields that have steps out of a collated batch, and later completes it."""
 
-class FieldSteps:
-    """Applies `transforms` to collated batches, with the draws that the engine would make for them."""
+    def __init__(
+        self, finish: Finish, progress: _core.Progress, *, batched: bool, pins: bool = False
+    ) -> None:
+        self._finish, self._progress, self._batched = finish, progress, batched
+        self._draws = finish.draws_for_batch()
+        # The engine only borrows the callables in here.
+        self.steps = finish.steps()
+        # Where a batch has yet to go.
+        self.device = finish.device_now()
+        self._pin = _pinner() if pins and self.device in (None, "cpu") else None
+        self._layouts: dict[tuple[tuple[Path, int], ...], _core.Finish] = {}
+        self.formats: Sequence[str] = ()
 
-    def __init__(self, finish: Finish, formats: Sequence[str] = ()) -> None:
-        self._finish = finish
-        # The pipelines only borrow the callables in here.
-        self._steps = finish.steps()
-        self._formats = dict(enumerate(formats))
-        self._pipelines: dict[tuple[Any, int, bool], _core.Pipeline] = {}
+    def changes_whole(self) -> bool:
+        return self._finish.batch_transform is not None or self.device is not None or self._pin is not None
 
-    def __call__(self, batch: Any, progress: _core.Progress, position: int, *, batched: bool) -> Any:
-        finish = self._finish
-        found = [find_field(batch, field) for field, _ in self._steps]
-        masks: dict[int, list[tuple[Any, Any]]] = {}
-        for (path, number), (field, steps) in zip(found, self._steps, strict=True):
-            if found.count((path, number)) > 1:
+    def split(self, batch: Any) -> tuple[_core.Finish, list[Any], Any]:
+        found = tuple(find_field(batch, field) for field, _ in self.steps)
+        if found not in self._layouts:
+            self._layouts[found] = self._layout(found)
+        return self._layouts[found], [value_at(batch, path) for path, _ in found], (batch, found)
+
+    def _layout(self, found: tuple[tuple[Path, int], ...]) -> _core.Finish:
+        fields, formats = [], dict(enumerate(self.formats))
+        for (path, number), (_, steps) in zip(found, self.steps, strict=True):
+            if sum(other[: len(path)] == path for other, _ in found) > 1:
                 raise _core.ArgumentError(f"transforms: field {path_name(path)} is given twice")
-            key = (field, number, batched)
-            if key not in self._pipelines:
-                self._pipelines[key] = _core.Pipeline(steps, number, batched, finish.shown_as)
+            fields.append((spelled(path), steps, number, formats.get(number)))
+        return _core.Finish(fields, self._batched, self._finish.shown_as)
+
+    def join(self, rest: tuple[Any, Any], values: list[Any], first: int) -> Any:
+        """`values` are the fields of `split` after their steps, and then the masks that those made."""
+        (batch, found), finish = rest, self._finish
+        masks, made = [], iter(values[len(found) :])
+        for (path, number), (_, steps), value in zip(found, self.steps, values, strict=False):
             try:
-                value, *made = self._pipelines[key].run(
-                    value_at(batch, path),
-                    self._formats.get(number),
-                    progress,
-                    position,
-                    finish.field_framework,
-                )
                 batch = replaced(batch, path, value)
             except Exception as error:
                 _core.add_context(error, f"field {path_name(path)}: ")
                 raise
-            if made:
-                keys = [key for step in steps if isinstance(step, _core.Op) for key in step.mask_keys]
-                masks[number] = list(zip(keys, made, strict=True))
-            progress.ran_steps(".".join(map(str, path or (0,))))
-        for number in sorted(masks):
-            for mask_key, mask in masks[number]:
-                batch = with_mask(batch, mask_key, mask)
+            masks += [
+                (number, key, next(made)) for op in steps if isinstance(op, _core.Op) for key in op.mask_keys
+            ]
+        for _, key, mask in sorted(masks, key=lambda entry: entry[0]):
+            batch = with_mask(batch, key, mask)
         # What a collate_fn returns is left alone, as in torch, unless another framework was asked for.
         if finish.field_framework not in (None, finish.shown_as):
             batch = converted(batch, str(finish.field_framework))
+        return self.whole(batch, first)
+
+    def whole(self, batch: Any, first: int) -> Any:
+        if self._finish.batch_transform is not None:
+            batch = self._transformed(batch, first)
+        if self.device is not None:
+            batch = moved(batch, self.device)
+        return batch if self._pin is None else self._pin(batch)
+
+    def _transformed(self, batch: Any, first: int) -> Any:
+        transform: Any = self._finish.batch_transform
+        try:
+            if not self._draws:
+                batch = transform(batch)
+            elif self._batched or isinstance(transform, Mix):
+                batch = transform.batched(batch, seed=self._progress.batch_seed(first))
+            else:
+                batch = _core.apply(to_steps(transform), batch, False, self._progress.batch_seed(first))
+            batch = batch if self._finish.framework is None else converted(batch, self._finish.framework)
+        except Exception as error:
+            _core.add_context(error, "batch_transform: ")
+            raise
+        self._progress.ran_batch_transform()
         return batch
 
 
@@ -155,8 +192,25 @@ class PortableCollate:
             )
         seed = draw_seed(None, from_torch=True) if self.finish.is_random() else 0
         progress = _core.Progress(_core.LoaderState(seed=seed))
+        finishing = Finishing(dataclasses.replace(self.finish, device=None), progress, batched=self.batched)
+        finishing.formats = self.formats
         collate = self.finish.taking_rows(self.collate) if self.is_default else self.collate
-        batch = FieldSteps(self.finish, self.formats)(collate(samples), progress, 0, batched=self.batched)
-        return (
-            batch if self.finish.batch_transform is None else self.finish.transform_batch(batch, progress, 0)
+        turn = finishing.split(collate(samples)), 0, 0, True, None
+        framework, pool = self.finish.field_framework, _core.BufferPool()
+        return _core.Pass(lambda *_: turn, False, framework, finishing.join, progress, 0, pool).next()
+
+
+def _pinner() -> Callable[[Any], Any] | None:
+    torch = sys.modules.get("torch")
+    if (
+        torch is None
+        or not torch.accelerator.is_available()
+        or torch.accelerator.current_accelerator().type == "mps"
+    ):
+        warnings.warn(
+            "DataLoader: pin_memory is set but torch has no accelerator for it, so batches are not pinned",
+            stacklevel=2,
         )
+        return None
+    pin: Callable[[Any], Any] = torch.utils.data._utils.pin_memory.pin_memory
+    return pin

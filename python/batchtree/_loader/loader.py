@@ -2,33 +2,43 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal
 
 from batchtree import _core
-from batchtree._base.versions import Versioned
+from batchtree._base.versions import check_pickle_version, upgrades
 from batchtree._datasets.array_dict import as_dataset
 from batchtree._dict import TensorDict
 from batchtree._loader.arguments import check_batching, check_device, check_extras, check_workers
-from batchtree._loader.explanation import explanation
 from batchtree._loader.finishing import Finish, PortableCollate
-from batchtree._loader.orders import Stream
-from batchtree._loader.passes import BatchIterator
+from batchtree._loader.orders import Keyed, Sequenced
+from batchtree._loader.passes import BatchIterator, Setup
 from batchtree._loader.sampler import BatchSampler, EpochBatches, EpochSampler, Order
-from batchtree._loader.shards import Shard, checked_shard, rank_and_world
-from batchtree._loader.sources import is_iterable, native_view, python_fingerprint, row_count
+from batchtree._loader.shards import Shard, checked_shard
+from batchtree._loader.sources import is_iterable, recognise
 from batchtree._loader.states import from_dict, to_dict
 from batchtree._trees import collation
 from batchtree.samplers import Blocks, ByLength, Weighted, WithReplacement
 
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
+    Sample_co = TypeVar("Sample_co", covariant=True, default=Any)
+else:
+    from typing import TypeVar
+
+    Sample_co = TypeVar("Sample_co", covariant=True)
+
 _FIXED = ("dataset", "batch_size", "drop_last", "sampler", "batch_sampler", "persistent_workers")
+_FOR_WORKERS = ("num_workers", "timeout", "worker_init_fn", "multiprocessing_context", "generator")
+# What `__init__` makes of the arguments, and so a pickle leaves out.
+_DERIVED = ("_finish", "_order", "_own_batch_sampler", "_has_seed", "_is_native", "_idle_workers", "_pool")
 
 
-class DataLoader(Versioned):
+class DataLoader(Generic[Sample_co]):
     """Shuffled, transformed batches of any dataset. Those of arrays are prepared on native threads.
 
     It takes torch's arguments in torch's order, then these:
@@ -38,12 +48,13 @@ class DataLoader(Versioned):
     batch_transform: A callable from batch to batch, applied last.
     seed: Fixes order and augmentation. By default it is drawn when first needed, from `generator` or else
         the global generator.
-    num_threads: The threads that prepare batches; by default this process's share of the cores. With 0 the
-        calling thread does the work, and only then may the dataset be written to during a pass.
+    num_threads: The threads that prepare batches; by default `get_num_threads()`. With 0 the calling
+        thread does the work, and only then may a NumPy array be written to during a pass.
     framework: "torch", "numpy", "jax" or "batchtree", to get every field as that kind of array.
     shard: `(rank, world_size)`, or True to ask `torch.distributed` when a pass begins.
     uneven: When the rows do not divide among the ranks: "pad", "drop", or "exact" for each row once.
     device: Where the batches go, such as "cuda". Callables see them before they are moved.
+    native: True raises unless the engine itself can read the dataset, and False always reads it in Python.
 
     `shuffle="blocks"` reads a few hundred stretches of rows at a time, for files larger than memory.
 
@@ -92,6 +103,7 @@ class DataLoader(Versioned):
         shard: tuple[int, int] | bool | None = None,
         uneven: str = "pad",
         device: Any = None,
+        native: bool | None = None,
     ) -> None:
         if isinstance(sampler, ByLength) and batch_sampler is None:
             sampler, batch_sampler, batch_size = None, sampler, 1 if batch_size is None else batch_size
@@ -99,7 +111,7 @@ class DataLoader(Versioned):
         shuffle = self._apply_shuffle(shuffle)
         check_workers(num_workers, timeout, prefetch_factor, persistent_workers)
         check_batching(self.dataset, batch_size, shuffle, sampler, batch_sampler, drop_last)
-        check_extras(batch_transform, generator, framework, uneven)
+        check_extras(batch_transform, generator, framework, uneven, native)
         check_device(device, framework)
         _core.thread_count(num_threads)
         if isinstance(collate_fn, PortableCollate) and transforms is None and batch_transform is None:
@@ -129,15 +141,15 @@ class DataLoader(Versioned):
         self.framework = framework or self._own_framework
         self.shard = checked_shard(shard)
         self.uneven = uneven
+        self.native = self._is_native = native
         own_transforms = dict(transforms) if isinstance(transforms, Mapping) else transforms
         self._finish = Finish(own_transforms, batch_transform, self.framework, self._own_framework, device)
-        self._num_threads = num_threads
         self._has_seed = seed is not None
 
         order: Order = sampler if isinstance(sampler, Blocks | Weighted | WithReplacement) else bool(shuffle)
         if isinstance(shuffle, str) and shuffle == "blocks":
-            view = native_view(self.dataset, self._dict_type)
-            order = Blocks() if view is None else Blocks(_core.Sampler.block_rows(view[0]))
+            view = recognise(self.dataset, self._dict_type)
+            order = Blocks() if isinstance(view, str) else Blocks(_core.Sampler.block_rows(view[0]))
         if isinstance(batch_sampler, ByLength):
             order, batch_sampler = batch_sampler, None
         self._order = self._sampler_type(order, self.shard)(
@@ -167,13 +179,11 @@ class DataLoader(Versioned):
         if seed is not None:
             self.seed = self._order.seed
 
-        # What the sampler or the dataset adds to the state of the latest pass.
-        self._bookmark: dict[str, Any] = {}
         self._idle_workers: dict[int, Any] = {}
         self._pool = _core.BufferPool()
         steps = self._finish.steps()
-        if native := self._native():
-            _core.check_loadable(native[0], steps)
+        if not isinstance(source := self._source(), str):
+            _core.check_loadable(source[0], steps)
         self.__initialized = True
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -188,10 +198,15 @@ class DataLoader(Versioned):
         """The seed of order and augmentation. Reading it draws it if it has not been."""
         return self._order.seed
 
-    @functools.cached_property
+    @property
     def num_threads(self) -> int:
-        """The threads that prepare batches."""
-        return _core.thread_count(None)
+        """The threads that prepare batches. A new number, or None for the default, holds from the next pass."""
+        given: int | None = vars(self).get("num_threads")
+        return _core.thread_count(None) if given is None else given
+
+    @num_threads.setter
+    def num_threads(self, count: int | None) -> None:
+        vars(self)["num_threads"] = count
 
     def set_epoch(self, epoch: int) -> None:
         """Sets the epoch of the next pass, and that of a sampler or iterable dataset that has `set_epoch`.
@@ -202,30 +217,21 @@ class DataLoader(Versioned):
         >>> np.array_equal(first, *loader)
         True
         """
-        self._order.set_epoch(epoch)
-        if (stream := self._stream()) is not None and stream.with_epochs is not None:
-            stream.with_epochs.set_epoch(epoch)
+        self._current_order().set_epoch(epoch)
 
     def __len__(self) -> int:
         if is_iterable(self.dataset):
-            return self._batching().batch_count(len(self.dataset))
-        if (stream := self._stream()) is not None:
-            return len(stream)
-        return self._batching().batch_count(self._order.native().count(row_count(self.dataset)))
+            return self._order.batching(*self._batch_size_now()).batch_count(len(self.dataset))
+        return len(self._current_order())
 
     def __iter__(self) -> Iterator[Any]:
-        return BatchIterator(self)
+        return BatchIterator(self, self._setup)
 
     def state_dict(self) -> dict[str, Any]:
         """How far the latest pass has handed over batches. After its last, that is the next epoch's start."""
-        stream = self._stream()
-        state = to_dict(self._order.schedule.state(self._now(stream, self._native())))
-        if stream is not None:
-            extras = self._bookmark if state["position"] else {"own_state": stream.snapshot()}
-            state |= {key: copy.deepcopy(value) for key, value in extras.items() if value is not None}
-            if "own_state" in state and stream.replicas > 1:
-                state["own_state_ranks"] = stream.replicas
-        return state
+        setup, schedule = self._setup(), self._order.schedule
+        state = schedule.state(setup.now())
+        return to_dict(state, schedule.note() if state.position else setup.order.note_between_epochs())
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Makes the next pass go on from a state, with its seed, on any number of ranks.
@@ -237,29 +243,15 @@ class DataLoader(Versioned):
         >>> list(resumed)
         [array([2, 3]), array([4, 5])]
         """
-        state, stream, own = from_dict(state_dict), self._stream(), self._order
-        if stream is not None:
-            stream.check_position(state.position)
-        now = self._now(stream, self._native(), with_seed=False)
-        own.schedule.load(state, now, own.native().count(now.rows) if stream is None else None)
+        (state, note), setup, own = from_dict(state_dict), self._setup(), self._order
+        setup.order.load(state, setup.now(with_seed=False), note)
         if state.seed is not None:
             if "seed" in vars(self) and self.seed == own.known_seed:
                 self.seed = state.seed
-            own.known_seed = state.seed
-        self._bookmark = {key: copy.deepcopy(state_dict.get(key)) for key in ("sampler_epoch", "own_state")}
-        if stream is None or stream.name != state.order:
-            return
-        if state_dict.get("own_state_ranks", 1) != stream.replicas:
-            # A distributed sampler counts one rank's rows, so on other ranks it skips forward instead.
-            self._bookmark["own_state"] = None
-        if stream.with_epochs is not None and self._bookmark["sampler_epoch"] is not None:
-            stream.with_epochs.set_epoch(self._bookmark["sampler_epoch"])
-        if stream.stateful is not None and state.position == 0 and self._bookmark["own_state"] is not None:
-            stream.stateful.load_state_dict(self._bookmark["own_state"])
-            self._bookmark["may_be_spent"] = True
+            own.known_seed, own.is_provisional = state.seed, False
 
     def explain(self) -> str:
-        """Prints and returns each field's stages: what is fused, and what runs in Python.
+        """Prints and returns each field's stages: what is fused, and what runs in Python and why.
 
         >>> steps = {"x": transforms.OneHot(5)}
         >>> text = DataLoader(TensorDataset(x=[3, 4]), transforms=steps, num_threads=2).explain()
@@ -267,7 +259,7 @@ class DataLoader(Versioned):
         field "x"
           fused, on 2 threads: gather + OneHot -> int64 [N, 5]
         """
-        text = explanation(self)
+        text = self._setup().explain()
         print(text)
         return text
 
@@ -287,12 +279,38 @@ class DataLoader(Versioned):
         return {name: getattr(stats, name) for name in ("batches", *(f"{time}_seconds" for time in times))}
 
     def __getstate__(self) -> tuple[int, dict[str, Any]]:
-        version, attributes = super().__getstate__()
-        return version, attributes | {"_pool": None, "_idle_workers": {}}
+        own, finish, attributes = self._order, self._finish, dict(vars(self))
+        for name in (*_DERIVED, "dataset", "collate_fn", "_DataLoader__initialized"):
+            del attributes[name]
+        if self.sampler is own:
+            del attributes["sampler"]
+        order: dict[str, Any] = {"shuffle" if isinstance(own.order, bool) else "sampler": own.order}
+        if attributes.pop("batch_sampler") is not self._own_batch_sampler:
+            order = {"batch_sampler": self.batch_sampler}
+        elif not isinstance(own.order, ByLength):
+            order["batch_size"], order["drop_last"] = self._batch_size_now()
+            if (sampler := getattr(self.batch_sampler, "sampler", self.sampler)) is not own:
+                order |= {"shuffle": None, "sampler": sampler}
+        arguments = {
+            name: getattr(finish, name) for name in ("transforms", "batch_transform", "framework", "device")
+        }
+        arguments |= {name: getattr(own, name) for name in ("generator", "shard", "uneven")}
+        arguments |= {"dataset": self.dataset, "collate_fn": self._collate(), "native": self._is_native}
+        arguments |= {"seed": own.known_seed if self._has_seed else None, **order}
+        state = {"seed": own.known_seed, "is_provisional": own.is_provisional, "place": own.place()}
+        return 2, {"arguments": arguments, "attributes": attributes, "state": state}
 
-    def __setstate__(self, state: tuple[int, dict[str, Any]]) -> None:
-        super().__setstate__(state)
-        self._pool = _core.BufferPool()
+    def __setstate__(self, pickled: tuple[int, dict[str, Any]]) -> None:
+        version, contents = pickled
+        check_pickle_version(version, "DataLoader", 2)
+        contents = upgrades["DataLoader"](contents) if version == 1 else contents
+        # A subclass's properties may need its attributes, and those that were set later must last.
+        vars(self).update(contents["attributes"])
+        DataLoader.__init__(self, **contents["arguments"])
+        vars(self).update(contents["attributes"])
+        own, state = self._order, contents["state"]
+        own.known_seed, own.is_provisional = state["seed"], state["is_provisional"]
+        own.go_to(*state["place"])
 
     def _sampler_type(self, order: Order, shard: Shard) -> type[EpochSampler]:
         return EpochSampler
@@ -327,70 +345,76 @@ class DataLoader(Versioned):
     def _formats(self, collate: Any = None) -> list[str]:
         """Those of the fields, which their samples cannot carry through collation."""
         is_default = (collate or self._collate()) in self._default_collates
-        view = native_view(self.dataset, self._dict_type) if is_default else None
-        formats: list[str] = [] if view is None else _core.Source(view[0]).formats()
+        view = recognise(self.dataset, self._dict_type) if is_default else ""
+        formats: list[str] = [] if isinstance(view, str) else _core.Source(view[0]).formats()
         return (
             formats
             if self.batch_sampler is not None
             else [name[1:] if name[0] == "n" and len(name) > 2 else "default" for name in formats]
         )
 
-    def _native(self) -> tuple[_core.Source, type[Any]] | None:
-        """The dataset as it is now and the class of a batch, unless Python must make the batches."""
-        if self.batch_sampler is None or self._collate() is not self._default_collates[0]:
-            return None
-        view = native_view(self.dataset, self._dict_type)
-        return view and (_core.Source(view[0]), view[1])
+    def _source(self) -> tuple[_core.Source, type[Any]] | str:
+        """The dataset as it is now and the class of a batch, or why Python must make the batches."""
+        if self._is_native is False:
+            return "native=False"
+        if self.batch_sampler is None:
+            found: Any = "batch_size is None"
+        elif self._collate() is not self._default_collates[0]:
+            found = "the loader has a collate_fn"
+        else:
+            found = recognise(self.dataset, self._dict_type)
+        if isinstance(found, str) and self._is_native:
+            raise _core.ArgumentError(
+                f"DataLoader: native=True, but {found}, so Python would read the dataset"
+            )
+        return found if isinstance(found, str) else (_core.Source(found[0]), found[1])
 
-    def _batching(self) -> _core.Batching:
+    def _batch_size_now(self) -> tuple[int | None, bool]:
+        """With `drop_last`. As in torch, both may be changed on the batch sampler."""
         batcher = self._own_batch_sampler
-        size, drop_last = (
-            (1, False)
-            if batcher is None or isinstance(batcher, EpochBatches)
-            else (batcher.batch_size, batcher.drop_last)
-        )
-        return _core.Batching(
-            min(size, sys.maxsize), drop_last, *rank_and_world(self._order.shard), self._order.uneven
-        )
+        return getattr(batcher, "batch_size", None), getattr(batcher, "drop_last", False)
 
-    def _stream(self) -> Stream | None:
-        """None if the order is one of the engine's."""
+    def _current_order(self) -> Keyed | Sequenced:
         own, batcher = self._order, self.batch_sampler
         if batcher is not self._own_batch_sampler:
-            return Stream("batch sampler", batcher, None, False, own)
-        if isinstance(batcher, EpochBatches):
-            return None
-        sampler, size, drop_last = (
-            (self.sampler, None, False)
-            if batcher is None
-            else (batcher.sampler, batcher.batch_size, batcher.drop_last)
-        )
+            return Sequenced("batch sampler", batcher, None, False, own)
+        (size, drop_last), sampler = self._batch_size_now(), getattr(batcher, "sampler", self.sampler)
         if not is_iterable(self.dataset):
-            return None if sampler is own else Stream("sampler", sampler, size, drop_last, own)
+            if sampler is own:
+                return Keyed(own, size, drop_last, batched=batcher is not None)
+            return Sequenced("sampler", sampler, size, drop_last, own)
         if self._needs_torchs_reader():
-            return Stream(
-                f"iterable, in batches of {size} from {self.num_workers} workers",
-                self.dataset,
-                None,
-                False,
-                own,
-            )
-        return Stream("iterable", self.dataset, size, drop_last, own)
+            name = f"iterable, in batches of {size} from {self.num_workers} workers"
+            return Sequenced(name, self.dataset, None, False, own)
+        return Sequenced("iterable", self.dataset, size, drop_last, own)
 
-    def _now(
-        self, stream: Stream | None, native: tuple[_core.Source, type[Any]] | None, *, with_seed: bool = True
-    ) -> _core.LoaderState:
-        """What a position is a position in. It settles the seed if the batches depend on one."""
-        own = self._order
-        if with_seed and (own.shuffle or self._finish.is_random()):
-            if own.known_seed is None and stream is not None and stream.distributed is not None:
-                # Only one rank's state is saved, so they all need the same seed.
-                own.known_seed = getattr(stream.distributed, "seed", 0) % 2**64
-            own.known_seed = own.seed
-        if native is not None:
-            rows, fingerprint = native[0].length, native[0].fingerprint()
-        else:
-            is_sized = not is_iterable(self.dataset) and (stream is None or hasattr(self.dataset, "__len__"))
-            rows, fingerprint = row_count(self.dataset) if is_sized else 0, python_fingerprint(self.dataset)
-        order = own.native().name() if stream is None else stream.name
-        return _core.LoaderState(seed=own.known_seed, order=order, rows=rows, fingerprint=fingerprint)
+    def _setup(self) -> Setup:
+        workers = {name: getattr(self, name) for name in _FOR_WORKERS}
+        if self.num_workers:
+            workers |= {
+                "prefetch_factor": self.prefetch_factor,
+                "persistent_workers": self.persistent_workers,
+            }
+        threads, is_torchs = vars(self).get("num_threads"), self._own_framework == "torch"
+        return Setup(
+            dataset=self.dataset,
+            own=self._order,
+            order=self._current_order(),
+            source=self._source(),
+            must_be_native=bool(self._is_native),
+            batching=self._batch_size_now(),
+            is_batched=self.batch_sampler is not None,
+            collate=self._collate(),
+            is_default_collate=self._collate() is self._default_collates[0],
+            formats=self._formats,
+            workers=workers if self._needs_torchs_reader() else None,
+            idle_workers=self._idle_workers,
+            finish=self._finish,
+            pins=self.pin_memory,
+            # A subclass written for torch may mean something else by the name.
+            num_threads=_core.thread_count(threads if hasattr(threads, "__index__") else None),
+            pool=self._pool,
+            generator=self.generator,
+            draws_as_torch=not self._has_seed
+            and (is_torchs if self.generator is None else hasattr(self.generator, "initial_seed")),
+        )

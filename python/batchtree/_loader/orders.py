@@ -1,55 +1,64 @@
-"""Where a pass gets its rows from, and how it deals out and resumes an order that is not the engine's."""
+"""Where a pass gets its turns from. An order also says what a state needs beside its position."""
 
 from __future__ import annotations
 
-import collections
+import contextlib
 import copy
 import itertools
+import re
+import reprlib
 import sys
+import warnings
+import zlib
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
 
 from batchtree import _core
+from batchtree._loader import generators, registry
 from batchtree._loader.sampler import EpochSampler
 from batchtree._loader.shards import rank_and_world
+from batchtree._loader.sources import is_torchs, row_count
+from batchtree._loader.states import Note
 from batchtree.samplers import Weighted
 
-# The positions that a batch's draws take up when its size is not known beforehand.
-_WIDEST_BATCH = 2**24
+# A batch's indices or samples, the position of its first row's draws, and then the state once it has been
+# handed over: the position, whether the epoch has ended, and the note.
+Turn = tuple[Any, int, int, bool, Note | None]
+# Gives the turn of a number, or None at the end. It may be asked again for any from the second number on.
+Turns = Callable[[int, int], Turn | None]
 
 
-class Turn(NamedTuple):
-    """One batch on its way to the loop."""
+class Keyed:
+    """One of the engine's orders, whose rows are a function of the seed, the epoch and the position."""
 
-    payload: Any
-    """Its indices, later its samples, and in the end the batch."""
-    first: int
-    """The position of its first row's draws."""
-    end: int
-    """The state's position once it has been handed over."""
-    is_last: bool
-    snapshot: Any = None
-    """The state of the sampler or dataset just after it."""
+    def __init__(self, own: EpochSampler, batch_size: int | None, drop_last: bool, *, batched: bool) -> None:
+        self._own, self._sampler, self._batched = own, own.native(), batched
+        self.name = self.description = self._sampler.name()
+        self.batching = own.batching(batch_size, drop_last)
+
+    def __len__(self) -> int:
+        return self.batching.batch_count(self._sampler.count(row_count(self._own.dataset)))
+
+    def set_epoch(self, epoch: int) -> None:
+        self._own.set_epoch(epoch)
+
+    def note_between_epochs(self) -> Note:
+        return {}
+
+    def load(self, state: _core.LoaderState, now: _core.LoaderState, note: Note) -> None:
+        self._own.schedule.load(state, now, {}, self._sampler.count(now.rows), self._own.shuffle)
+
+    def epoch(self, start: _core.LoaderState) -> _core.Epoch:
+        return _core.Epoch(self.batching, self._sampler, start)
+
+    def turns(self, start: _core.LoaderState) -> Turns:
+        turn = self.epoch(start).turn
+        return lambda number, _: turn(number) if self._batched else _only_unit(turn(number))
 
 
-def is_stateful(value: Any) -> bool:
-    return hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
-
-
-def _is_distributed(sampler: Any) -> bool:
-    if isinstance(sampler, EpochSampler):
-        return bool(sampler.shard)
-    torch_data = sys.modules.get("torch.utils.data")
-    return torch_data is not None and isinstance(sampler, torch_data.DistributedSampler)
-
-
-def _is_plain_batch_sampler(sampler: Any) -> bool:
-    return type(sampler) is getattr(sys.modules.get("torch.utils.data"), "BatchSampler", None)
-
-
-class Stream:
+class Sequenced:
     """An order that can only be read in sequence: a foreign sampler or batch sampler, or an iterable dataset.
 
     It yields *units*, of which `batch_size` make a batch. With None, each unit is a batch.
@@ -58,145 +67,197 @@ class Stream:
     def __init__(
         self, name: str, units: Any, batch_size: int | None, drop_last: bool, own: EpochSampler
     ) -> None:
-        self.name = name
-        self.units = units
-        self.batch_size = batch_size
+        self.name, self.units, self.batch_size, self._own = name, units, batch_size, own
+        self.description = f"{getattr(units, '__name__', type(units).__name__)}, in Python"
         chain = [units]
-        while (
-            name.endswith("sampler")
-            and len(chain) < 4
-            and (inner := getattr(chain[-1], "sampler", None)) is not None
-        ):
-            chain.append(inner)
+        while name.endswith("sampler") and len(chain) < 4 and getattr(chain[-1], "sampler", None) is not None:
+            chain.append(chain[-1].sampler)
         if own.shard and any(isinstance(each, Weighted) for each in chain):
             raise _core.ArgumentError(
                 "DataLoader: inside another sampler, Weighted does not follow the seed, so the ranks "
                 "would disagree; give it as sampler="
             )
         # Any other wrapper may hold back rows that the state of what it wraps has counted.
-        self.stateful = next(filter(is_stateful, chain if _is_plain_batch_sampler(units) else [units]), None)
-        self.with_epochs = next((each for each in chain if hasattr(each, "set_epoch")), None)
+        is_plain = type(units) is getattr(sys.modules.get("torch.utils.data"), "BatchSampler", None)
+        self.stateful: Any = next(filter(is_stateful, chain if is_plain else [units]), None)
+        self.random: Any = next(filter(_is_torchs_random, chain), None) if self.stateful is None else None
+        self._with_epochs = next((each for each in chain if hasattr(each, "set_epoch")), None)
         # It has chosen this rank's rows, so the loader must not choose among them again.
         self.distributed = next(filter(_is_distributed, chain), None)
         self.replicas: int = 1 if self.distributed is None else self.distributed.num_replicas
-        shard = rank_and_world(self.distributed is None and own.shard)
-        self.batching = _core.Batching(min(batch_size or 1, sys.maxsize), drop_last, *shard, own.uneven)
+        self.is_shared_out = self.distributed is None and rank_and_world(own.shard)[1] > 1
+        self.batching = own.batching(batch_size, drop_last, is_sharded=self.distributed is None)
 
     def __len__(self) -> int:
         return self.batching.batch_count(len(self.units))
 
-    def epoch(self) -> int | None:
+    def set_epoch(self, epoch: int) -> None:
+        self._own.set_epoch(epoch)
+        if self._with_epochs is not None:
+            self._with_epochs.set_epoch(epoch)
+
+    def sampler_epoch(self) -> int | None:
         """The sampler's own count of epochs, if it keeps one."""
-        epoch = getattr(self.with_epochs, "epoch", None)
+        epoch = getattr(self._with_epochs, "epoch", None)
         return epoch if isinstance(epoch, int) else None
 
-    def snapshot(self) -> Any:
-        return None if self.stateful is None else copy.deepcopy(self.stateful.state_dict())
+    def own_state(self, stateful: Any) -> Note:
+        state = None if stateful is None else copy.deepcopy(stateful.state_dict())
+        ranks = {"own_state_ranks": self.replicas} if self.replicas > 1 else {}
+        return {} if state is None else {"own_state": state, **ranks}
 
-    def check_position(self, position: int) -> None:
-        if position % self.replicas:
+    def note_between_epochs(self) -> Note:
+        if self.random is not None and self.random.generator is not None:
+            return {"generator_state": generators.generator_state(self.random)}
+        return self.own_state(self.stateful)
+
+    def load(self, state: _core.LoaderState, now: _core.LoaderState, note: Note) -> None:
+        if state.position % self.replicas:
             raise _core.ArgumentError(
                 f"load_state_dict: a DistributedSampler of {self.replicas} ranks cannot resume at position "
-                f"{position}, which does not divide among them; shard= can"
+                f"{state.position}, which does not divide among them; shard= can"
             )
+        if note.get("own_state_ranks", 1) != self.replicas:
+            # A distributed sampler counts one rank's rows, so on other ranks it skips forward instead.
+            note = {key: value for key, value in note.items() if not key.startswith("own_state")}
+        note = note if state.order == self.name else {}
+        self._own.schedule.load(state, now, note)
+        if self._with_epochs is not None and "sampler_epoch" in note:
+            self._with_epochs.set_epoch(note["sampler_epoch"])
+        if state.position == 0 and self.stateful is not None and "own_state" in note:
+            self.stateful.load_state_dict(copy.deepcopy(note["own_state"]))
+        if state.position == 0 and getattr(self.random, "generator", None) and "generator_state" in note:
+            generators.set_generator_state(self.random, note["generator_state"])
 
-    def turns(self, position: int, snapshot: Any) -> Iterator[Turn]:
-        """This rank's turns from `position` on: by the stream's own state if it has one, else by skipping."""
-        total = len(self.units) if _has_length(self.units) else None
-        restores = position > 0 and snapshot is not None and self.stateful is not None
+
+class Dealing:
+    """The `Turns` of one epoch of a `Sequenced` order. Workers may read its `units` in its place."""
+
+    def __init__(self, order: Sequenced, position: int, loaded: Note, units: Any = None) -> None:
+        self._order, self._was_given_state = order, "own_state" in loaded
+        self._source = order.units if units is None else units
+        self._stateful = order.stateful if units is None else units
+        self._note = dict(loaded) if position else {}
+        if (epoch := order.sampler_epoch()) is not None:
+            self._note["sampler_epoch"] = epoch
+        total = _length(self._source)
+        self._dealer = _core.Dealer(order.batching, position, total, order.replicas, order.batch_size is None)
+        # Without a true length, only reading shows whether a state was taken after the last batch.
+        left = None if total is None else max(total - position // order.replicas, 0)
+        self.may_have_ended = position > 0 and (left is None or order.batching.step_count(left) > 0)
+        self._units: Iterator[Any] | None = None
+        self._step: list[Any] = []
+        self._is_reading = False
+        self._errors: dict[int, Exception] = {}
+
+    def __call__(self, number: int, oldest: int) -> Turn | None:
+        self._dealer.forget_before(oldest)
+        if number in self._errors:
+            raise self._errors.pop(number) if number == oldest else self._errors[number]
+        try:
+            turn = self._dealer.turn(number, self._read, self._take_note)
+        except Exception as error:
+            # It may have been asked ahead of the pass, which will ask again.
+            self._dealer.end()
+            self._errors[number] = error
+            raise
+        return _only_unit(turn) if self._order.batch_size is None else turn
+
+    def _take_note(self) -> Note:
+        self._note = self._note | self._order.own_state(self._stateful)
+        return self._note
+
+    def _read(self, count: int, position: int) -> list[Any]:
+        step, had = self._step, len(self._step)
+        was_interrupted, self._is_reading = self._is_reading, True
+        if self._units is not None:
+            step.extend(itertools.islice(self._units, count - had))
+        # An interrupt ends a generator that it passes through, so the sequence is resumed as from a state.
+        if self._units is None or (was_interrupted and len(step) == had < count):
+            self._units = None
+            step.clear()
+            self._units = self._open(position, count)
+            step.extend(itertools.islice(self._units, count))
+        self._is_reading = False
+        return step
+
+    def _open(self, position: int, count: int) -> Iterator[Any]:
+        """The units from `position` on: by the sequence's own state if it has one, else by skipping."""
+        order = self._order
+        restores = position > 0 and "own_state" in self._note and self._stateful is not None
         if restores:
-            self.stateful.load_state_dict(copy.deepcopy(snapshot))  # type: ignore[union-attr]
-        units = itertools.islice(self.units, 0 if restores else position // self.replicas, None)
-        # Batches are drawn ahead, and a batch sampler may fill one list again and again.
-        kept = map(_own_copy, units) if self.name == "batch sampler" else units
-        yield from self.deal(kept, position, total, self.snapshot)
+            self._stateful.load_state_dict(copy.deepcopy(self._note["own_state"]))
+        with self._drawing(position):
+            # Batches are drawn ahead, and a batch sampler may fill one list again and again.
+            units = map(_own_copy, self._source) if order.name == "batch sampler" else iter(self._source)
+            opening = list(itertools.islice(units, 1 if restores else min(4, position + count)))
+        for tell in registry.after_resuming if restores or self._was_given_state else ():
+            tell(order.stateful)
+        units = itertools.chain(opening, units)
+        if not restores:
+            if order.distributed is None:
+                self._check_opening(opening, min(4, position + count))
+            next(itertools.islice(units, position, position), None)
+        return units
 
-    def deal(
-        self, units: Iterator[Any], position: int, total: int | None, snapshot: Callable[[], Any]
-    ) -> Iterator[Turn]:
-        """Cuts `units`, which begin at `position` of `total`, into steps, and keeps this rank's shares."""
-        batching, size = self.batching, min(self.batching.step_size(), sys.maxsize)
-        position //= self.replicas
-        step = list(itertools.islice(units, size))
-        while step:
-            end, state = position + len(step), snapshot()
-            # Reading ahead could block or see stale data, so it is done only to confirm the end.
-            may_end = len(step) < size or (total is not None and not batching.step_count(max(total - end, 0)))
-            following = list(itertools.islice(units, size)) if may_end else None
-            is_last = following is not None and not batching.step_count(len(following))
-            first, count = batching.share(len(step))
-            if count:
-                # Padding goes round within the step, which a resumed pass can do alike.
-                own = (
-                    step[first : first + count]
-                    if first + count <= len(step)
-                    else [step[(first + i) % len(step)] for i in range(count)]
-                )
-                if self.batch_size is None:
-                    yield Turn(
-                        own[0],
-                        (position + first) * _WIDEST_BATCH % 2**62,
-                        end * self.replicas,
-                        is_last,
-                        state,
-                    )
-                else:
-                    yield Turn(own, position + first, end * self.replicas, is_last, state)
-            if is_last:
-                return
-            position, step = end, list(itertools.islice(units, size)) if following is None else following
+    def _drawing(self, position: int) -> contextlib.AbstractContextManager[None]:
+        sampler = self._order.random
+        if sampler is None:
+            return contextlib.nullcontext()
+        if sampler.generator is None and self._order.is_shared_out:
+            self._warn("draws from torch's global generator, which the ranks may not have seeded alike")
+        if "generator_state" in self._note:
+            return generators.replaying(sampler, self._note["generator_state"])
+        if sampler.generator is None and position:
+            self._warn("draws from torch's global generator, which the state does not hold")
+        self._note = self._note | {"generator_state": generators.generator_state(sampler)}
+        return contextlib.nullcontext()
+
+    def _check_opening(self, units: list[Any], asked: int) -> None:
+        """Skipping is exact only if the sequence repeats itself, which its first units tell well enough."""
+        now = [zlib.crc32(ascii(re.sub("0x[0-9A-Fa-f]+", "", _SHORT.repr(unit))).encode()) for unit in units]
+        before = list(self._note.get("opening", now))[:asked]
+        if now[: len(before)] != before:
+            self._warn("does not begin this epoch as it did before, and has no state of its own")
+        self._note = {"opening": now} | self._note
+
+    def _warn(self, cause: str) -> None:
+        name = type(self._order.units if self._order.random is None else self._order.random).__name__
+        warnings.warn(f"DataLoader: {name} {cause}, so rows may be lost or repeated", stacklevel=2)
+
+
+_SHORT = reprlib.Repr()
+_SHORT.maxother = _SHORT.maxstring = 1000
+
+
+def is_stateful(value: Any) -> bool:
+    return hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
+
+
+def _is_distributed(sampler: Any) -> bool:
+    return (
+        bool(sampler.shard) if isinstance(sampler, EpochSampler) else is_torchs(sampler, "DistributedSampler")
+    )
+
+
+def _is_torchs_random(sampler: Any) -> bool:
+    kinds = ("RandomSampler", "SubsetRandomSampler", "WeightedRandomSampler")
+    return (
+        is_torchs(sampler, *kinds) and hasattr(sampler, "generator") and not isinstance(sampler, EpochSampler)
+    )
+
+
+def _only_unit(turn: Turn | None) -> Turn | None:
+    return turn and (turn[0][0], *turn[1:])
 
 
 def _own_copy(batch: Any) -> Any:
     return batch.copy() if isinstance(batch, list | np.ndarray) else batch
 
 
-def _has_length(units: Any) -> bool:
+def _length(units: Any) -> int | None:
     # A batch sampler has `__len__` even if what it wraps has not, and torch's loader never calls it.
     try:
-        len(units)
+        return len(units)
     except Exception:
-        return False
-    return True
-
-
-def epoch_turns(epoch: _core.Epoch, *, batched: bool) -> Iterator[Turn]:
-    """The turns of one of the engine's orders, for a dataset written in Python."""
-    for number in range(len(epoch)):
-        rows, first, end, is_last = epoch[number]
-        yield Turn(rows if batched else rows[0], first, end, is_last)
-
-
-class Lookahead:
-    """Gives the payloads of turns to a reader that works ahead, and keeps each turn until its batch is back.
-
-    An error in drawing one is held back until those before it have been.
-    """
-
-    def __init__(self, turns: Iterator[Turn]) -> None:
-        self._turns = turns
-        self._error: Exception | None = None
-        self.waiting: collections.deque[Turn] = collections.deque()
-        self.requests = 0
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Any:
-        self.requests += 1
-        try:
-            self.waiting.append(next(self._turns))
-        except StopIteration:
-            raise
-        except Exception as error:
-            self.fail(error)
-            raise StopIteration from None
-        return self.waiting[-1].payload
-
-    def fail(self, error: Exception) -> None:
-        self._error, self._turns = error, iter(())
-
-    def end(self) -> None:
-        error, self._error = self._error, None
-        if error is not None:
-            raise error
+        return None

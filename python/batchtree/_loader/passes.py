@@ -1,38 +1,100 @@
-"""A loader's iterator, and one pass from choosing its reader to handing over its batches."""
+"""Puts an order, a reader and a finish together as one of the engine's passes."""
 
 from __future__ import annotations
 
-import itertools
+import dataclasses
 import sys
-import warnings
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Sized
+from typing import Any, Self
 
 from batchtree import _core
+from batchtree._arrays.non_tensor import NonTensorStack
 from batchtree._base.seeds import draw_seed
 from batchtree._datasets.windows import reread_windows
-from batchtree._loader.finishing import FieldSteps
-from batchtree._loader.moving import moved
-from batchtree._loader.orders import Stream, epoch_turns
-from batchtree._loader.readers import Reader, batch_taker, fetcher, read_epoch, read_fed, read_here
+from batchtree._dict import TensorDict
+from batchtree._loader.finishing import Finish, Finishing
+from batchtree._loader.orders import Dealing, Keyed, Sequenced, Turns
+from batchtree._loader.readers import Here, Reader, Relayed, feed, quickest
+from batchtree._loader.sampler import EpochSampler
 from batchtree._loader.shards import check_ranks_differ
-from batchtree._loader.sources import is_iterable
-from batchtree._trees.collation import unchanged
-
-if TYPE_CHECKING:
-    from batchtree._loader.loader import DataLoader
-    from batchtree._loader.workers import Workers
-
-END = object()
+from batchtree._loader.sources import is_iterable, python_fingerprint, row_count, subset_hash
+from batchtree._trees.fields import spelled, with_masks
 
 
-class BatchIterator:
+@dataclasses.dataclass
+class Setup:
+    """A loader as it is at one moment."""
+
+    dataset: Any
+    own: EpochSampler
+    order: Keyed | Sequenced
+    source: tuple[_core.Source, type[Any]] | str
+    """The arrays and the class of a batch, or why Python reads the dataset."""
+    must_be_native: bool
+    batching: tuple[int | None, bool]
+    is_batched: bool
+    collate: Callable[[Any], Any]
+    is_default_collate: bool
+    formats: Callable[[], list[str]]
+    workers: dict[str, Any] | None
+    """The arguments of torch's loader, if that is to read a Python dataset."""
+    idle_workers: dict[int, Any]
+    finish: Finish
+    pins: bool
+    num_threads: int
+    pool: _core.BufferPool
+    generator: Any
+    draws_as_torch: bool
+    """torch's loader draws a seed at each pass. Doing so too keeps users' random numbers as they were."""
+
+    def now(self, *, with_seed: bool = True) -> _core.LoaderState:
+        """What a position is a position in. It settles the seed if the batches depend on one."""
+        own, order, dataset = self.own, self.order, self.dataset
+        if with_seed and (own.shuffle or self.finish.is_random()):
+            if own.known_seed is None and isinstance(order, Sequenced) and order.distributed is not None:
+                # Only one rank's state is saved, so they all need the same seed.
+                own.known_seed = getattr(order.distributed, "seed", 0) % 2**64
+            own.known_seed = own.seed
+        if isinstance(self.source, str):
+            is_sized = not is_iterable(dataset) and (isinstance(order, Keyed) or hasattr(dataset, "__len__"))
+            data = row_count(dataset) if is_sized else 0, python_fingerprint(dataset), subset_hash(dataset)
+        else:
+            data = self.source[0].length, self.source[0].fingerprint(), self.source[0].choice
+        return _core.LoaderState(own.known_seed, 0, order.name, *data)
+
+    def explain(self) -> str:
+        own, finish, steps = self.own, self.finish, self.finish.steps()
+        order = self.order.description + (
+            f", rank {own.rank} of {own.num_replicas} ({own.uneven})" if own.shard else ""
+        )
+        device, transform = finish.device_now(), finish.batch_transform
+        if isinstance(self.source, str):
+            count = self.workers["num_workers"] if self.workers else 0
+            where = f"in {count} worker processes" if count else "on the iterating thread"
+            stages = f"samples\n  Python, {where}: {_name(self.dataset)}, then {_name(self.collate)}\n"
+            fields = [
+                (spelled(key if isinstance(key, tuple) else (key,)), each, 0, None) for key, each in steps
+            ]
+            stages += f"  because {self.source}\n" + _core.Finish(fields, True, None).explain(
+                self.num_threads
+            )
+        else:
+            gather = _core.Gather(self.source[0], steps, None, finish.field_framework, finish.field_device())
+            stages, device = gather.explain(self.num_threads), None if gather.delivers() else device
+        language = "native" if finish.draws_for_batch() else "Python"
+        last = "" if transform is None else f"{language}, on the iterating thread: {_name(transform)}"
+        moves_whole = isinstance(self.source, str) or transform is not None
+        return _core.explanation(order, stages, last, device, moves_whole).rstrip()
+
+
+class BatchIterator(_core.Batches):
     """The batches of one pass, which begins at the first `next`. Dropping it stops its threads."""
 
-    def __init__(self, loader: DataLoader) -> None:
-        self._loader = loader
-        self._pass: Pass | None = None
-        self._has_ended = False
+    def __init__(self, loader: Sized, setup: Callable[[], Setup]) -> None:
+        super().__init__()
+        self._loader, self._setup = loader, setup
+        # What readies the next pass, if the one before it may have been empty only because of its state.
+        self._prepare: Callable[[], None] | None = lambda: None
 
     def __iter__(self) -> Self:
         return self
@@ -40,233 +102,181 @@ class BatchIterator:
     def __len__(self) -> int:
         return len(self._loader)
 
-    def __next__(self) -> Any:
-        if self._has_ended:
-            raise StopIteration
+    def _begin(self) -> _core.Pass | None:
+        if (prepare := self._prepare) is None:
+            return None
+        prepare()
+        setup = self._setup()
+        own, before = setup.own, setup.own.schedule.copy()
         try:
-            batch = self._first_batch() if self._pass is None else self._pass.next()
-        except StopIteration as error:
-            # It would end the epoch early without a word.
-            raise RuntimeError(f"a dataset or a transform raised StopIteration: {error}") from error
-        if batch is END:
-            self._pass, self._has_ended = None, True
-            raise StopIteration
-        return batch
-
-    def _first_batch(self) -> Any:
-        loader = self._loader
-        before = loader._order.schedule.copy(), loader._bookmark
-        try:
-            self._pass = Pass(loader)
+            start = _Start(setup)
+            made = start.open()
+            self._prepare = start.after_nothing
+            return made
         except BaseException:
             # A pass that could not start uses up neither an epoch nor a loaded state.
-            loader._order.schedule, loader._bookmark = before
+            own.schedule, self._prepare = before, prepare
             raise
-        batch = self._pass.next()
-        if batch is END and before[1].get("may_be_spent"):
-            # The stream's own state was of the end of the last epoch, and only now begins this one.
-            loader._order.schedule = before[0]
-        if batch is END and (self._pass.may_resume_at_end or before[1].get("may_be_spent")):
-            self._pass = Pass(self._loader)
-            return self._pass.next()
-        return batch
 
 
-class Pass:
-    """Reads the loader's dataset and attributes as they are when it is made."""
+class _Start:
+    """Takes the next epoch from the loader's schedule."""
 
-    def __init__(self, loader: DataLoader) -> None:
-        own, stream, native = loader._order, loader._stream(), loader._native()
-        if native is None:
-            reread_windows(loader.dataset)
-        check_ranks_differ(
-            own.shard,
-            must_be_told=loader._own_framework is None and (stream is None or is_iterable(loader.dataset)),
-        )
-        self._finish = loader._finish
-        # A native pass only borrows the callables in here.
-        self._steps = self._finish.steps()
-        self._field_steps: FieldSteps | None = None
-        # Where a batch has yet to go once it is finished.
-        self._device = self._finish.device_now()
-        self._pin = _pinner() if loader.pin_memory and self._device in (None, "cpu") else None
-
-        pending = own.schedule.pending()
-        if pending and stream is not None and loader._bookmark.get("sampler_epoch") != stream.epoch():
+    def __init__(self, setup: Setup) -> None:
+        self._setup, own, order, schedule = setup, setup.own, setup.order, setup.own.schedule
+        is_own_choice = isinstance(order, Keyed) or is_iterable(setup.dataset)
+        check_ranks_differ(own.shard, must_be_told=setup.finish.shown_as is None and is_own_choice)
+        self._loaded = schedule.note() if schedule.has_loaded_state() else {}
+        pending = schedule.pending()
+        if (
+            pending
+            and isinstance(order, Sequenced)
+            and self._loaded.get("sampler_epoch") != order.sampler_epoch()
+        ):
             # Frameworks tell only the sampler that they have gone on to another epoch.
             own.set_epoch(pending.epoch + 1)
-        progress = self._progress = own.schedule.begin_pass(loader._now(stream, native))
-        start = progress.state()
-        if stream is not None and stream.distributed is not None:
-            progress.separate_draws(stream.distributed.rank)
-        snapshot = loader._bookmark.get("own_state") if start.position else None
-        self._bookmark = loader._bookmark = {
-            "sampler_epoch": None if stream is None else stream.epoch(),
-            "own_state": snapshot,
-        }
-        # A stream of unknown length shows only now whether its state was taken after its last batch.
-        self.may_resume_at_end = (
-            stream is not None and start.position > 0 and (own.uneven != "exact" or own.num_replicas == 1)
+        self._progress = schedule.begin_pass(setup.now())
+        self._state = state = self._progress.state()
+        if isinstance(order, Sequenced) and order.distributed is not None:
+            self._progress.separate_draws(order.distributed.rank)
+        # A pass that resumes exactly goes on from a run that had made torch's draw already.
+        is_exact = isinstance(order, Keyed) or "generator_state" in self._loaded
+        self._draws = setup.draws_as_torch and not (state.position and is_exact)
+        self.after_nothing: Callable[[], None] | None = None
+        if "own_state" in self._loaded and not state.position:
+            # That state may be of the end of the last epoch, and then this one has yet to begin.
+            self.after_nothing = lambda: own.set_epoch(state.epoch)
+
+    def open(self) -> _core.Pass:
+        setup, order = self._setup, self._setup.order
+        # With a batch sampler given as `sampler`, the dataset's items are batches.
+        has_batches = order.name == "sampler" and hasattr(getattr(order, "units", None), "batch_size")
+        finishing = Finishing(
+            setup.finish, self._progress, batched=setup.is_batched or has_batches, pins=setup.pins
         )
-        self._is_batched = loader.batch_sampler is not None
-        # If the engine leaves nothing to do: what takes its next batch, and what notes that the loop has it.
-        self._finished: tuple[Callable[[], Any], Callable[[], None]] | None = None
-        self._read = self._open(loader, stream, native, snapshot)
+        if isinstance(setup.source, str):
+            reread_windows(setup.dataset)
+            return self._collating(None, finishing)
+        if isinstance(order, Keyed):
+            return self._gathering(*setup.source, order.epoch(self._state), finishing)
+        turns = self._turns()
+        self._draw()
+        if _gives_rows(turns):
+            return self._gathering(*setup.source, feed(turns, Reader(), lambda rows: rows), finishing)
+        if setup.must_be_native:
+            raise _core.ArgumentError(
+                "DataLoader: native=True, but the sampler gives indices other than integers"
+            )
+        return self._collating(turns, finishing)
 
-    def _open(
-        self,
-        loader: DataLoader,
-        stream: Stream | None,
-        native: tuple[_core.Source, type[Any]] | None,
-        snapshot: Any,
-    ) -> Reader:
-        start, dataset, batched = self._progress.state(), loader.dataset, loader.batch_sampler is not None
-        collate = loader._collate()
-        if native is None and collate is loader._default_collates[0]:
-            collate = self._finish.taking_rows(collate)
-        if stream is None:
-            epoch = _core.Epoch(loader._batching(), loader._order.native(), start)
-            if native is not None:
-                engine = self._native_pass(loader, native[0], epoch)
-                if self._finish.batch_transform is None and self._device is None and self._pin is None:
-                    self._finished = batch_taker(engine, native[1]), engine.handed_over
-                return read_epoch(engine, native[1])
-            turns = epoch_turns(epoch, batched=batched)
-        else:
-            turns = stream.turns(start.position, snapshot)
+    def _turns(self, units: Any = None) -> Turns:
+        own, order = self._setup.own, self._setup.order
+        if isinstance(order, Keyed):
+            return order.turns(self._state)
+        dealing = Dealing(order, self._state.position, self._loaded, units)
+        if dealing.may_have_ended and (own.uneven != "exact" or own.num_replicas == 1):
+            self.after_nothing = lambda: None
+        return dealing
 
-        if native is not None:
-            self._draw_as_torch(loader, stream)
-            first = list(itertools.islice(turns, 1))
-            turns = itertools.chain(first, turns)
-            if not first or _are_rows(first[0].payload):
-                size = len(first[0].payload) if first else 1
-                return read_fed(self._native_pass(loader, native[0], size), native[1], turns)
+    def _draw(self) -> None:
+        if self._draws:
+            draw_seed(self._setup.generator, from_torch=True)
 
-        if self._finish.changes_batches():
-            self._field_steps = FieldSteps(self._finish, loader._formats())
-        if (
-            stream is not None
-            and stream.name == "sampler"
-            and not batched
-            and hasattr(stream.units, "batch_size")
-        ):
-            # A batch sampler given as `sampler`, so that the dataset's items are batches.
-            self._is_batched = True
-        if loader._needs_torchs_reader():
-            workers = self._workers(loader, stream, collate)
-            if stream is not None and is_iterable(dataset):
-                return read_here(workers.read_iterable(stream, start.position, snapshot), unchanged)
-            return workers.read_indexed(turns, batched=batched)
-        if native is None:
-            self._draw_as_torch(loader, stream)
-        return read_here(
-            turns, collate if is_iterable(dataset) else fetcher(dataset, collate, batched=batched)
-        )
-
-    def _native_pass(self, loader: DataLoader, source: _core.Source, order: _core.Epoch | int) -> _core.Pass:
-        native = _core.Pass(
-            source,
-            self._steps,
-            order,
-            self._progress,
-            _core.thread_count(loader._num_threads),
-            loader._pool,
-            shown_as=self._finish.shown_as,
-            framework=self._finish.field_framework,
-            device=self._finish.field_device(),
+    def _gathering(
+        self, source: _core.Source, structure: type[Any], order: Any, finishing: Finishing
+    ) -> _core.Pass:
+        setup, finish = self._setup, self._setup.finish
+        gather = _core.Gather(
+            source, finishing.steps, finish.shown_as, finish.field_framework, finish.field_device()
         )
         # JAX puts a new array on its default device, which need not be the one that is wanted.
-        if native.delivers() and self._finish.field_framework != "jax":
-            self._device = None
-        return native
+        if gather.delivers() and finish.field_framework != "jax":
+            finishing.device = None
+        present: Callable[[Any, int], Any] | None = finishing.whole if finishing.changes_whole() else None
+        if structure is dict:
+            structure, present = TensorDict, lambda batch, first: finishing.whole(_plain(batch), first)
+        elif (masks := gather.mask_keys()) and (structure is object or issubclass(structure, tuple)):
+            structure = list if structure is object else with_masks(structure, masks)
+        steps, progress = finishing.steps, self._progress
+        return _core.Pass(order, gather, steps, structure, present, progress, setup.num_threads, setup.pool)
 
-    def _follows_torchs_generator(self, loader: DataLoader, stream: Stream | None) -> bool:
-        """torch's loader draws a seed at each pass. Doing so too keeps users' random numbers as they were.
-
-        A pass that resumes one of the engine's orders goes on from a run that had made that draw already.
-        """
-        is_torchs = hasattr(loader.generator, "initial_seed") or (
-            loader.generator is None and loader._own_framework == "torch"
+    def _collating(self, turns: Turns | None, finishing: Finishing) -> _core.Pass:
+        setup, finish = self._setup, self._setup.finish
+        collate = finish.taking_rows(setup.collate) if setup.is_default_collate else quickest(setup.collate)
+        if setup.workers is not None:
+            turns, reader = self._in_workers(setup.workers | {"collate_fn": collate}, turns)
+        else:
+            if turns is None:
+                turns = self._turns()
+                self._draw()
+            reader = Here(
+                None if is_iterable(setup.dataset) else setup.dataset, collate, batched=setup.is_batched
+            )
+        is_plain = not finish.changes_batches() and not finishing.changes_whole()
+        finishing.formats = setup.formats() if finishing.steps else ()
+        # Reading ahead on this thread would change the order of the user's random numbers.
+        has_ops = any(isinstance(step, _core.Op) for _, steps in finishing.steps for step in steps[:1])
+        return _core.Pass(
+            feed(turns, reader, _unsplit if is_plain else finishing.split),
+            has_ops and setup.workers is not None and setup.workers["num_workers"] > 0,
+            finish.field_framework,
+            None if is_plain else finishing.join,
+            self._progress,
+            setup.num_threads,
+            setup.pool,
         )
-        return (
-            is_torchs
-            and not loader._has_seed
-            and (stream is not None or self._progress.state().position == 0)
-        )
 
-    def _draw_as_torch(self, loader: DataLoader, stream: Stream | None) -> None:
-        if self._follows_torchs_generator(loader, stream):
-            draw_seed(loader.generator, from_torch=True)
-
-    def _workers(self, loader: DataLoader, stream: Stream | None, collate: Callable[[Any], Any]) -> Workers:
+    def _in_workers(self, options: dict[str, Any], turns: Turns | None) -> tuple[Turns, Reader]:
         try:
-            from batchtree._loader.workers import Workers
+            from batchtree._loader.workers import InWorkers, Workers, WorkerStream
         except ModuleNotFoundError as error:
             error.add_note("DataLoader: worker processes are torch's; install it, or set num_workers=0")
             raise
-        if self._follows_torchs_generator(loader, stream):
-            return Workers(loader, collate, None)
-        # The ranks of an iterable dataset each keep a share of one stream, so their workers must draw alike.
-        own, start = loader._order, self._progress.state()
-        place = 0 if is_iterable(loader.dataset) else start.position + own.rank
-        keyed = (
-            self._progress
-            if start.seed is not None
-            else _core.Progress(_core.LoaderState(seed=own.seed, epoch=start.epoch))
-        )
-        return Workers(loader, collate, keyed.batch_seed(-1 - place))
-
-    def next(self) -> Any:
-        """The next batch, or `END`. The state moves only when one is handed over."""
-        progress = self._progress
-        progress.asked()
-        if self._finished is not None:
-            take, handed_over = self._finished
-            if (batch := take()) is not None:
-                handed_over()
-                return batch
-        turn = self._read()
-        if turn is None:
-            progress.finish()
-            return END
-        batch, first, end, is_last, snapshot = turn
-        progress.read()
-        if self._field_steps is not None:
-            batch = self._field_steps(batch, progress, first, batched=self._is_batched)
-        if self._finish.batch_transform is not None:
-            batch = self._finish.transform_batch(batch, progress, first)
-        if self._device is not None:
-            batch = moved(batch, self._device)
-        if self._pin is not None:
-            batch = self._pin(batch)
-        self._bookmark["own_state"] = snapshot
-        progress.handed_over(end, is_last)
-        return batch
+        setup, state = self._setup, self._state
+        if not self._draws:
+            # Each rank keeps a share of one iterable dataset, so their workers must draw alike.
+            place = 0 if is_iterable(setup.dataset) else state.position + setup.own.rank
+            has_seed = state.seed is not None
+            keyed = (
+                self._progress if has_seed else _core.Progress(_core.LoaderState(setup.own.seed, state.epoch))
+            )
+            options["generator"] = sys.modules["torch"].Generator().manual_seed(keyed.batch_seed(-1 - place))
+        workers = Workers(options, setup.idle_workers)
+        if is_iterable(setup.dataset):
+            stream = WorkerStream(workers, setup.dataset, *setup.batching)
+            return self._turns(stream), Relayed(has_callables=setup.finish.has_callables())
+        turns = turns or self._turns()
+        return turns, InWorkers(workers, setup.dataset, turns, batched=setup.is_batched)
 
 
-def _are_rows(indices: Any) -> bool:
+_NO_STEPS = _core.Finish([], True, None)
+
+
+def _unsplit(batch: Any) -> tuple[_core.Finish, list[Any], Any]:
+    return _NO_STEPS, [], batch
+
+
+def _gives_rows(turns: Turns) -> bool:
     """False if a sampler gives keys, slices or lists, which only the dataset's own code can look up."""
     try:
+        turn = turns(0, -1)
+    except Exception:
+        # The order raises it again when the pass asks.
+        return True
+    try:
         # Not an iterator, which checking would use up.
-        len(indices)
-        _core.check_indices(indices)
+        if turn is not None and len(turn[0]):
+            _core.check_indices(turn[0])
     except TypeError:
         return False
     return True
 
 
-def _pinner() -> Callable[[Any], Any] | None:
-    torch = sys.modules.get("torch")
-    if (
-        torch is None
-        or not torch.accelerator.is_available()
-        or torch.accelerator.current_accelerator().type == "mps"
-    ):
-        warnings.warn(
-            "DataLoader: pin_memory is set but torch has no accelerator for it, so batches are not pinned",
-            stacklevel=2,
-        )
-        return None
-    pin: Callable[[Any], Any] = torch.utils.data._utils.pin_memory.pin_memory
-    return pin
+def _plain(value: Any) -> Any:
+    if isinstance(value, _core.TensorDict):
+        return {key: _plain(item) for key, item in value.items()}
+    return value.tolist() if isinstance(value, NonTensorStack) else value
+
+
+def _name(value: Any) -> str:
+    return str(getattr(value, "__name__", type(value).__name__))

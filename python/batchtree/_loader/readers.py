@@ -1,101 +1,78 @@
-"""How to get from a turn's indices to its batch. A reader gives the next turn, or None at the end."""
+"""From an order's turns to the turns that the engine's pass takes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable
 from typing import Any
 
-from batchtree import _core
-from batchtree._arrays.non_tensor import NonTensorStack
-from batchtree._base import records
-from batchtree._dict import TensorDict
-from batchtree._loader.orders import Lookahead, Turn
-from batchtree._trees.fields import with_masks
-
-Reader = Callable[[], Turn | None]
+from batchtree._loader.orders import Turn, Turns
+from batchtree._trees import collation
 
 
-def batch_taker(native: _core.Pass, structure: type[Any]) -> Callable[[], Any]:
-    """A function that gives the next batch of `native` as a `structure`, or None."""
-    masks = native.mask_keys()
-    if masks and issubclass(structure, tuple):
-        structure = with_masks(structure, masks)
-    if structure is list or (masks and structure is object):
-        return native.next_fields
-    if issubclass(structure, _core.TensorDict):
-        return lambda: None if (batch := native.next_dict(structure)) is None else records.present(batch)
+class Reader:
+    """Gives the payload of a turn as it is, as rows for the engine to gather."""
 
-    def take() -> Any:
-        batch: Any = native.next_dict(TensorDict) if structure is dict else native.next_fields()
-        if batch is None:
-            return None
-        if structure is dict:
-            return _plain(batch)
-        return batch[0] if structure is object else tuple.__new__(structure, batch)
+    def read(self, number: int, payload: Any) -> Any:
+        return payload
 
-    return take
+    def still_owes(self, number: int) -> bool:
+        """Whether a batch whose reading has raised is yet to come."""
+        return False
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, _core.TensorDict):
-        return {key: _plain(item) for key, item in value.items()}
-    return value.tolist() if isinstance(value, NonTensorStack) else value
+class Here(Reader):
+    """Python makes each batch on the iterating thread. Without a dataset, the payloads are samples."""
+
+    def __init__(self, dataset: Any, collate: Callable[[Any], Any], *, batched: bool) -> None:
+        self._dataset, self._collate, self._batched = dataset, collate, batched
+        self._many = getattr(dataset, "__getitems__", None)
+
+    def read(self, number: int, payload: Any) -> Any:
+        dataset = self._dataset
+        if dataset is None:
+            return self._collate(payload)
+        if not self._batched:
+            return self._collate(dataset[payload])
+        return self._collate(self._many(payload) if self._many else [dataset[index] for index in payload])
 
 
-def read_epoch(native: _core.Pass, structure: type[Any]) -> Reader:
-    """The engine does it all."""
-    take, place = batch_taker(native, structure), native.place
+class Relayed(Reader):
+    """The payloads are the batches of a stream's workers, which cannot be read again."""
 
-    def read() -> Turn | None:
-        batch = take()
-        return None if batch is None else Turn(batch, *place())
+    def __init__(self, *, has_callables: bool) -> None:
+        self._has_callables, self._latest = has_callables, -1
 
-    return read
+    def read(self, number: int, payload: Any) -> Any:
+        if number <= self._latest and self._has_callables:
+            warnings.warn(
+                "DataLoader: a callable may have changed the interrupted batch in place", stacklevel=2
+            )
+        self._latest = number
+        return payload
 
 
-def read_fed(native: _core.Pass, structure: type[Any], turns: Iterator[Turn]) -> Reader:
-    """The engine gathers the indices of a foreign sampler, which is drawn from on this thread."""
-    take, ahead = batch_taker(native, structure), Lookahead(turns)
+def feed(
+    turns: Turns, reader: Reader, split: Callable[[Any], Any]
+) -> Callable[[int, int], Turn | Exception | None]:
+    """An exception that it returns takes its batch's place. After one that it raises, it is asked again."""
 
-    def feed() -> None:
-        while native.has_room() and next(ahead, ahead) is not ahead:
-            turn = ahead.waiting[-1]
-            try:
-                native.feed(turn.payload, turn.first)
-            except Exception as error:
-                _core.add_context(error, "sampler: ")
-                ahead.fail(error)
-                ahead.waiting.pop()
-
-    def read() -> Turn | None:
-        feed()
-        taken = native.taken()
+    def next_turn(number: int, oldest: int) -> Turn | Exception | None:
+        turn = None
         try:
-            batch = take()
-        finally:
-            # A batch that failed is gone, but one whose wait was interrupted is still to come.
-            turn = ahead.waiting.popleft() if native.taken() != taken else None
-        if turn is None:
-            ahead.end()
-            return None
-        return Turn(batch, *turn[1:])
+            turn = turns(number, oldest)
+            return turn and (split(reader.read(number, turn[0])), *turn[1:])
+        except Exception as error:
+            if turn is not None and reader.still_owes(number):
+                raise
+            return error
 
-    return read
+    return next_turn
 
 
-def read_here(turns: Iterator[Turn], make_batch: Callable[[Any], Any]) -> Reader:
-    """Python makes each batch when it is asked for."""
-
-    def read() -> Turn | None:
-        turn = next(turns, None)
-        return None if turn is None else Turn(make_batch(turn.payload), *turn[1:])
-
-    return read
-
-
-def fetcher(dataset: Any, collate: Callable[[Any], Any], *, batched: bool) -> Callable[[Any], Any]:
-    if not batched:
-        return lambda index: collate(dataset[index])
-    if many := getattr(dataset, "__getitems__", None):
-        return lambda indices: collate(many(indices))
-    return lambda indices: collate([dataset[index] for index in indices])
+def quickest(collate: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """The engine's equal of torch's `default_collate`, or any other function as it is."""
+    name = getattr(collate, "__module__", None), getattr(collate, "__name__", None)
+    return (
+        collation.torch_collate if name == ("torch.utils.data._utils.collate", "default_collate") else collate
+    )

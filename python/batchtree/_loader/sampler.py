@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 import os
+import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from batchtree import _core
 from batchtree._base.seeds import checked_seed, draw_seed
-from batchtree._loader.shards import Shard, rank_and_world
+from batchtree._loader.shards import Shard, process_group, rank_and_world
 from batchtree._loader.sources import row_count
 from batchtree._loader.states import from_dict, to_dict
 from batchtree.samplers import Blocks, ByLength, Weighted, WithReplacement
@@ -21,6 +22,9 @@ Order = bool | Blocks | ByLength | Weighted | WithReplacement
 
 class EpochSampler:
     """Holds a loader's seed and next epoch. Iterating it gives this rank's rows and counts as a pass."""
+
+    # Whether the seed was drawn with no word from the user or a state about it.
+    is_provisional = False
 
     def __init__(
         self,
@@ -50,6 +54,7 @@ class EpochSampler:
     @property
     def seed(self) -> int:
         if self.known_seed is None:
+            self.is_provisional = not self.shard
             self.known_seed = (
                 _shared_seed() if self.shard else draw_seed(self.generator, from_torch=self._from_torch)
             )
@@ -76,19 +81,22 @@ class EpochSampler:
             return _core.Sampler.shuffled() if self.order else _core.Sampler.sequential()
         return self.order._native()
 
-    def _batching(self) -> _core.Batching:
-        return _core.Batching(self.batch_size, False, *rank_and_world(self.shard), self.uneven)
+    def batching(
+        self, size: int | None, drop_last: bool = False, *, is_sharded: bool = True
+    ) -> _core.Batching:
+        rank, world_size = rank_and_world(is_sharded and self.shard)
+        return _core.Batching(min(size or 1, sys.maxsize), drop_last, rank, world_size, self.uneven)
 
     def __len__(self) -> int:
         rows = row_count(self.data_source)
         if not isinstance(self.order, ByLength):
-            return self._batching().row_count(self.native().count(rows))
+            return self.batching(self.batch_size).row_count(self.native().count(rows))
         if not self.shard:
             return rows
         # Its batches differ in size, so a rank's rows depend on the epoch.
         start = _core.LoaderState(seed=self.seed if self.shuffle else None, epoch=self.epoch, rows=rows)
-        epoch = _core.Epoch(self._batching(), self.native(), start)
-        return sum(len(epoch[batch][0]) for batch in range(len(epoch)))
+        epoch = _core.Epoch(self.batching(self.batch_size), self.native(), start)
+        return sum(len(epoch[batch]) for batch in range(len(epoch)))
 
     def __iter__(self) -> Iterator[int]:
         for batch in self.batches():
@@ -96,28 +104,41 @@ class EpochSampler:
 
     def batches(self) -> Iterator[list[int]]:
         native, pending = self.native(), self.schedule.pending()
+        is_shared = self.generator is not None and process_group() is not None
+        if is_shared and self.is_provisional and not pending:
+            # Each rank drew its own, before Accelerate had made their generators equal.
+            self.known_seed = None
         now = _core.LoaderState(
             seed=self.seed if self.shuffle else None,
             order=native.name(),
             rows=row_count(self.data_source),
             fingerprint=pending.fingerprint if pending else 0,
         )
+        self.is_provisional = self.is_provisional and not is_shared
         progress = self.schedule.begin_pass(now)
         progress.finish()
-        epoch = _core.Epoch(self._batching(), native, progress.state())
+        epoch = _core.Epoch(self.batching(self.batch_size), native, progress.state())
         for batch in range(len(epoch)):
-            yield epoch[batch][0]
+            yield epoch[batch]
+
+    def place(self) -> tuple[int, dict[str, Any] | None]:
+        """Where the next pass starts: its epoch, and the state that has been loaded for it, if any."""
+        schedule = self.schedule
+        loaded = schedule.has_loaded_state()
+        return self.epoch, to_dict(schedule.state(_core.LoaderState()), schedule.note()) if loaded else None
+
+    def go_to(self, epoch: int, loaded: dict[str, Any] | None) -> None:
+        self.set_epoch(epoch)
+        if loaded:
+            state, note = from_dict(loaded)
+            self.schedule.load(state, state, note)
 
     def __getstate__(self) -> dict[str, Any]:
-        pending = self.schedule.pending()
-        return vars(self) | {"schedule": (self.epoch, pending and to_dict(pending))}
+        return vars(self) | {"schedule": self.place()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, schedule=_core.Schedule())
-        epoch, pending = state["schedule"]
-        self.set_epoch(epoch)
-        if pending:
-            self.schedule.load(from_dict(pending), from_dict(pending), None)
+        self.go_to(*state["schedule"])
 
 
 class EpochBatches:
@@ -127,7 +148,7 @@ class EpochBatches:
         self.sampler = sampler
 
     def __len__(self) -> int:
-        return self.sampler._batching().batch_count(self.sampler.native().count(0))
+        return self.sampler.batching(1).batch_count(self.sampler.native().count(0))
 
     def __iter__(self) -> Iterator[list[int]]:
         return self.sampler.batches()

@@ -1,41 +1,32 @@
-"""A loader's state as a dict that JSON can hold."""
+"""A loader's state as a dict that JSON can hold: the engine's part, and a note from its order."""
 
 from __future__ import annotations
 
+import copy
+import json
+import operator
 from collections.abc import Mapping
 from typing import Any
 
 from batchtree import _core
 
-
-def to_dict(state: _core.LoaderState) -> dict[str, Any]:
-    return {
-        "version": state.version,
-        "seed": state.seed,
-        "epoch": state.epoch,
-        "position": state.position,
-        "order": state.order,
-        "rows": state.rows,
-        "fingerprint": f"{state.fingerprint:016x}",
-    }
+Note = dict[str, Any]
+_NOTED = ("sampler_epoch", "own_state", "own_state_ranks", "generator_state", "opening")
+_ENGINES = ("version", "seed", "epoch", "position", "order", "rows", "fingerprint", "subset")
 
 
-def from_dict(state: Mapping[str, Any]) -> _core.LoaderState:
-    expected = to_dict(_core.LoaderState())
+def to_dict(state: _core.LoaderState, note: Note) -> dict[str, Any]:
+    return dict(json.loads(state.to_json()), **copy.deepcopy(note))
+
+
+def from_dict(state: Mapping[str, Any]) -> tuple[_core.LoaderState, Note]:
     if not isinstance(state, Mapping) or "version" not in state:
         raise _core.ArgumentError(f"load_state_dict: expected what state_dict() gave but got {state!r:.80}")
-    if state["version"] != expected["version"]:
-        raise _core.FileFormatError(
-            f"load_state_dict: the state is of version {state['version']!r}, "
-            f"and this release reads version {expected['version']}"
-        )
-    values: dict[str, Any] = {}
-    for key in expected:
-        try:
-            values[key] = int(state[key], 16) if key == "fingerprint" else state[key]
-            _core.LoaderState(**values)
-        except (KeyError, TypeError, ValueError):
-            raise _core.ArgumentError(
-                f"load_state_dict: the state's {key!r} is missing or not valid: {state.get(key)!r:.40}"
-            ) from None
-    return _core.LoaderState(**values)
+    text = json.dumps({key: state[key] for key in _ENGINES if key in state}, default=_as_json)
+    note = {key: copy.deepcopy(state[key]) for key in _NOTED if state.get(key) is not None}
+    return _core.LoaderState.from_json(text), note
+
+
+def _as_json(value: Any) -> Any:
+    # A checkpoint may have turned the integers into NumPy's or torch's.
+    return operator.index(value) if hasattr(value, "__index__") else repr(value)

@@ -4,30 +4,89 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
-import torch
 from torch.utils import data as torch_data
 
-from batchtree._loader.orders import Lookahead, Stream, Turn, is_stateful
-
-if TYPE_CHECKING:
-    from batchtree._loader.loader import DataLoader
-
+from batchtree._loader.orders import Turns, is_stateful
+from batchtree._loader.readers import Reader
 
 _ENDED = "ended"
 
 
+class Workers:
+    """One pass's hold on a torch loader. Persistent workers go back to `idle` when it is dropped."""
+
+    def __init__(self, options: dict[str, Any], idle: dict[int, Any]) -> None:
+        self.options, self._idle, self._pid = options, idle, os.getpid()
+        self._inner: Any = None
+
+    def open(self, dataset: Any, *, afresh: bool = False, **options: Any) -> Any:
+        # A forked child cannot use its parent's workers, nor a second iterator those of the first.
+        self._inner = self._idle.pop(self._pid, None)
+        if self._inner is None or afresh:
+            self._inner = torch_data.DataLoader(dataset, **(self.options | options))
+        return self._inner
+
+    def __del__(self) -> None:
+        if self._inner is not None and self._inner.persistent_workers:
+            self._idle[self._pid] = self._inner
+
+
 class _Relay:
-    """A sampler whose indices can be replaced, so that the same workers serve one pass after another."""
+    """A sampler of an order's payloads. It can be rewound, so that the same workers serve many passes."""
 
-    indices: Iterator[Any] = iter(())
+    turns: Turns
+    asked = 0
 
-    def __iter__(self) -> Iterator[Any]:
-        return self.indices
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        self.asked += 1
+        try:
+            turn = self.turns(self.asked - 1, -1)
+        except Exception:
+            # The order raises it again when the pass gets there.
+            turn = None
+        if turn is None:
+            raise StopIteration
+        return turn[0]
+
+
+class InWorkers(Reader):
+    """The batches of a dataset that is indexed."""
+
+    def __init__(self, workers: Workers, dataset: Any, turns: Turns, *, batched: bool) -> None:
+        self._workers, self._dataset, self._turns, self._batched = workers, dataset, turns, batched
+        self._start(0, afresh=False)
+
+    def _start(self, number: int, *, afresh: bool) -> None:
+        options = {"batch_sampler": _Relay()} if self._batched else {"sampler": _Relay(), "batch_size": None}
+        inner = self._workers.open(self._dataset, afresh=afresh, **options)
+        self._relay = inner.batch_sampler if self._batched else inner.sampler
+        self._relay.turns, self._relay.asked = self._turns, number
+        self._batches = iter(inner)
+        self._coming: int | None = number
+
+    def read(self, number: int, payload: Any) -> Any:
+        if number != self._coming:
+            # There was an interrupt, which a terminal also sends to the workers, and which ends them.
+            self._start(number, afresh=True)
+        asked, self._coming = self._relay.asked, None
+        try:
+            batch = next(self._batches)
+        except Exception:
+            # torch asks for more indices whenever a batch comes back, good or bad, but not on a timeout.
+            self._coming = number if self._relay.asked == asked else number + 1
+            raise
+        self._coming = number + 1
+        return batch
+
+    def still_owes(self, number: int) -> bool:
+        return self._coming in (number, None)
 
 
 class _AsIterableDataset(torch_data.IterableDataset[Any]):
@@ -71,86 +130,37 @@ class _InitWithState:
             _workers_dataset()[1].load_state_dict(self.states[worker])
 
 
-class Workers:
-    """One pass's hold on a torch loader. Persistent workers go back to their loader when it is dropped."""
+class WorkerStream:
+    """The whole batches of an iterable dataset, in the order in which torch takes them from its workers."""
 
-    def __init__(self, loader: DataLoader, collate: Callable[[Any], Any], seed: int | None) -> None:
-        """`seed` is that of the workers' own generators. Without one, it is drawn as torch would."""
-        self._loader = loader
-        self._inner: Any = None
-        self._pid = os.getpid()
-        self._options: dict[str, Any] = {
-            "num_workers": loader.num_workers,
-            "collate_fn": collate,
-            "timeout": loader.timeout,
-            "worker_init_fn": loader.worker_init_fn,
-            "multiprocessing_context": loader.multiprocessing_context,
-            "generator": loader.generator if seed is None else torch.Generator().manual_seed(seed),
-            "prefetch_factor": loader.prefetch_factor if loader.num_workers else None,
-            "persistent_workers": loader.persistent_workers and loader.num_workers > 0,
-        }
-
-    def _open(self, dataset: Any, **options: Any) -> Any:
-        # A forked child cannot use its parent's workers, nor a second iterator those of the first.
-        self._inner = self._loader._idle_workers.pop(self._pid, None)
-        if self._inner is None:
-            self._inner = torch_data.DataLoader(dataset, **self._options, **options)
-        return self._inner
-
-    def __del__(self) -> None:
-        if self._inner is not None and self._inner.persistent_workers:
-            self._loader._idle_workers[self._pid] = self._inner
-
-    def read_indexed(self, turns: Iterator[Turn], *, batched: bool) -> Callable[[], Turn | None]:
-        options = {"batch_sampler": _Relay()} if batched else {"sampler": _Relay(), "batch_size": None}
-        inner = self._open(self._loader.dataset, **options)
-        ahead = (inner.batch_sampler if batched else inner.sampler).indices = Lookahead(turns)
-        batches = iter(inner)
-
-        def read(_held: Workers = self) -> Turn | None:
-            requests = ahead.requests
-            try:
-                batch = next(batches)
-            except StopIteration:
-                if not ahead.waiting:
-                    ahead.end()
-                    return None
-                ahead.waiting.popleft()
-                raise
-            except Exception:
-                # torch asks for more indices whenever a batch comes back, good or bad, but not on a timeout.
-                if ahead.requests != requests:
-                    ahead.waiting.popleft()
-                raise
-            return ahead.waiting.popleft()._replace(payload=batch)
-
-        return read
-
-    def read_iterable(self, stream: Stream, position: int, snapshot: Any) -> Iterator[Turn]:
-        """The stream's units are whole batches, in the order in which torch takes them from its workers."""
-        loader, options = self._loader, self._options
-        has_states = is_stateful(loader.dataset) and loader.num_workers > 0
-        restores = has_states and position > 0 and snapshot is not None
-        states: Any = (
-            copy.deepcopy(snapshot) if restores else {"workers": [None] * loader.num_workers, "next": 0}
+    def __init__(self, workers: Workers, dataset: Any, batch_size: int | None, drop_last: bool) -> None:
+        self._workers, self._batching = workers, {"batch_size": batch_size, "drop_last": drop_last}
+        self._dataset = (
+            dataset if isinstance(dataset, torch_data.IterableDataset) else _AsIterableDataset(dataset)
         )
-        if has_states:
-            resumed = list(states["workers"])
-            options["collate_fn"] = _CollateWithState(options["collate_fn"], loader.batch_size, resumed)
-        if restores:
+        self._count = workers.options["num_workers"] if is_stateful(dataset) else 0
+        self._states: dict[str, Any] | None = None
+        self._loaded: dict[str, Any] | None = None
+
+    def state_dict(self) -> dict[str, Any] | None:
+        return self._states
+
+    def load_state_dict(self, states: dict[str, Any]) -> None:
+        self._loaded = states
+
+    def __iter__(self) -> Iterator[Any]:
+        given, options = self._workers.options, dict[str, Any](self._batching)
+        if not self._count:
+            return iter(self._workers.open(self._dataset, **options))  # type: ignore[no-any-return]
+        self._states = self._loaded or {"workers": [None] * self._count, "next": 0}
+        resumed = list(self._states["workers"])
+        options["collate_fn"] = _CollateWithState(given["collate_fn"], options["batch_size"], resumed)
+        if self._loaded:
             # These workers are set up for this pass alone.
-            options.update(
-                worker_init_fn=_InitWithState(options["worker_init_fn"], resumed), persistent_workers=False
-            )
-            loader._idle_workers.clear()
-        dataset = loader.dataset
-        if not isinstance(dataset, torch_data.IterableDataset):
-            dataset = _AsIterableDataset(dataset)
-        batches = iter(self._open(dataset, batch_size=loader.batch_size, drop_last=loader.drop_last))
-        if has_states:
-            batches = _recording(_rotated(batches, states["next"]), states)
-        batches = itertools.islice(batches, 0 if restores else position, None)
-        yield from stream.deal(batches, position, None, lambda: copy.deepcopy(states) if has_states else None)
+            init = _InitWithState(given["worker_init_fn"], resumed)
+            options.update(worker_init_fn=init, persistent_workers=False, afresh=True)
+        batches = iter(self._workers.open(self._dataset, **options))
+        return _recording(_rotated(batches, self._states["next"]), self._states)
 
 
 def _rotated(batches: Iterator[tuple[int, Any, Any]], first: Any) -> Iterator[tuple[int, Any, Any]]:

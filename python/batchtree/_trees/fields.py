@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 import zlib
@@ -41,26 +42,27 @@ def field_paths(batch: Any, path: Path = ()) -> Iterator[Path]:
 def find_field(batch: Any, field: Any) -> tuple[Path, int]:
     """The path to a field given by name, nested key or position, and the position that keys its draws."""
     paths = list(field_paths(batch))
-    if isinstance(field, int):
-        if not -len(paths) <= field < len(paths):
-            raise _core.OutOfRangeError(f"transforms: there is no field {field} among {len(paths)} fields")
-        return paths[field], field % len(paths)
     path = field if isinstance(field, tuple) else (field,)
-    if path in paths:
-        return path, paths.index(path)
-    try:
-        if not any(known[: len(path)] == path for known in paths):
-            value_at(batch, path)
-            return path, len(paths) + zlib.crc32(repr(path).encode()) // 2
-    except _core.MissingKeyError:
-        pass
-    known = ", ".join(map(path_name, paths[:20]))
-    raise _core.MissingKeyError(f"transforms: there is no field {path_name(path)}; the fields are {known}")
+    if not isinstance(field, int):
+        if path in paths:
+            return path, paths.index(path)
+        with contextlib.suppress(_core.MissingKeyError):
+            # An item of a list below the top, which counts as one field.
+            if not any(known[: len(path)] == path for known in paths):
+                value_at(batch, path)
+                return path, len(paths) + zlib.crc32(repr(path).encode()) // 2
+    number = _core.find_field(list(map(spelled, paths)), field if isinstance(field, int) else spelled(path))
+    return paths[number], number
+
+
+def spelled(path: Path) -> tuple[str, ...]:
+    """As the engine's key."""
+    return tuple(map(str, path or (0,)))
 
 
 def path_name(path: Path) -> str:
     """As the engine spells a key."""
-    parts = ", ".join(f'"{part}"' for part in path or (0,))
+    parts = ", ".join(f'"{part}"' for part in spelled(path))
     return parts if len(path) < 2 else f"({parts})"
 
 

@@ -11,6 +11,7 @@ import batchtree as _batchtree
 from batchtree._base.publishing import explain_wrong_calls as _explain_wrong_calls
 from batchtree._base.publishing import publish as _publish
 from batchtree.torch import datasets as datasets
+from batchtree.torch import pickling as pickling
 from batchtree.torch._classes import DataLoader as DataLoader
 from batchtree.torch._classes import TensorDataset as TensorDataset
 from batchtree.torch._dicts import TensorClass as TensorClass

@@ -7,6 +7,7 @@ from typing import Any
 from torch.utils import data as torch_data
 
 import batchtree
+from batchtree._loader.loader import Sample_co
 from batchtree._loader.sampler import EpochSampler, Order
 from batchtree._loader.shards import Shard
 from batchtree._loader.sources import is_iterable
@@ -39,7 +40,7 @@ class DistributedEpochSampler(EpochSampler, torch_data.DistributedSampler[int]):
     pass
 
 
-class DataLoader(batchtree.DataLoader, torch_data.DataLoader[Any]):  # type: ignore[misc]
+class DataLoader(batchtree.DataLoader[Sample_co], torch_data.DataLoader[Sample_co]):  # type: ignore[misc]
     """A `batchtree.DataLoader` that gives torch tensors and is also torch's `DataLoader`.
 
     >>> next(iter(DataLoader(TensorDataset([1, 2, 3]), batch_size=2)))

@@ -51,8 +51,11 @@ Torch find_torch() {
           .storage_offset = get(tensor, "storage_offset"),
           .data_ptr = get(storage, "data_ptr"),
           .nbytes = get(storage, "nbytes"),
+          .is_shared = get(storage, "is_shared"),
+          .swap_data_ptr = nb::getattr(storage, "_swap_data_ptr_", nb::none()).release(),
           .requires_grad = get(tensor, "requires_grad"),
           .dtype = get(tensor, "dtype"),
+          .version = get(tensor, "_version"),
           .describe = exchange.describe,
           .adopt = exchange.adopt};
 }

@@ -19,9 +19,11 @@ struct Torch {
   // Functions, and methods that take their object first.
   nb::handle to_dlpack, from_dlpack, is_grad_enabled, is_inference_mode_enabled, increment_version,
       is_tracing, dispatch_mode_count, get_default_dtype, is_neg, untyped_storage, as_strided, storage_offset,
-      data_ptr, nbytes;
+      data_ptr, nbytes, is_shared;
+  /// None in a torch without it.
+  nb::handle swap_data_ptr;
   // Properties, for `read`.
-  nb::handle requires_grad, dtype;
+  nb::handle requires_grad, dtype, version;
   /// From DLPack's C exchange API. Null in a torch without it.
   int (*describe)(void* tensor, DLTensor* out) = nullptr;
   int (*adopt)(VersionedExport* exported, void** tensor) = nullptr;

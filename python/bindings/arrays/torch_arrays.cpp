@@ -193,6 +193,10 @@ bool owner_agrees(const Storage& storage, nb::handle object, OwnerCheck check) {
 
 bool has_torch_owner(const Tensor& tensor) { return owner_of(tensor) != nullptr; }
 
+nb::handle owner_tensor(const Tensor& tensor) { return held(owner_of(tensor)->tensor); }
+
+nb::handle owner_storage(const Tensor& tensor) { return held(owner_of(tensor)->storage); }
+
 bool owner_needs_grad(const Tensor& tensor) {
   return has_torch_owner(tensor) && records_gradient(held(owner_of(tensor)->tensor));
 }

@@ -25,6 +25,9 @@ enum class OwnerCheck : std::uint8_t { to_view_with_grad, to_view, to_read };
 bool owner_agrees(const Storage& storage, nb::handle object, OwnerCheck check);
 
 bool has_torch_owner(const Tensor& tensor);
+/// The torch tensor and the `UntypedStorage` of a tensor that has an owner.
+nb::handle owner_tensor(const Tensor& tensor);
+nb::handle owner_storage(const Tensor& tensor);
 bool owner_needs_grad(const Tensor& tensor);
 
 /// Re-reads where the owner, if there is one, now keeps the memory. Throws `ShapeError` if the view no

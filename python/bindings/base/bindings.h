@@ -17,7 +17,9 @@ void bind_spec(nb::module_& module);
 void bind_transforms(nb::module_& module);
 void bind_data_view(nb::module_& module);
 void bind_schedule(nb::module_& module);
-void bind_loader(nb::module_& module);
+void bind_orders(nb::module_& module);
+void bind_readers(nb::module_& module);
+void bind_pass(nb::module_& module);
 void bind_files(nb::module_& module);
 void bind_sharded(nb::module_& module);
 

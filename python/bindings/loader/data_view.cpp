@@ -21,6 +21,15 @@ std::int64_t to_row(nb::handle row) {
   return to_int64(row);
 }
 
+SubsetIndices to_subset_indices(nb::handle indices) {
+  if (!PyRange_Check(indices.ptr())) return SubsetIndices(to_row_list(indices));
+  const auto count = static_cast<std::int64_t>(nb::len(indices));
+  if (count == 0) return {0, 0, 0};
+  const std::int64_t first = to_int64(nb::object(indices[nb::int_(0)]));
+  const bool has_step = to_int64(nb::object(indices[nb::int_(-1)])) != first;
+  return {first, has_step ? to_int64(nb::getattr(indices, "step")) : 0, count};
+}
+
 WindowOptions window_options(std::int64_t stride, nb::handle ends) {
   return {stride, ends.is_none() ? std::nullopt : std::optional(to_leaf(ends).to_tensor())};
 }
@@ -55,7 +64,9 @@ void bind_data_view(nb::module_& module) {
           "data"_a)
       .def(
           "subset",
-          [](const DataView& self, nb::handle indices) { return subset(self, to_row_list(indices)); },
+          [](const DataView& self, nb::handle indices) {
+            return subset_of(self, to_subset_indices(indices));
+          },
           "indices"_a)
       .def_static("concat", &concat, "views"_a)
       .def(
@@ -68,6 +79,7 @@ void bind_data_view(nb::module_& module) {
   nb::class_<Source>(module, "Source")
       .def(nb::init<const DataView&>(), "view"_a)
       .def_ro("length", &Source::length)
+      .def_ro("choice", &Source::choice)
       .def("fingerprint", &Source::fingerprint)
       .def("formats", [](const Source& self) {
         nb::list formats;
@@ -89,6 +101,8 @@ void bind_data_view(nb::module_& module) {
         return self[resolve_index(to_row(window), self.size())];
       });
 
+  module.def(
+      "hash_indices", [](nb::handle indices) { return to_subset_indices(indices).hash(); }, "indices"_a);
   module.def("check_indices", [](nb::handle rows) { to_row_list(rows); }, "rows"_a.none());
 }
 

@@ -1,3 +1,4 @@
+#include "loader/gather.h"
 #include "loader/pass.h"
 #include "loader/reading.h"
 #include "tensor/dispatch.h"
@@ -100,15 +101,33 @@ TEST(LoaderStates, OfOtherDataAreRefused) {
   EXPECT_THROW(loader.load_state_dict(state), FileFormatError);
 }
 
-TEST(Passes, GatherWhatTheyAreFedInOrder) {
-  const std::vector<Transform> none(1);
-  Pass pass(Source(TensorDataset({counting({100})})), none, Pass::Fed{2},
-            std::make_shared<Progress>(LoaderState{}), 3, BufferPool(backend_for({})));
-  std::int64_t fed = 0;
-  for (std::int64_t batch = 0; batch < 2000; ++batch) {
-    for (; pass.has_room(); ++fed) pass.feed({fed % 100, -1}, 2 * fed);
-    ASSERT_THAT(values_of(pass.next().fields[0].tensor()), ElementsAre(batch % 100, 99));
+/// Feeds a pass rows, and interrupts every seventh attempt at handing a batch over.
+struct Restless final : Feed, Pass::Driver {
+  std::optional<Turn> turn(std::int64_t number, std::int64_t /*oldest*/) override {
+    return number < 2000 ? std::optional(Turn{.rows = {number % 100, -1}}) : std::nullopt;
   }
+  void present(Pass::Batch& batch) override {
+    if (++attempts % 7 == 0) throw std::runtime_error("interrupt");
+    EXPECT_THAT(values_of(batch.fields[0].tensor()), ElementsAre(batches++ % 100, 99));
+  }
+  bool is_interrupt() const override { return true; }
+  bool has_data_changed() override { return attempts % 50 == 0; }
+
+  std::int64_t attempts = 0, batches = 0;
+};
+
+TEST(Passes, GatherWhatTheyAreFedInOrderThroughInterruptsAndChanges) {
+  const Gather gather(Source(TensorDataset({counting({100})})), std::vector<Transform>(1));
+  Restless loop;
+  Pass pass(&loop, gather, std::make_shared<Progress>(LoaderState{}), 3, BufferPool(backend_for({})));
+  for (bool has_more = true; has_more;) {
+    try {
+      has_more = pass.next(loop);
+    } catch (const std::runtime_error& error) {
+      ASSERT_STREQ(error.what(), "interrupt");
+    }
+  }
+  EXPECT_EQ(loop.batches, 2000);
 }
 
 TEST(Passes, ExplainTheirStagesAndCountTheirBatches) {
@@ -119,7 +138,7 @@ TEST(Passes, ExplainTheirStagesAndCountTheirBatches) {
                          .transforms = {{0, {transforms::Clip(0, 3), same, transforms::OneHot(4)}}}});
   EXPECT_EQ(loader.explain(),
             "order: sequential\nfield \"0\"\n  fused, on 2 threads: gather + Clip -> int64 [N]\n"
-            "  a function, on the iterating thread\n  fused, on the iterating thread: OneHot\n");
+            "  a function, on the iterating thread\n  fused, on 2 threads: OneHot\n");
   read_column(loader, "0");
   const LoaderStats stats = loader.stats();
   EXPECT_EQ(stats.batches, 5);

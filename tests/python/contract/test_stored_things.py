@@ -120,6 +120,15 @@ def test_a_released_state_and_a_released_loader_go_on_with_the_same_batches(name
     assert two_passes(pickle.loads(path.with_suffix(".pickle").read_bytes())) == stored["unpickled"]
 
 
+@pytest.mark.parametrize("name", LOADERS)
+def test_a_new_pickle_of_a_loader_or_its_parts_names_only_public_paths(name):
+    stored = json.loads((FIXTURES / "loaders-1" / f"{name.replace(' ', '-')}.json").read_text())
+    loader = resumed(name, stored["state"])
+    content = pickle.dumps((loader, loader.sampler, loader.batch_sampler, loader.collate_fn))
+    assert private(paths_named_by(content)) == set()
+    assert two_passes(pickle.loads(content)[0]) == stored["unpickled"]
+
+
 def test_released_files_open():
     assert bt.load(FIXTURES / "array-1.npy").tolist() == ["é", "two"]
     assert bt.load(FIXTURES / "array-1.safetensors").tolist() == [[1], [2, 3]]

@@ -158,7 +158,7 @@ def test_explain_tells_what_is_fused_and_what_runs_in_python(capsys):
         'field "image"',
         "  fused, on 2 threads: gather + CenterCrop + Normalize -> float32 [N, 1, 2, 2]",
         "  Python, on the iterating thread: sqrt",
-        "  fused, on the iterating thread: Clip",
+        "  fused, on 2 threads: Clip",
         'field "word"',
         "  gathered by its own framework, on the iterating thread",
         "batch_transform",

@@ -1,0 +1,278 @@
+// A pass whose order, reader or finish may be Python's, and the iterator over it.
+#include "loader/pass.h"
+
+#include <nanobind/stl/shared_ptr.h>
+
+#include <array>
+#include <utility>
+
+#include "bindings/base/bindings.h"
+#include "bindings/base/errors.h"
+#include "bindings/dict/ragged.h"
+#include "bindings/dict/records.h"
+#include "bindings/loader/data_view.h"
+#include "bindings/loader/readers.h"
+#include "bindings/loader/watch.h"
+#include "dict/key_messages.h"
+#include "tensor/dispatch.h"
+
+namespace batchtree::python {
+namespace {
+
+/// Shows the garbage collector the objects of `T::references()`, since a callable may refer back to its
+/// iterator.
+template <class T>
+const PyType_Slot* traversing_slots() {
+  constexpr traverseproc kTraverse = [](PyObject* self, visitproc visit, void* arg) {
+    Py_VISIT(Py_TYPE(self));
+    if (!nb::inst_ready(self)) return 0;
+    for (const nb::handle reference : nb::inst_ptr<T>(self)->references()) Py_VISIT(reference.ptr());
+    return 0;
+  };
+  static const std::array<PyType_Slot, 2> slots{
+      {{Py_tp_traverse, reinterpret_cast<void*>(kTraverse)}, {0, nullptr}}};
+  return slots.data();
+}
+
+/// Stands in a turn for a Python exception, which is kept where the garbage collector can see it.
+struct KeptError : std::exception {};
+
+/// The order is an `Epoch`, or a function of `Feed::turn`'s arguments. That returns None, a turn, or the
+/// exception that the loop is to get in the batch's place. A turn's payload is its rows for a `Gather`.
+/// Otherwise it is a `Finish`, the values of its fields, and whatever else `present` needs.
+class PyPass final : Pass::Driver, Feed {
+ public:
+  /// `present(batch, first)` takes the batch as a `structure`, and gives it as the loop is to get it.
+  PyPass(nb::object order, nb::object reader, nb::object steps, nb::object structure, nb::object present,
+         std::shared_ptr<Progress> progress, int num_threads, const BufferPool& pool)
+      : order_(std::move(order)),
+        reader_(std::move(reader)),
+        steps_(std::move(steps)),
+        structure_(std::move(structure)),
+        present_(std::move(present)),
+        gather_(&nb::cast<const PyGather&>(reader_)),
+        framework_(gather_->framework),
+        watch_(gather_->gather.source()) {
+    using Order = std::variant<Epoch, Feed*>;
+    pass_.emplace(nb::isinstance<Epoch>(order_) ? Order(nb::cast<const Epoch&>(order_))
+                                                : Order(static_cast<Feed*>(this)),
+                  gather_->gather, std::move(progress), num_threads, pool);
+    if (pass_->works_ahead()) watch_->borrow();
+  }
+
+  /// `present(rest, values, first)` takes the fields that have steps, and then their masks.
+  PyPass(nb::object feed, bool reads_ahead, nb::handle framework, nb::object present,
+         std::shared_ptr<Progress> progress, int num_threads, const BufferPool& pool)
+      : order_(std::move(feed)),
+        present_(std::move(present)),
+        framework_(to_framework(framework)),
+        collated_(reads_ahead) {
+    pass_.emplace(static_cast<Feed*>(this), collated_, std::move(progress), num_threads, pool);
+  }
+
+  /// Null at the end.
+  nb::object next() {
+    try {
+      pass_->next(*this);
+    } catch (const KeptError&) {
+      throw PythonError(std::exchange(error_, {}));
+    }
+    // Some loops stop at the length, and keep the iterator.
+    if (watch_ && pass_->is_over()) watch_->give_back();
+    return std::exchange(presented_, {});
+  }
+
+  bool has_given_any() const { return pass_->taken() > 0; }
+  std::array<nb::handle, 6> references() const {
+    return {order_, reader_, steps_, structure_, present_, error_};
+  }
+
+ private:
+  std::optional<Turn> turn(std::int64_t number, std::int64_t oldest) override {
+    const nb::object given = call_out(order_, nb::int_(number), nb::int_(oldest));
+    if (given.is_none()) return std::nullopt;
+    if (PyExceptionInstance_Check(given.ptr())) {
+      error_ = given;
+      return Turn{.error = std::make_exception_ptr(KeptError())};
+    }
+    const nb::object payload = given[0];
+    const nb::object note = given[4];
+    Turn turn{nb::cast<std::int64_t>(given[1]), nb::cast<std::int64_t>(given[2]), nb::cast<bool>(given[3]),
+              note.is_none() ? nullptr : hold(note)};
+    try {
+      if (gather_ != nullptr) {
+        turn.rows =
+            with_context("sampler", [&] { return calling_python([&] { return to_row_list(payload); }); });
+      } else {
+        const auto& finish = nb::cast<const PyFinish&>(payload[0]);
+        turn.finish = finish.finish;
+        turn.fields = finish.leaves_of(nb::cast<nb::list>(payload[1]));
+        turn.rest = hold(nb::object(payload[2]));
+      }
+    } catch (...) {
+      if (is_interrupt()) throw;
+      turn.error = std::current_exception();
+    }
+    return turn;
+  }
+
+  void wait(Prefetcher& ahead) override {
+    while (!ahead.ready()) {
+      without_gil([&] { return ahead.wait_briefly(); });
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    }
+  }
+
+  bool is_interrupt() const override {
+    try {
+      throw;
+    } catch (const nb::python_error& error) {
+      return !error.matches(PyExc_Exception);
+    } catch (const PythonError& error) {
+      return !nb::isinstance(error.exception(), PyExc_Exception);
+    } catch (...) {
+      return false;
+    }
+  }
+
+  bool has_data_changed() override {
+    return watch_ &&
+           (watch_->wants_rows() ? watch_->has_changed_under(pass_->next_rows()) : watch_->has_changed());
+  }
+  void follow_data() override { watch_->follow(); }
+
+  void present(Pass::Batch& batch) override {
+    for (std::size_t i = 0; framework_ && i < batch.fields.size(); ++i) {
+      Leaf& leaf = batch.fields[i];
+      if (leaf.guest() == nullptr && kind_of(leaf) == framework_) continue;
+      leaf = in_field(batch.finish.fields[i].key, [&] { return converted(std::move(leaf), framework_); });
+    }
+    for (std::vector<Leaf>& masks : batch.masks) {
+      for (Leaf& mask : masks) mask = converted(std::move(mask), framework_);
+    }
+    if (gather_ == nullptr) {
+      const nb::handle rest = held(batch.turn.rest);
+      presented_ = present_.is_none() ? nb::borrow(rest)
+                                      : call_out(present_, rest, listed(batch), nb::int_(batch.turn.first));
+      return;
+    }
+    nb::object made = structured(batch);
+    presented_ = present_.is_none() ? std::move(made) : call_out(present_, made, nb::int_(batch.turn.first));
+  }
+
+  static nb::list listed(const Pass::Batch& batch) {
+    nb::list values;
+    for (const Leaf& leaf : batch.fields) values.append(batch_object(leaf));
+    for (const std::vector<Leaf>& masks : batch.masks) {
+      for (const Leaf& mask : masks) values.append(give_object(mask));
+    }
+    return values;
+  }
+
+  // `object` stands for a bare array.
+  nb::object structured(Pass::Batch& batch) const {
+    auto* const type = reinterpret_cast<PyTypeObject*>(structure_.ptr());
+    if (type == &PyList_Type) return listed(batch);
+    if (type == &PyBaseObject_Type) return batch_object(batch.fields[0]);
+    if (PyType_IsSubtype(type, &PyTuple_Type) == 0) return as_dict(batch);
+    nb::object sample = nb::steal(PyTuple_Type.tp_new(type, nb::make_tuple(listed(batch)).ptr(), nullptr));
+    if (!sample) throw nb::python_error();
+    return sample;
+  }
+
+  nb::object as_dict(Pass::Batch& batch) const {
+    for (std::size_t i = 0; i < batch.fields.size(); ++i) {
+      if (holds_strings(batch.fields[i])) batch.fields[i] = listed_strings(batch.fields[i]);
+      if (kind_of(batch.fields[i]) != Kind::sequence) continue;
+      fail<DTypeError>("field {}: a step returned a list, which a TensorDict cannot hold",
+                       to_string(batch.finish.fields[i].key));
+    }
+    TensorDict dict = gather_->gather.source().assemble(std::move(batch.fields), batch.rows);
+    batch.add_masks_to(dict);
+    if (gather_->destination.device && gather_->gather.delivers())
+      label_with(*gather_->destination.device, dict);
+    const nb::object wrapped = wrap(structure_, {dict, framework_});
+    return python::present({as_py_dict(wrapped), wrapped}, dict);
+  }
+
+  nb::object order_, reader_, steps_, structure_, present_, error_, presented_;
+  const PyGather* gather_ = nullptr;
+  std::optional<Kind> framework_;
+  Collated collated_{false};
+  // In this order, so that the threads have stopped when the memory is given back.
+  std::optional<Watch> watch_;
+  std::optional<Pass> pass_;
+};
+
+/// The base of a loader's iterator. No Python code runs between a batch's being counted and its reaching the
+/// loop, so no interrupt can come there.
+class Batches {
+ public:
+  static nb::object next(const nb::pointer_and_handle<Batches>& self) {
+    if (std::exchange(self.p->is_busy_, true))
+      fail<ArgumentError>("the iterator is already making a batch, on another thread or further up this one");
+    const std::unique_ptr<bool, void (*)(bool*)> finally(&self.p->is_busy_,
+                                                         [](bool* is_busy) { *is_busy = false; });
+    try {
+      if (nb::object batch = calling_python([&] { return self.p->next_or_null(self.h); })) return batch;
+    } catch (const PythonError& error) {
+      if (!nb::isinstance(error.exception(), PyExc_StopIteration)) throw;
+      // It would end the epoch early without a word.
+      const nb::object replacement =
+          nb::handle(PyExc_RuntimeError)(nb::str("a dataset or a transform raised StopIteration: {}{}")
+                                             .format(error.what(), error.exception()));
+      replacement.attr("__cause__") = error.exception();
+      throw PythonError(replacement);
+    }
+    throw nb::stop_iteration();
+  }
+
+  std::array<nb::handle, 1> references() const { return {pass_}; }
+
+ private:
+  // `_begin` gives the first pass, and if that is empty, another or None.
+  nb::object next_or_null(nb::handle self) {
+    while (!has_ended_) {
+      if (!pass_) {
+        nb::object begun = call_out(nb::getattr(self, "_begin"));
+        has_ended_ = begun.is_none();
+        if (has_ended_) break;
+        current_ = &nb::cast<PyPass&>(begun);
+        pass_ = std::move(begun);
+      }
+      if (nb::object batch = current_->next()) return batch;
+      has_ended_ = current_->has_given_any();
+      const nb::object dropped = std::exchange(pass_, {});
+    }
+    return {};
+  }
+
+  nb::object pass_;
+  PyPass* current_ = nullptr;
+  bool is_busy_ = false;
+  bool has_ended_ = false;
+};
+
+}  // namespace
+
+void bind_pass(nb::module_& module) {
+  nb::class_<PyPass>(module, "Pass", nb::type_slots(traversing_slots<PyPass>()))
+      .def(nb::init<nb::object, nb::object, nb::object, nb::object, nb::object, std::shared_ptr<Progress>,
+                    int, const BufferPool&>(),
+           "order"_a, "reader"_a, "steps"_a, "structure"_a, "present"_a.none(), "progress"_a, "num_threads"_a,
+           "pool"_a)
+      .def(nb::init<nb::object, bool, nb::handle, nb::object, std::shared_ptr<Progress>, int,
+                    const BufferPool&>(),
+           "feed"_a, "reads_ahead"_a, "framework"_a.none(), "present"_a.none(), "progress"_a, "num_threads"_a,
+           "pool"_a)
+      .def("next", [](PyPass& self) {
+        const nb::object batch = self.next();
+        return batch ? batch : nb::none();
+      });
+
+  nb::class_<Batches>(module, "Batches", nb::type_slots(traversing_slots<Batches>()))
+      .def(nb::init<>())
+      .def("__next__", &Batches::next, nb::sig("def __next__(self) -> typing.Any"));
+}
+
+}  // namespace batchtree::python

@@ -1,0 +1,117 @@
+#include "loader/gather.h"
+
+#include <utility>
+
+#include "dict/key_messages.h"
+
+namespace batchtree {
+
+Gather::Gather(Source source, std::span<const Transform> transforms, const Destination& destination)
+    : source_(std::move(source)), delivery_(source_, destination), ways_(transforms.size()) {
+  for (std::size_t i = 0; i < transforms.size(); ++i) {
+    finish_.add(source_.keys()[i], transforms[i], i);
+    const Pipeline& pipeline = finish_.fields.back().pipeline;
+    in_field(source_.keys()[i], [&] {
+      const std::optional<RowLayout> layout = source_.layout(i);
+      if (delivery_.take(i, pipeline)) {
+        ways_[i].is_delivered = true;
+      } else if (source_.parts[0]->ragged(i) != nullptr || (layout && pipeline.leads_by_row())) {
+        ways_[i].by_row = pipeline.leading_ops_by_row();
+      } else if (layout) {
+        ways_[i].fused = pipeline.compile_leading_ops(*layout);
+      }
+    });
+  }
+}
+
+std::string Gather::explain(std::string_view where) const {
+  std::string text;
+  for (std::size_t i = 0; i < ways_.size(); ++i) {
+    const Way& way = ways_[i];
+    const Pipeline& pipeline = finish_.fields[i].pipeline;
+    text += fmt::format("field {}\n", to_string(source_.keys()[i]));
+    if (way.is_delivered) {
+      text += delivery_.explain(i, pipeline, where);
+    } else if (way.is_guest()) {
+      text += "  gathered by its own framework, on the iterating thread\n" + pipeline.explain(where);
+    } else {
+      if (way.fused && !source_.is_direct) text += fmt::format("  read and stacked, {}\n", where);
+      text += pipeline.explain(where, "gather", way.fused ? &way.fused->planned() : nullptr);
+    }
+  }
+  return text;
+}
+
+Reader::Demand Gather::demand(int num_threads) const {
+  constexpr std::int64_t kBatchesPerThread = 3;
+  // In floating point, since the sum may be absurd. Allocation refuses that later.
+  Demand demand{.row_bytes = delivery_.row_bytes(), .varies = false};
+  for (const Way& way : ways_) {
+    if (way.fused) demand.row_bytes += static_cast<double>(way.fused->output_row_bytes());
+    demand.varies = demand.varies || way.by_row;
+  }
+  // Batches that are made row by row take long, so a few spare ones keep the threads busy.
+  if (num_threads > 0)
+    demand.window = demand.varies ? num_threads + 4 : kBatchesPerThread * (num_threads + 1);
+  return demand;
+}
+
+// A guest's place among the leaves holds the index of its rows.
+void Gather::read(const Turn& turn, const Workplace& place, Prefetcher::Batch& made) const {
+  const BatchRows rows(source_, turn.rows);
+  row_prefetch_.prefetch(rows.first_rows());
+  made.buffers.reserve(ways_.size());
+  if (!delivery_.is_empty()) made.shipment = delivery_.send(rows, place.draws);
+  for (std::size_t i = 0; i < ways_.size(); ++i) {
+    const Way& way = ways_[i];
+    in_field(source_.keys()[i], [&] {
+      if (way.comes_as_buffer()) {
+        const std::int64_t nbytes = element_count({std::ssize(turn.rows), way.fused->output_row_bytes()});
+        void* const buffer = made.buffers.emplace_back(place.pool.take_for_good(nbytes)).get();
+        rows.run(i, way.fused->kernel(), place.draws, static_cast<std::byte*>(buffer));
+      } else if (way.fused) {
+        made.leaves.push_back(source_.parts[0]->columns[i].derived(rows.gather(i, *way.fused, place)));
+      } else if (way.by_row) {
+        made.leaves.push_back(way.by_row->run(rows.list(i), place, masks_of(made, i)));
+      } else {
+        made.leaves.push_back(way.is_delivered ? Leaf() : rows.guest_index());
+      }
+    });
+  }
+}
+
+std::vector<Leaf> Gather::receive(const Turn& /*turn*/, std::int64_t rows, const Workplace& place,
+                                  Prefetcher::Batch& made) const {
+  std::vector<Leaf> fields;
+  fields.reserve(ways_.size());
+  auto buffer = made.buffers.begin();
+  auto leaf = made.leaves.begin();
+  for (std::size_t i = 0; i < ways_.size(); ++i) {
+    const Way& way = ways_[i];
+    if (way.comes_as_buffer()) {
+      auto loan = place.pool.on_loan(std::move(*buffer++), rows * way.fused->output_row_bytes());
+      fields.push_back(source_.parts[0]->columns[i].derived(way.fused->output_over(std::move(loan), rows)));
+    } else if (way.is_guest()) {
+      fields.push_back(in_field(source_.keys()[i],
+                                [&] { return gather_guest(i, leaf++->tensor(), place, masks_of(made, i)); }));
+    } else {
+      fields.push_back(std::move(*leaf++));
+    }
+  }
+  if (made.shipment) delivery_.receive(*std::exchange(made.shipment, {}), rows, fields);
+  return fields;
+}
+
+Leaf Gather::gather_guest(std::size_t field, const Tensor& index, const Workplace& place,
+                          std::vector<Leaf>& masks) const {
+  const Part& part = *source_.parts[0];
+  const Leaf& column = part.columns[field];
+  // Windows have an axis more than the column's format names.
+  const std::optional<Tensor> on_gpu = gpu_arrays().view(column);
+  const Format format = on_gpu ? source_.layout_over(*on_gpu).format : Format::unspecified;
+  const Leaf plain =
+      column.guest() != nullptr ? column : column.derived(column.tensor().with_format(Format::unspecified));
+  return finish_.fields[field].pipeline.lead(plain.gather(Rows(index, part.length)), format, place, masks);
+}
+
+}  // namespace batchtree

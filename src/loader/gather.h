@@ -1,0 +1,59 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "loader/delivery.h"
+#include "loader/reader.h"
+#include "loader/row_prefetch.h"
+#include "loader/source.h"
+
+namespace batchtree {
+
+/// Reads a source's rows where they lie, in one pass with each field's leading ops.
+class Gather final : public Reader {
+ public:
+  /// `transforms` has one entry for each field. Throws, naming the field, if one does not suit it.
+  Gather(Source source, std::span<const Transform> transforms, const Destination& destination = {});
+  Gather(const Gather&) = delete;
+  Gather& operator=(const Gather&) = delete;
+
+  const Source& source() const { return source_; }
+  const Finish& finish() const { return finish_; }
+  /// Whether its batches come out at their destination. If not, the caller moves them.
+  bool delivers() const { return delivery_.is_complete() && !finish_.has_masks; }
+  /// A few lines for each field: its stages, and where each runs.
+  std::string explain(std::string_view where) const;
+
+  Demand demand(int num_threads) const override;
+  const Finish& finish_of(const Turn& /*turn*/) const override { return finish_; }
+  void read(const Turn& turn, const Workplace& place, Prefetcher::Batch& made) const override;
+  std::vector<Leaf> receive(const Turn& turn, std::int64_t rows, const Workplace& place,
+                            Prefetcher::Batch& made) const override;
+
+ private:
+  /// A field has at most one of these, and a guest other than a `Ragged` has none.
+  struct Way {
+    std::optional<FusedPass> fused{};
+    std::optional<RowPass> by_row{};
+    bool is_delivered = false;
+
+    /// Whether its threads fill a buffer and leave making the tensor to the iterating thread.
+    bool comes_as_buffer() const { return fused && is_ordinary(fused->planned().dtype); }
+    bool is_guest() const { return !fused && !by_row && !is_delivered; }
+  };
+
+  Leaf gather_guest(std::size_t field, const Tensor& index, const Workplace& place,
+                    std::vector<Leaf>& masks) const;
+
+  Source source_;
+  Delivery delivery_;
+  RowPrefetch row_prefetch_{source_};
+  Finish finish_;
+  std::vector<Way> ways_;
+};
+
+}  // namespace batchtree

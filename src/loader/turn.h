@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "loader/finish.h"
+#include "loader/schedule.h"
+
+namespace batchtree {
+
+/// One batch, as an order gives it to a reader.
+struct Turn {
+  /// The position of its first row's draws.
+  std::int64_t first = 0;
+  /// The state once it has been handed over.
+  std::int64_t end = 0;
+  bool is_last = false;
+  Note note{};
+
+  /// For `Gather`.
+  std::vector<std::int64_t> rows{};
+  /// For `Collated`: the fields that have steps, and those steps.
+  std::vector<Leaf> fields{};
+  std::shared_ptr<const Finish> finish{};
+  /// Whatever else the pass's driver needs to put the batch together.
+  std::shared_ptr<void> rest{};
+
+  /// If set, the loop gets this in the batch's place.
+  std::exception_ptr error{};
+};
+
+/// An order that can only be read in sequence, on the iterating thread.
+class Feed {
+ public:
+  virtual ~Feed() = default;
+
+  /// Nothing at the end. The numbers rise by one from 0, except that after an interrupt the pass goes back to
+  /// `oldest`, the first that has not reached the loop. If it throws, it is asked for the same number again.
+  virtual std::optional<Turn> turn(std::int64_t number, std::int64_t oldest) = 0;
+};
+
+}  // namespace batchtree
