@@ -200,7 +200,7 @@ class DataLoader(Generic[Sample_co]):
 
     @property
     def num_threads(self) -> int:
-        """The threads that prepare batches. A new number, or None for the default, holds from the next pass."""
+        """The threads that prepare batches. Setting it, to None for the default, changes the next pass."""
         given: int | None = vars(self).get("num_threads")
         return _core.thread_count(None) if given is None else given
 
