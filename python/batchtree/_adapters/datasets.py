@@ -10,7 +10,8 @@ from batchtree._loader.registry import after_resuming
 
 def _forget_state(stream: Any) -> None:
     # A stream would otherwise start every later epoch at the state that it was given.
-    if isinstance(stream, getattr(sys.modules.get("datasets"), "IterableDataset", ())):
+    stream_type: Any = getattr(sys.modules.get("datasets"), "IterableDataset", ())
+    if isinstance(stream, stream_type):
         stream.load_state_dict(None)
 
 
