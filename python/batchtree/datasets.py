@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 from batchtree import _core
+from batchtree._base.paths import expanded
 from batchtree._dict import TensorDict
 
 __all__ = ["cifar10", "cifar100", "image_folder", "mnist"]
@@ -21,7 +22,7 @@ def cifar10(folder: str | os.PathLike[str], train: bool = True, *, framework: st
     >>> cifar10(".", train=False)["label"]
     array([7])
     """
-    return TensorDict(_core.cifar10(folder, bool(train)), framework=framework)
+    return TensorDict(_core.cifar10(expanded(folder, "cifar10"), bool(train)), framework=framework)
 
 
 def cifar100(folder: str | os.PathLike[str], train: bool = True, *, framework: str = "numpy") -> TensorDict:
@@ -32,7 +33,7 @@ def cifar100(folder: str | os.PathLike[str], train: bool = True, *, framework: s
     >>> cifar100(".", train=False).exclude("image").to_dict()
     {'label': array([72]), 'coarse_label': array([4])}
     """
-    return TensorDict(_core.cifar100(folder, bool(train)), framework=framework)
+    return TensorDict(_core.cifar100(expanded(folder, "cifar100"), bool(train)), framework=framework)
 
 
 def image_folder(
@@ -58,7 +59,7 @@ def image_folder(
 def _image_folder(
     cls: type[TensorDict], root: str | os.PathLike[str], allow_empty: bool, framework: str
 ) -> Any:
-    rows, names = _core.image_folder(os.path.expanduser(root), bool(allow_empty))
+    rows, names = _core.image_folder(expanded(root, "image_folder"), bool(allow_empty))
     folder = cls(rows, framework=framework)
     classes = [os.fsdecode(name) for name in names]
     vars(folder).update(classes=classes, class_to_idx={name: label for label, name in enumerate(classes)})
@@ -73,4 +74,4 @@ def mnist(folder: str | os.PathLike[str], train: bool = True, *, framework: str 
     >>> mnist("/usr/share/datasets/fashion-mnist", train=False)["image"].shape
     (10000, 1, 28, 28)
     """
-    return TensorDict(_core.mnist(folder, bool(train)), framework=framework)
+    return TensorDict(_core.mnist(expanded(folder, "mnist"), bool(train)), framework=framework)

@@ -72,6 +72,8 @@ struct TensorDict::Node {
   std::uint32_t changes = 0;
   bool is_locked = false;
   bool is_consolidated = false;
+  /// Where a binding last mapped it from. The text is empty for shared memory.
+  std::shared_ptr<const std::string> mapped_folder;
   /// The dicts that it has been stored in, some of which may have let it go. Most have only the one.
   std::weak_ptr<Node> parent;
   std::vector<std::weak_ptr<Node>> other_parents;

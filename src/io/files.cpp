@@ -4,9 +4,18 @@
 #include "io/memmap/memmap.h"
 
 namespace batchtree {
+namespace {
+
+io::Document loaded_document(const std::filesystem::path& path, const LoadOptions& options) {
+  io::Document document = io::load_document(path, options.mmap ? io::Access::private_map : io::Access::copy);
+  io::give_warnings(document, path);
+  return document;
+}
+
+}  // namespace
 
 std::variant<Tensor, TensorDict> load(const std::filesystem::path& path, const LoadOptions& options) {
-  const io::Document document = io::load_document(path, options);
+  const io::Document document = loaded_document(path, options);
   if (!document.is_array) return document.dict;
   const TensorDict::Value& only = document.dict.values()[0];
   const auto* leaf = std::get_if<Leaf>(&only);
@@ -22,7 +31,7 @@ Tensor load_tensor(const std::filesystem::path& path, const LoadOptions& options
 }
 
 TensorDict load_dict(const std::filesystem::path& path, const LoadOptions& options) {
-  return io::load_document(path, options).dict;
+  return loaded_document(path, options).dict;
 }
 
 void save(const Tensor& tensor, const std::filesystem::path& path, const SaveOptions& options) {
@@ -34,7 +43,20 @@ void save(const TensorDict& dict, const std::filesystem::path& path, const SaveO
 }
 
 void save_memmap(const TensorDict& dict, const std::filesystem::path& folder) {
-  with_context("memmap", [&] { io::write_memmap({dict}, folder); });
+  with_context("memmap", [&] { io::write_memmap({dict}, folder, {}); });
+}
+
+TensorDict memmap_like(const TensorDict& dict, const std::filesystem::path& folder) {
+  return with_context("memmap_like", [&] {
+    const io::Document mapped =
+        io::write_memmap({dict}, folder, {.is_blank = true, .access = io::Access::shared});
+    io::give_warnings(mapped, folder);
+    return mapped.dict;
+  });
+}
+
+TensorDict open_memmap(const std::filesystem::path& folder) {
+  return io::read_memmap(folder, io::Access::shared).dict;
 }
 
 }  // namespace batchtree

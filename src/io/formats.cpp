@@ -6,6 +6,7 @@
 #include "core/text.h"
 #include "io/base/gzip.h"
 #include "io/idx/idx.h"
+#include "io/memmap/level.h"
 #include "io/memmap/memmap.h"
 #include "io/numpy/npy.h"
 #include "io/numpy/npz.h"
@@ -101,9 +102,10 @@ FileKind kind_of_content(const Bytes& content) {
 
 FileKind kind_of_path(const fs::path& path) {
   return reading(path, [&] {
-    if (!fs::is_directory(Descriptor::checked(path))) return kind_of_content(file_bytes(path, true));
+    if (!fs::is_directory(Descriptor::checked(path)))
+      return kind_of_content(file_bytes(path, Access::read_only));
     if (has_manifest(path)) return FileKind::dataset;
-    if (fs::exists(path / kMetaFile)) return FileKind::memmap;
+    if (has_meta(path)) return FileKind::memmap;
     return fs::exists(path / kManifestFile) ? FileKind::dataset : FileKind::unknown;
   });
 }
@@ -115,14 +117,16 @@ Document read_content(const Bytes& content, const fs::path& path) {
   return read_kind(kind_of_content(plain), plain, path);
 }
 
-Document load_document(const fs::path& path, const LoadOptions& options) {
+Document load_document(const fs::path& path, Access access) {
   return reading(path, [&] {
-    if (!fs::is_directory(Descriptor::checked(path)))
-      return read_content(file_bytes(path, options.mmap), path);
+    if (!fs::is_directory(Descriptor::checked(path))) {
+      return within_memory_limits(
+          access, [&](Access possible) { return read_content(file_bytes(path, possible), path); });
+    }
     const FileKind kind = kind_of_path(path);
     if (kind == FileKind::dataset) refuse("it is a sharded dataset, which open_dataset reads");
     if (kind != FileKind::memmap) refuse("it is a folder with neither {} nor {}", kManifestFile, kMetaFile);
-    return read_memmap(path, options.mmap);
+    return read_memmap(path, access);
   });
 }
 
@@ -138,6 +142,8 @@ void save_document(const Document& document, const fs::path& path, const SaveOpt
     if (extension == ".safetensors") write_safetensors(document, sink, options.progress);
     if (extension == ".npy") write_npy(document, sink, options.progress);
     if (extension == ".npz") write_npz(document, file, options);
+    if (extension != ".npz")
+      check_loads([&] { read_content(file_bytes(file.temporary(), Access::streamed), path); });
     file.commit();
   });
 }

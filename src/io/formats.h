@@ -32,7 +32,7 @@ FileKind kind_of_path(const fs::path& path);
 /// `path` is only for telling what a file of no known kind was meant to be.
 Document read_content(const Bytes& content, const fs::path& path);
 
-Document load_document(const fs::path& path, const LoadOptions& options);
+Document load_document(const fs::path& path, Access access);
 void save_document(const Document& document, const fs::path& path, const SaveOptions& options);
 
 }  // namespace batchtree::io

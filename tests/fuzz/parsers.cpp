@@ -60,7 +60,7 @@ void fuzz_memmap(std::string_view input) {
     put(fs::path(level) / "meta.json", input.substr(0, end));
     input.remove_prefix(std::min(end + 1, input.size()));
   }
-  use(load_document(folder, {}));
+  use(load_document(folder, Access::private_map));
 }
 
 void fuzz_manifest(std::string_view input) {

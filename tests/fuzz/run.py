@@ -77,7 +77,9 @@ def memmap_samples(folder):
         )
         whole.set("value", value).memmap(folder)
         levels = (".", "nested", "value", "stack", "stack/0")
-        yield b"\0".join((folder / level / "meta.json").read_bytes() for level in levels)
+        sample = b"\0".join((folder / level / "meta.json").read_bytes() for level in levels)
+        yield sample
+        yield sample.replace(b"[1]", rb'[NaN, -Infinity, 1e999, "\"]", {"b": 1' + b"0" * 30 + b"}]")
 
 
 def manifest_samples(folder):

@@ -19,7 +19,8 @@ inline constexpr std::int64_t kMaxDecompressedBytes = std::int64_t{64} << 30;
 
 struct LoadOptions {
   /// Maps the file copy-on-write where its layout allows, so writing to a tensor never changes it. Another
-  /// program must then not shorten the file while the tensors live.
+  /// program must then not shorten the file while the tensors live. If the system will not promise the memory
+  /// for that, as under `ulimit -d`, the tensors are read-only.
   bool mmap = true;
 };
 
@@ -44,7 +45,15 @@ struct SaveOptions {
 void save(const Tensor& tensor, const std::filesystem::path& path, const SaveOptions& options = {});
 void save(const TensorDict& dict, const std::filesystem::path& path, const SaveOptions& options = {});
 
-/// Writes a folder that the tensordict package can map, as safely as `save` does.
+/// Writes a folder that the tensordict package can map, as safely as `save` does. It replaces the dict that
+/// is there and leaves other files alone. Throws `FileError` if one of those is in the way.
 void save_memmap(const TensorDict& dict, const std::filesystem::path& folder);
+
+/// Makes such a folder with the keys, dtypes and shapes of `dict`, and maps it as `open_memmap` does. An
+/// array that the folder has already keeps its content, and the others are zeros.
+TensorDict memmap_like(const TensorDict& dict, const std::filesystem::path& folder);
+
+/// Maps such a folder so that writes to its arrays reach the files, and other processes see them.
+TensorDict open_memmap(const std::filesystem::path& folder);
 
 }  // namespace batchtree

@@ -20,14 +20,14 @@ inline constexpr std::int64_t kMaxShards = 50'000;
 using Metadata = std::map<std::string, std::string>;
 
 struct WriterOptions {
-  /// About the size of a shard. The writer holds up to twice this in memory.
+  /// The most that a shard's rows take, unless it has only one. The writer holds up to twice this in memory.
   std::int64_t shard_bytes = std::int64_t{128} << 20;
   /// UTF-8 text to keep with the rows, such as the names of classes.
   Metadata metadata{};
 };
 
 /// Writes rows to a folder, which it makes if need be. A dataset that is there stays whole until `close`
-/// replaces it, and a writer that is destroyed before then removes what it wrote.
+/// replaces it, and a writer that is destroyed before then removes what it wrote, with a warning.
 class DatasetWriter {
  public:
   /// Throws `FileError` if another writer has the folder.

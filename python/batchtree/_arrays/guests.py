@@ -11,6 +11,7 @@ import functools
 import itertools
 import math
 import operator
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -257,6 +258,7 @@ class _Jax(_NumPy):
 
 
 NumPy = _NumPy()
+_EQUAL = np.frompyfunc(are_equal, 2, 1)
 
 
 class _NonTensor:
@@ -274,7 +276,10 @@ class _NonTensor:
         return method
 
     def _like(self, x: NonTensorBase, array: Any) -> NonTensorBase:
-        return NonTensorData(x.data, array.shape) if isinstance(x, NonTensorData) else from_objects(array)
+        like = NonTensorData(x.data, array.shape) if isinstance(x, NonTensorData) else from_objects(array)
+        if x._is_beside_maps and np.may_share_memory(x._array, array):
+            like._is_beside_maps = True
+        return like
 
     def fitted(self, x: NonTensorBase, shape: Shape) -> NonTensorBase:
         return NonTensorData(x.data, shape) if isinstance(x, NonTensorData) and x.shape != shape else x
@@ -315,6 +320,19 @@ class _NonTensor:
             raise DTypeError("an array cannot go among values that are not arrays")
 
     def assign(
+        self, x: NonTensorBase, view: Index, picks: Index | None, value: NonTensorBase
+    ) -> NonTensorBase:
+        if x._is_beside_maps and not np.all(_EQUAL(NumPy.index(x._array, view, picks), value._array)):
+            warnings.warn(
+                "a value that is not an array is not mapped, so this write stays in this process; "
+                "call memmap_() to save it",
+                stacklevel=2,
+            )
+        written = self._assigned(x, view, picks, value)
+        written._is_beside_maps = x._is_beside_maps
+        return written
+
+    def _assigned(
         self, x: NonTensorBase, view: Index, picks: Index | None, value: NonTensorBase
     ) -> NonTensorBase:
         if not x._array.flags.writeable and isinstance(x, NonTensorData) and isinstance(value, NonTensorData):

@@ -19,6 +19,8 @@ class NonTensorBase:
     """`td.get(key)` gives one of these, and `td[key]` gives its `data`."""
 
     _array: Objects
+    # Whether it is in a dict whose arrays write through to files or to shared memory.
+    _is_beside_maps = False
 
     @property
     def batch_size(self) -> tuple[int, ...]:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextvars
 from typing import Any
 
 from batchtree import _core
 from batchtree._base.versions import PICKLE_VERSION, check_pickle_version
 from batchtree._core import Tensor
+
+# True while a container is taken apart for another process, which can map the same files.
+is_sending = contextvars.ContextVar("is_sending", default=False)
 
 
 def compact(value: Any) -> Any:
@@ -14,7 +18,7 @@ def compact(value: Any) -> Any:
     # Shared memory is left alone, because another process is meant to see the same bytes.
     if not _core.is_torch_tensor(value) or str(value.layout) != "torch.strided" or value.is_shared():
         return value
-    if value.untyped_storage().nbytes() <= value.nbytes:
+    if value.untyped_storage().nbytes() <= value.nbytes or (is_sending.get() and _core.place_of(value)):
         return value
     return value.detach().clone().requires_grad_(value.requires_grad)
 

@@ -12,11 +12,13 @@ from batchtree import _core
 from batchtree._arrays.non_tensor import NonTensorData
 from batchtree._base.versions import PICKLE_VERSION, check_pickle_version
 from batchtree._base.wrong_calls import described
-from batchtree._dict import TensorDict
+from batchtree._dict import TensorDict, folders
 from batchtree._dict.keys import key_parts
 from batchtree._trees import joins, pytrees, torch_functions
 
 _RESERVED = frozenset(("batch_size", "device", "names"))
+# Fields may have these without `shadow=True`.
+_COMMON_WORDS = frozenset(("data", "dumps", "is_memmap", "load", "save", "saved_path"))
 _OPERATORS = """
     abs add and enter eq ge gt iadd imul invert ipow isub itruediv le lt mod mul ne neg or pow radd rand
     rmul ror rpow rsub rtruediv rxor sub truediv xor
@@ -137,7 +139,18 @@ class _Members:
 
     @classmethod
     def load_memmap(cls, *args: Any, **options: Any) -> Self:
-        return cls.from_tensordict(cls._dict_type.load_memmap(*args, **options))
+        return cls._from_folder(cls._dict_type.load_memmap(*args, **options))
+
+    @classmethod
+    def load(cls, *args: Any, **options: Any) -> Self:
+        return cls._from_folder(cls._dict_type.load(*args, **options))
+
+    @classmethod
+    def _from_folder(cls, mapped: Any) -> Self:
+        instance = cls.from_tensordict(mapped)
+        if (folder := folders.folder_of(mapped)) is not None:
+            folders.mark(instance._tensordict, folder)
+        return instance
 
     def _as_tagged_dict(self) -> TensorDict:
         return self._tensordict
@@ -272,7 +285,7 @@ def decorate(cls: Any, dict_type: type[TensorDict], *, frozen: bool = False, sha
     cls = dataclasses.dataclass(cls, eq=False, repr=False, frozen=frozen)
     for field in dataclasses.fields(cls):
         if field.name in _RESERVED or (
-            not shadow and hasattr(dict_type, field.name) and field.name != "data"
+            not shadow and hasattr(dict_type, field.name) and field.name not in _COMMON_WORDS
         ):
             raise AttributeError(f"{cls.__name__}: a field may be named {field.name!r} only with shadow=True")
         setattr(cls, field.name, _Field(field.name, field.default))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -30,7 +31,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command.set_defaults(run=module.run)
     options = parser.parse_args(arguments)
     try:
-        options.run(options)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            options.run(options)
         sys.stdout.flush()
     except BrokenPipeError:
         # Or Python would complain again as it exits.
@@ -43,6 +46,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"batchtree: {printable(_message(error))}", file=sys.stderr)
         return 1
     return 0
+
+
+def _show_warning(message: Warning | str, *_place: object, **_more: object) -> None:
+    print(f"batchtree: warning: {printable(str(message))}", file=sys.stderr)
 
 
 def _message(error: Exception) -> str:

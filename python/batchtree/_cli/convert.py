@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import argparse
-import json
+import itertools
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from batchtree import _core
+from batchtree._base.paths import expanded
 from batchtree._cli import source
 from batchtree._cli.progress import progress_bar
-from batchtree._datasets.sharded import ShardedDataset
-from batchtree._dict import TensorDict
-from batchtree._io.files import save
+from batchtree._dict import TensorDict, encoding
 from batchtree._io.sharded import DatasetWriter
-from batchtree._io.stored_values import is_lone_array
-from batchtree._trees.summary import summarize
+from batchtree._trees.summary import printable, summarize
 
 _STEP_BYTES = 16 << 20
 _STEP_ROWS = 1 << 16
@@ -36,33 +35,66 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    (kind, data), target = source.read(options.source, columns=options.columns), options.target
+    data, target = source.read(options.source, columns=options.columns), expanded(options.target, "convert")
     is_folder = options.memmap or os.path.isdir(target) or not os.path.splitext(target)[1]
     if is_folder and options.compress:
         raise _core.ArgumentError("only an npz file can be compressed")
-    if is_folder and is_lone_array(data):
-        data = TensorDict({"data": data}, data.shape[:1])
-    metadata = data.metadata if isinstance(data, ShardedDataset) else {}
-    if kind == "image folder":
-        metadata = {"classes": json.dumps(data.classes)}
+    replaced = _replaced(target)
     with progress_bar() as show:
-        if options.memmap:
-            (data[:] if isinstance(data, ShardedDataset) else data).memmap(target)
-        elif is_folder:
-            _write_shards(data, target, options.shard_bytes, metadata, show)
+        if is_folder and not options.memmap:
+            with DatasetWriter(target, shard_bytes=options.shard_bytes, metadata=data.metadata) as writer:
+                for rows in _steps(data, show):
+                    writer.append(rows)
+        elif options.memmap:
+            _core.write_memmap(*_whole(data), target, None, "read_only", progress=show)
         else:
-            save(data, target, compress=options.compress, progress=show)
+            tree, encoded = _whole(data)
+            _core.save_file(tree, data.is_array, encoded, target, options.compress, show)
+    if replaced:
+        print(printable(f"batchtree: replaced the {replaced} that was at {target!r}"), file=sys.stderr)
 
 
-def _write_shards(
-    data: Any, folder: str, shard_bytes: int, metadata: dict[str, str], show: Callable[[float], None]
-) -> None:
-    if isinstance(data, TensorDict) and not data.batch_size:
-        raise _core.ShapeError("a dataset needs rows, and these arrays do not share their first size")
-    step = min(max(_STEP_BYTES // max(summarize(data[:1])["bytes"], 1), 1), _STEP_ROWS)
-    # Small enough for the bar to move, since files have no size yet.
-    step = min(step, max(len(data) // 200, 64))
-    with DatasetWriter(folder, shard_bytes=shard_bytes, metadata=metadata) as writer:
-        for row in range(0, max(len(data), 1), step):
-            show(row / max(len(data), 1))
-            writer.append(data[row : row + step])
+def _replaced(target: str) -> str | None:
+    if not os.path.isdir(target):
+        return "file" if os.path.exists(target) else None
+    return {"dataset": "dataset", "memmap": "memmap folder"}.get(_core.file_kind(target))
+
+
+def _with_rows(data: source.Source, part: Any) -> Any:
+    if data.is_array and not part.batch_size:
+        part.batch_size = next(iter(part.values())).shape[:1]
+    return part
+
+
+def _steps(data: source.Source, show: Callable[[float], None]) -> Iterator[Any]:
+    """The rows, a few megabytes at a time."""
+    done = 0
+    for part in data.parts():
+        if not _with_rows(data, part).batch_size:
+            raise _core.ShapeError("a dataset needs rows, and these arrays do not share their first size")
+        # Files have no size yet, so few are read at a time.
+        step, start = 64 if data.kind == "image folder" else _STEP_ROWS, 0
+        while start < max(len(part), 1):
+            size = summarize(part[start : start + step])["bytes"]
+            rows = step
+            while size > _STEP_BYTES and rows > 1:
+                rows = max(min(rows, len(part) - start) * _STEP_BYTES // size // 2, 1)
+                size = summarize(part[start : start + rows])["bytes"]
+            show((done + start) / data.rows if data.rows else 0)
+            yield part[start : start + rows]
+            _core.passed_over(size)
+            start += rows
+        done += len(part)
+
+
+def _whole(data: source.Source) -> tuple[Any, list[encoding.Encoded]]:
+    """One dict, and its encodings. Parts are joined in scratch files, since they may not fit in memory."""
+    parts = iter(_steps(data, lambda _share: None) if data.kind == "image folder" else data.parts())
+    first, encoded = encoding.encode(_with_rows(data, next(parts)))
+    if (second := next(parts, None)) is None:
+        return first, encoded
+    spool = _core.Spool()
+    spool.append(first)
+    for part in itertools.chain([second], parts):
+        spool.append(encoding.encode(part)[0])
+    return spool.joined(TensorDict), encoded

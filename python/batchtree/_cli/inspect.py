@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import functools
 import json
 from collections.abc import Iterator
 from typing import Any
 
 from batchtree import _core
 from batchtree._cli import source
-from batchtree._datasets.sharded import ShardedDataset
-from batchtree._trees.summary import as_lines, joined, printable, summarize
+from batchtree._trees.summary import Summary, as_lines, joined, printable, summarize
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,31 +22,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     path = options.path
-    kind, data = source.read(path, verify=options.verify)
-    is_sharded = isinstance(data, ShardedDataset)
-    parts = list(data._shards()) if is_sharded else [data]
-    summary = functools.reduce(joined, map(summarize, parts))
-    broken = list(_broken_images(parts)) if options.verify else []
+    data = source.read(path, verify=options.verify)
+    kind, is_sharded = data.kind, data.shards is not None
+    summary: Summary = {}
+    image_keys: dict[Any, None] = {}
+    for part in data.parts():
+        described = summarize(next(iter(part.values())) if data.is_array else part)
+        summary = joined(summary, described) if summary else described
+        if options.verify and not data.is_array:
+            fields = source.fields_of(part)
+            image_keys |= dict.fromkeys(key for key in fields if source.holds_image_files(fields[key]))
+    broken = [message for key in image_keys for message in _broken_images(data, key)]
     if options.json:
         about = {"path": path, "kind": kind}
-        about |= {"shards": data.num_shards, "metadata": data.metadata} if is_sharded else {}
+        about |= {"shards": data.shards, "metadata": data.metadata} if is_sharded else {}
         about |= {"verified": options.verify and not broken} | ({"broken": broken} if broken else {})
         print(json.dumps(about | summary, indent=2))
     else:
-        label = f"{path} ({kind}, shards={data.num_shards})" if is_sharded else f"{path} ({kind})"
+        label = f"{path} ({kind}, shards={data.shards})" if is_sharded else f"{path} ({kind})"
         verdict = ["verified"] if options.verify and not broken else map(printable, broken)
         print(*as_lines(summary, label), *verdict, sep="\n")
     if broken:
         raise _core.FileFormatError(f"{path!r} has broken images: {len(broken)}")
 
 
-def _broken_images(parts: list[Any]) -> Iterator[str]:
-    if not isinstance(parts[0], _core.TensorDict):
-        return
-    for key in source.fields_of(parts[0]):
-        columns = [part.get(key) for part in parts]
-        if any(map(source.holds_image_files, columns)):
-            first_row = 0
-            for column in columns:
-                yield from _core.broken_images(column, first_row)
-                first_row += len(column)
+def _broken_images(data: source.Source, key: Any) -> Iterator[str]:
+    first_row = 0
+    for part in data.parts():
+        column = part.get(key)
+        yield from _core.broken_images(column, first_row)
+        first_row += len(column)

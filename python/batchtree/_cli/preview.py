@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from batchtree import _core, transforms
+from batchtree._base.paths import expanded
 from batchtree._cli import source
-from batchtree._dict import TensorDict
 from batchtree._dict.keys import key_parts
-from batchtree._io.stored_values import is_lone_array
+from batchtree._trees import joins
 
 _GAP = 2
 _THUMBNAIL = 128
@@ -31,11 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     if options.rows < 1 or not options.output.lower().endswith(".png"):
         raise _core.ArgumentError("expected a positive number of rows and an output that ends in .png")
-    _, data = source.read(options.path)
-    if is_lone_array(data):
-        data = TensorDict({"data": data})
-    elif not isinstance(data, TensorDict):
-        data = data[: options.rows]
+    data = _first_rows(source.read(options.path), options.rows)
     fields = {".".join(key_parts(key)): leaf for key, leaf in source.fields_of(data).items()}
     names = [options.field] if options.field is not None else sorted(fields, key=lambda name: name != "image")
     images = next(
@@ -46,7 +42,15 @@ def run(options: argparse.Namespace) -> None:
         raise _core.ArgumentError(
             f"{options.path!r} has {wanted} that holds images; the fields are {list(fields)[:20]}"
         )
-    _core.save_png(_grid(_as_bytes(images)), options.output)
+    _core.save_png(_grid(_as_bytes(images)), expanded(options.output, "preview"))
+
+
+def _first_rows(data: source.Source, rows: int) -> Any:
+    parts = iter(data.parts())
+    first = next(parts)
+    while first.batch_size and len(first) < rows and (more := next(parts, None)) is not None:
+        first = joins.cat([first, more[: rows - len(first)]])
+    return first
 
 
 def _images(field: Any, rows: int) -> Any:

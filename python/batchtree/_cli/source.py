@@ -2,28 +2,56 @@
 
 from __future__ import annotations
 
+import dataclasses
+import json
 import os
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from batchtree import _core
-from batchtree._io.files import load
-from batchtree._io.sharded import open_dataset
+from batchtree._base.paths import expanded
+from batchtree._dict import TensorDict, encoding
+from batchtree._io import table_files
 from batchtree.datasets import image_folder
 
 
-def read(path: str, *, verify: bool = False, columns: list[str] | None = None) -> tuple[str, Any]:
-    """The kind of `path` and its content. A folder that is nothing else is taken for one of images."""
+@dataclasses.dataclass
+class Source:
+    """The content of a path, mapped so that going through it once takes little memory."""
+
+    kind: str
+    # Gives at least one dict each time. If it gives more, they are rows that follow each other.
+    parts: Callable[[], Iterable[Any]]
+    # Whether the file stands for its only entry.
+    is_array: bool = False
+    metadata: dict[str, str] = dataclasses.field(default_factory=dict)
+    # None for a table, whose rows are not counted before they are read.
+    rows: int | None = None
+    shards: int | None = None
+
+
+def read(path: str, *, verify: bool = False, columns: list[str] | None = None) -> Source:
+    """A folder that is nothing else is taken for one of images."""
+    path, access = expanded(path, "read"), "verified" if verify else "streamed"
     kind = _core.file_kind(path)
-    if columns is not None and os.path.isdir(path):
-        raise _core.ArgumentError(f"--columns is for tables, and {path!r} is a folder")
+    if kind in table_files.KINDS:
+        return Source(kind, lambda: table_files.table_pieces(path, kind, access, columns))
+    if columns is not None:
+        raise _core.ArgumentError(f"--columns is for tables, and {path!r} is not one")
     if kind == "dataset":
-        return kind, open_dataset(path, "batchtree", verify=verify)
+        dataset, _ = _core.open_shards(path, "streamed", verify, "batchtree")
+        shards = [dataset.shard(number, TensorDict) for number in range(dataset.shard_count())]
+        return Source(kind, lambda: shards, False, dataset.metadata(), len(dataset), len(shards))
     if kind == "unknown" and os.path.isdir(path):
-        images = image_folder(path, allow_empty=True, framework="batchtree")
+        images: Any = image_folder(path, allow_empty=True, framework="batchtree")
         if len(images) == 0:
             raise _core.FileFormatError(f"{path!r} holds no dataset, no memmap and no folders of images")
-        return "image folder", images
-    return kind, load(path, "batchtree", mmap=not verify, columns=columns)
+        return Source(
+            "image folder", lambda: [images], False, {"classes": json.dumps(images.classes)}, len(images)
+        )
+    document = _core.load_file(path, access, TensorDict, "batchtree")
+    tree = encoding.decode(document, path, "batchtree")
+    return Source(kind, lambda: [tree], document[1], rows=len(tree) if tree.batch_size else None)
 
 
 def fields_of(tree: Any) -> dict[Any, Any]:

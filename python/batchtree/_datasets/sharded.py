@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import os
-import zlib
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from batchtree import _core
 from batchtree._arrays.array_likes import as_array
+from batchtree._base.paths import expanded
 from batchtree._base.versions import PICKLE_VERSION, check_pickle_version
 from batchtree._dict import TensorDict
 
@@ -37,9 +36,9 @@ class ShardedDataset:
         *,
         verify: bool = False,
     ) -> None:
-        self._native = _core.ShardedDataset(folder, bool(verify), framework)
+        folder = expanded(folder, "open_dataset")
+        self._native, self._checksum = _core.open_shards(folder, "private_map", bool(verify), framework)
         self.folder = os.path.abspath(folder)
-        self._checksum = _manifest_checksum(self.folder)
         self._framework, self._dict_type = framework, _dict_type
 
     @property
@@ -49,9 +48,6 @@ class ShardedDataset:
     @property
     def metadata(self) -> dict[str, str]:
         return self._native.metadata()
-
-    def _shards(self) -> Iterator[Any]:
-        return (self._native.shard(number, self._dict_type) for number in range(self.num_shards))
 
     def __len__(self) -> int:
         return len(self._native)
@@ -88,10 +84,6 @@ class ShardedDataset:
     def __setstate__(self, state: tuple[int, dict[str, Any]]) -> None:
         check_pickle_version(state[0], "ShardedDataset")
         vars(self).update(state[1])
-        self._native = _core.ShardedDataset(self.folder, False, self._framework)
-        if _manifest_checksum(self.folder) != self._checksum:
+        self._native, checksum = _core.open_shards(self.folder, "private_map", False, self._framework)
+        if checksum != self._checksum:
             raise _core.FileFormatError(f"the dataset in {self.folder!r} has changed since it was pickled")
-
-
-def _manifest_checksum(folder: str) -> int:
-    return zlib.crc32(Path(folder, "manifest.json").read_bytes())

@@ -7,12 +7,23 @@ from collections.abc import Iterator, MutableMapping
 from typing import Any, ClassVar, NoReturn, Self
 
 from batchtree import _core
+from batchtree._dict.applying import Applying
+from batchtree._dict.collectives import Collectives
+from batchtree._dict.entries import Entries
+from batchtree._dict.gradients import Gradients
 from batchtree._dict.modules import Modules
 from batchtree._dict.pickling import reduce_dict
+from batchtree._dict.placement import Placement
+from batchtree._dict.pointwise import Pointwise
+from batchtree._dict.reductions import Reductions
+from batchtree._dict.shapes import Shapes
+from batchtree._dict.storage import Storage
 from batchtree._trees import pytrees, summary, torch_functions
 
 
-class TensorDict(Modules):
+class TensorDict(
+    Applying, Collectives, Gradients, Modules, Placement, Pointwise, Reductions, Shapes, Storage, Entries
+):
     """Named, nested arrays whose shapes all begin with `batch_size`.
 
     It has the methods of tensordict's class. An array is not copied, and comes back as the kind it went in as

@@ -11,6 +11,7 @@ from batchtree._arrays.guests import NonTensor
 from batchtree._arrays.non_tensor import NonTensorBase, NonTensorData
 from batchtree._base import records
 from batchtree._dict.entries import UNSET, Entries
+from batchtree._dict.family import Family
 from batchtree._dict.keys import normal_key
 
 
@@ -67,7 +68,7 @@ class _Application:
         return self.function(path, value)
 
 
-class Applying(Entries):
+class Applying(Family):
     def apply(self, fn: Callable[..., Any], *others: Any, **options: Any) -> Any:
         """A dict of `fn(leaf, *leaves of others)`, without the entries for which that is None.
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from batchtree import _core
 from batchtree._base.wrong_calls import described
-from batchtree._dict.reductions import Reductions
+from batchtree._dict.family import Family
 
 # Any dtype can be viewed at a multiple of this.
 _ALIGNMENT = 16
@@ -127,7 +127,7 @@ def _buckets(tensors: dict[Any, Any], most_bytes: int) -> Iterator[list[Any]]:
     yield from (keys for keys, _ in filling.values())
 
 
-class Collectives(Reductions):
+class Collectives(Family):
     def broadcast(self, src: int, *, group: Any = None, device: Any = None) -> Self:
         """A copy of the dict of rank `src`, on every rank. The others' dicts may be empty.
 

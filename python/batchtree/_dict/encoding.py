@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -84,7 +83,7 @@ def _encoded_leaf(leaf: Any, only_arrays: bool) -> tuple[Any, str, str]:
     if isinstance(leaf, np.ndarray) and leaf.dtype.kind == "S":
         return _core.from_raw_strings(leaf.ravel().tolist()).reshape(leaf.shape), "bytes", ""
     if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "Mm":
-        return leaf.astype(np.int64), leaf.dtype.str[1:], ""
+        return leaf.astype(leaf.dtype.newbyteorder("="), copy=False).view(np.int64), leaf.dtype.str[1:], ""
     return leaf, "", ""
 
 
@@ -107,18 +106,17 @@ def _check_json(value: Any, depth: int) -> None:
         raise _core.DTypeError(f"JSON cannot hold {what}, and nothing is pickled")
 
 
-def load_document(
-    dict_type: type[_core.TensorDict], path: str | os.PathLike[str], framework: str | None, mmap: bool
-) -> Any:
-    tree, is_array, encoded = _core.load_file(path, mmap, dict_type, framework)
+def decode(document: tuple[Any, ...], path: str, framework: str | None) -> Any:
+    """The dict of what the engine has read from `path`, with the values that its encodings stand for."""
+    tree, _, encoded = document
     for key, encoding, value in encoded:
         try:
             stored: Any = _core.convert(tree.get(key), "batchtree")
             tree[key] = _decoded_leaf(stored, encoding, value, framework)
         except (ValueError, TypeError, RecursionError) as error:
-            place = f"cannot load {os.fspath(path)!r}: field {path_name(key_parts(key))}"
+            place = f"cannot load {path!r}: field {path_name(key_parts(key))}"
             raise _core.FileFormatError(f"{place}: {error}") from None
-    return next(iter(tree.values())) if is_array else tree
+    return tree
 
 
 def _decoded_leaf(tensor: _core.Tensor, encoding: str, value: str, framework: str | None) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import numbers
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -179,6 +180,19 @@ class Entries(_core.TensorDict):
         """A mapping or a dataclass as a dict without batch dimensions. A dict is itself."""
         tree = records.either_as_dict(source)
         return self._empty((), None, None).update(source) if tree is None else tree
+
+    def _torch_leaves(self) -> list[Any]:
+        return [leaf for leaf in self.values(True, True) if _core.is_torch_tensor(leaf)]
+
+    def _dim(self, dim: int) -> int:
+        if not -self.batch_dims <= dim < self.batch_dims:
+            raise _core.AxisError(f"dimension {dim} is out of range for batch size {list(self.batch_size)}")
+        return operator.index(dim) % self.batch_dims
+
+    def _stored(self, result: Self, inplace: bool = False, out: Any = None) -> Any:
+        if out is not None:
+            return out.update(result, inplace=True)
+        return self._become(result) if inplace else result
 
     def get_at(self, key: Any, index: Any, default: Any = None) -> Any:
         """`self[key][index]`, under torch's rules of indexing."""

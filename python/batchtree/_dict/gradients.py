@@ -6,10 +6,10 @@ import sys
 from typing import Any, Self
 
 from batchtree import _core
-from batchtree._dict.placement import Placement, on_torch
+from batchtree._dict.family import Family, on_torch
 
 
-class Gradients(Placement):
+class Gradients(Family):
     def detach(self) -> Self:
         jax = sys.modules.get("jax")
         detach = on_torch("detach")

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 from batchtree import _core
+from batchtree._dict.family import Family
 from batchtree._dict.keys import normal_key
-from batchtree._dict.storage import Storage
 
 Path = tuple[str, ...]
 
@@ -31,7 +31,7 @@ class _Swap:
 _SWAPS: dict[int, _Swap] = {}
 
 
-class Modules(Storage):
+class Modules(Family):
     @classmethod
     def from_module(cls, module: Any, *, lock: bool = False, filter_empty: bool = True) -> Self:
         """The parameters and buffers of a torch module, themselves, with a nested dict for each submodule.
@@ -162,7 +162,8 @@ def _exchange(places: list[tuple[Path, Any, Any]], inplace: bool, non_blocking: 
 
 
 def _restore(before: Modules, swap: _Swap) -> None:
-    module, source = swap.module(), swap.source()
+    module = swap.module()
+    source: Any = swap.source()
     if module is None:
         return
     during = _exchange(list(_places(before, module, ())), swap.inplace, False)

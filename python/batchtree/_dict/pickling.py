@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from batchtree import _core
-from batchtree._arrays.pickling import compact
+from batchtree._arrays.pickling import compact, is_sending
 from batchtree._base.versions import check_pickle_version
 from batchtree._core import TensorDict
 
@@ -13,8 +13,17 @@ from batchtree._core import TensorDict
 DICT_VERSION = 2
 
 
+def _entries(tree: TensorDict) -> dict[str, Any]:
+    is_torch = is_sending.get() and _core.framework_of(tree) == "torch"
+    if not (is_torch and (read_only := _core.read_only_entries(tree))):
+        return dict(tree._raw_items())
+    # torch could only be given copies of those.
+    entries = dict(tree.exclude(*read_only)._raw_items()) | read_only
+    return {key: entries[key] for key in tree.keys()}  # noqa: SIM118
+
+
 def reduce_dict(tree: TensorDict) -> tuple[Any, ...]:
-    entries = {key: compact(value) for key, value in tree._raw_items()}
+    entries = {key: compact(value) for key, value in _entries(tree).items()}
     contents = (type(tree), entries, tuple(tree.batch_size), _core.framework_of(tree), _core.formats_of(tree))
     labels = (TensorDict.device.__get__(tree), tree.names, tree.is_locked, _core.tag_of(tree))
     return restore_dict, (DICT_VERSION, *contents, *labels), getattr(tree, "__dict__", None) or None

@@ -11,8 +11,8 @@ from typing import Any, Literal, Self
 from batchtree import _core
 from batchtree._base.devices import device_name, finish_torch_stream, is_native
 from batchtree._base.wrong_calls import described
-from batchtree._dict.applying import Applying
 from batchtree._dict.entries import UNSET
+from batchtree._dict.family import Family, on_torch
 
 
 @functools.cache
@@ -37,12 +37,7 @@ def _is_dtype(value: Any) -> bool:
     return not isinstance(value, int) and type(value).__name__ != "device"
 
 
-def on_torch(method: str, *arguments: Any, **options: Any) -> Callable[[Any], Any]:
-    """Calls a method of torch's tensors, and passes other arrays by."""
-    return lambda x: getattr(x, method)(*arguments, **options) if _core.is_torch_tensor(x) else x
-
-
-def _restored(block: Applying, source: Applying) -> Any:
+def _restored(block: Family, source: Family) -> Any:
     """`block` with the dtypes and devices that `source` has for the same keys."""
 
     def restore(now: Any, before: Any) -> Any:
@@ -66,7 +61,7 @@ def _cast_to(name: str) -> Callable[[Placement], Any]:
     return cast
 
 
-class Placement(Applying):
+class Placement(Family):
     def to(
         self,
         *args: Any,
@@ -131,9 +126,6 @@ class Placement(Applying):
         result = self.clone()
         _core.set_tag(result, None)
         return result
-
-    def _torch_leaves(self) -> list[Any]:
-        return [leaf for leaf in self.values(True, True) if _core.is_torch_tensor(leaf)]
 
     def _each_is(self, test: Callable[[Any], Any]) -> builtins.bool:
         leaves = self.values(True, True)
@@ -214,6 +206,10 @@ class Placement(Applying):
         for key, leaf in self.items(True, True):
             if not _core.is_torch_tensor(leaf):
                 raise _core.DTypeError(f"share_memory_: {key!r} is not a torch tensor; use framework='torch'")
+            if _core.mapped_as(leaf) == "shared":
+                raise _core.ShapeError(
+                    f"share_memory_: {key!r} is shared through its file, and would leave it"
+                )
         for leaf in self.values(True, True):
             leaf.share_memory_()
         self.is_locked = True

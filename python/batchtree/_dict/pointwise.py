@@ -11,7 +11,7 @@ import numpy as np
 from batchtree import _core
 from batchtree._arrays.non_tensor import NonTensorBase, NonTensorData, are_equal, from_objects
 from batchtree._base import records
-from batchtree._dict.shapes import Shapes
+from batchtree._dict.family import Family
 
 
 def _operator(name: str) -> Callable[[Pointwise, Any], Any]:
@@ -56,7 +56,7 @@ def _scaled(operand: Any, factor: Any) -> Any:
     return operand * factor
 
 
-class Pointwise(Shapes):
+class Pointwise(Family):
     # So that `array + td` is ours to answer.
     __array_ufunc__ = None
 
@@ -149,8 +149,21 @@ class Pointwise(Shapes):
         return self._pointwise_("masked_fill", (self, mask, value))
 
     if TYPE_CHECKING:
+        # A type checker cannot see the methods that are made from the table.
+        def _of_one(self) -> Self: ...
+        def _of_two(self, other: Any, default: Any = None) -> Self: ...
+        def _onto_one(self, other: Any) -> Self: ...
 
-        def __getattr__(self, name: str) -> Callable[..., Self]: ...
+        abs = abs_ = acos = acos_ = asin = asin_ = atan = atan_ = bitwise_not = bitwise_not_ = _of_one
+        ceil = ceil_ = cos = cos_ = cosh = cosh_ = erf = erf_ = erfc = erfc_ = exp = exp_ = expm1 = _of_one
+        expm1_ = floor = floor_ = frac = frac_ = lgamma = lgamma_ = log = log_ = log1p = log1p_ = _of_one
+        log2 = log2_ = log10 = log10_ = neg = neg_ = reciprocal = reciprocal_ = round = round_ = _of_one
+        sigmoid = sigmoid_ = sign = sign_ = sin = sin_ = sinh = sinh_ = sqrt = sqrt_ = tan = tan_ = _of_one
+        tanh = tanh_ = trunc = trunc_ = isfinite = isnan = isneginf = isposinf = _of_one
+        bitwise_and = bitwise_or = bitwise_xor = clamp_max = clamp_min = div = logical_and = _of_two
+        maximum = minimum = mul = pow = remainder = _of_two
+        bitwise_and_ = bitwise_or_ = bitwise_xor_ = clamp_max_ = clamp_min_ = div_ = _onto_one
+        logical_and_ = maximum_ = minimum_ = mul_ = pow_ = remainder_ = _onto_one
 
 
 def _chosen(condition: Any, mine: NonTensorBase, theirs: NonTensorBase) -> NonTensorBase:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 from batchtree import _core
-from batchtree._dict.pointwise import Pointwise
+from batchtree._dict.family import Family
 from batchtree._trees import joins
 
 KeyChange = Callable[[Any], Any] | None
@@ -98,7 +98,7 @@ def _described(method: Callable[..., Any], name: str) -> Callable[..., Any]:
     return method
 
 
-class Reductions(Pointwise):
+class Reductions(Family):
     def _reduced(
         self,
         name: str,
@@ -164,7 +164,7 @@ class Reductions(Pointwise):
         return self._stored(self._reduced("logsumexp", dims, keepdim, False), out=out)
 
     def softmax(self, dim: builtins.int, dtype: Any = None) -> Any:
-        source = self.to(dtype)
+        source: Any = self.to(dtype)
         return (source - source.logsumexp(dim, True)).exp()
 
     sum, nansum, prod = _with_dtype("sum"), _with_dtype("nansum"), _with_dtype("prod")

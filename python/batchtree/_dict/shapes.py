@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Iterable, Sequence
 from types import EllipsisType
 from typing import Any, Self
 
 from batchtree import _core
-from batchtree._dict.gradients import Gradients
+from batchtree._dict.family import Family
 from batchtree._trees import joins
 
 
@@ -17,7 +16,7 @@ def _listed(dims: int | Iterable[int]) -> list[int]:
     return list(dims) if isinstance(dims, Iterable) else [dims]
 
 
-class Shapes(Gradients):
+class Shapes(Family):
     def dim(self) -> int:
         return self.batch_dims
 
@@ -30,18 +29,8 @@ class Shapes(Gradients):
         """The elements of the batch size, but at least 1."""
         return max(1, math.prod(self.batch_size))
 
-    def _dim(self, dim: int) -> int:
-        if not -self.batch_dims <= dim < self.batch_dims:
-            raise _core.AxisError(f"dimension {dim} is out of range for batch size {list(self.batch_size)}")
-        return operator.index(dim) % self.batch_dims
-
     def _along(self, dim: int, index: Any) -> Self:
         return self[(*[slice(None)] * self._dim(dim), index)]  # type: ignore[no-any-return]
-
-    def _stored(self, result: Self, inplace: bool = False, out: Any = None) -> Any:
-        if out is not None:
-            return out.update(result, inplace=True)
-        return self._become(result) if inplace else result
 
     def rename_(self, *names: str | None, **rename_map: str | None) -> Self:
         """Names every batch dimension, or by keyword gives some new names. None alone removes them all."""

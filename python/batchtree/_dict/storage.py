@@ -1,66 +1,216 @@
-"""tensordict's memmap folders."""
+"""The methods that map a dict to one of tensordict's folders."""
 
 from __future__ import annotations
 
-import os
-from typing import Any, Self, cast
+import sys
+from pathlib import Path
+from typing import Any, Self
 
 from batchtree import _core
-from batchtree._dict import encoding
-from batchtree._dict.collectives import Collectives
+from batchtree._base.paths import StrPath, expanded
+from batchtree._dict import folders
+from batchtree._dict.family import Family
+from batchtree._dict.keys import key_parts
 
 
-def _framework_of(tree: _core.TensorDict) -> str | None:
-    return cast("str | None", _core.framework_of(tree))
-
-
-class Storage(Collectives):
+class Storage(Family):
     def memmap(
         self,
-        prefix: str | os.PathLike[str],
+        prefix: StrPath | None = None,
         copy_existing: bool = False,
         *,
         num_threads: int = 0,
         existsok: bool = True,
         atomic: bool = True,
+        **options: Any,
     ) -> Self:
         """Writes a folder that tensordict can load, and returns the dict as `load_memmap` maps it, locked.
 
-        It is always atomic and always copies. Writing to the result never changes the folder.
+        It is always atomic and always copies. Writing to the result never changes the folder; `save` and
+        `memmap_` give a dict that writes through.
 
         >>> mapped = TensorDict({"x": [1, 2]}, [2]).memmap("rollout")
         >>> mapped.is_locked, TensorDict.load_memmap("rollout")["x"]
         (True, array([1, 2]))
         """
-        if not existsok and os.path.exists(os.path.join(prefix, "meta.json")):
-            raise _core.ShapeError(
-                f"memmap: {os.fspath(prefix)!r} holds a dict already, and existsok is False"
-            )
-        _core.save_memmap(*encoding.encode(self), prefix)
-        is_torch = any(map(_core.is_torch_tensor, self.values(True, True)))
-        mapped = self.load_memmap(prefix, framework=_framework_of(self) or ("torch" if is_torch else None))
-        _core.set_tag(mapped, _core.tag_of(self))
-        return mapped.lock_()
+        options |= {"num_threads": num_threads, "existsok": existsok}
+        mapped: Self = folders.save(self, self.copy(), prefix, "memmap", **options)
+        return mapped
+
+    def save(self, prefix: StrPath | None = None, copy_existing: bool = False, **options: Any) -> Self:
+        """`memmap`, but writes to the result reach the files."""
+        mapped: Self = folders.save(self, self.copy(), prefix, "save", **options)
+        return mapped
+
+    dumps = save
+
+    def memmap_(self, prefix: StrPath | None = None, copy_existing: bool = False, **options: Any) -> Self:
+        """Moves the arrays to a folder and locks the dict. Writes then reach the files and other processes.
+
+        Without a folder, a dict that has one is saved there again, and any other moves to shared memory.
+
+        >>> td = TensorDict({"x": [1, 2]}, [2]).memmap_("rollout")
+        >>> td["x"][0] = 7
+        >>> TensorDict.load_memmap("rollout")["x"]
+        array([7, 2])
+        """
+        mapped: Self = folders.save(self, self, prefix, "memmap_", **options)
+        return mapped
+
+    def memmap_like(self, prefix: StrPath | None = None, copy_existing: bool = False, **options: Any) -> Self:
+        """Makes a folder for these keys, dtypes and shapes, and maps it so that writes reach the files.
+
+        The arrays are zeros, but for those that the folder has already, which keep their content.
+
+        >>> rows = TensorDict({"x": np.ones(3)}).expand(1000).memmap_like("rows")
+        >>> rows[5] = {"x": np.arange(3.0)}
+        >>> TensorDict.load_memmap("rows")["x"][5]
+        array([0., 1., 2.])
+        """
+        mapped: Self = folders.save(self, self.copy(), prefix, "memmap_like", **options)
+        return mapped
+
+    def make_memmap(self, key: Any, shape: Any, *, dtype: Any = None, robust_key: bool | None = True) -> Any:
+        """Adds an array of zeros to a mapped dict and to its folder, and returns that array.
+
+        >>> td = TensorDict({"x": [1, 2]}, [2]).memmap_("rollout")
+        >>> td.make_memmap(("next", "x"), (2, 3)).shape
+        (2, 3)
+        """
+        is_torch = folders.framework_of(self) == "torch"
+        default = sys.modules["torch"].get_default_dtype() if is_torch else "float32"
+        zero = _core.convert(_core.zeros([], dtype or default), "torch" if is_torch else "numpy")
+        blank = self._empty((), None, None).set("zero", zero).expand(shape)["zero"]
+        return self._add_mapped(key, blank, "make_memmap", is_blank=True)
+
+    def make_memmap_from_tensor(
+        self,
+        key: Any,
+        tensor: Any,
+        *,
+        copy_data: bool = True,
+        existsok: bool = True,
+        robust_key: bool | None = True,
+    ) -> Any:
+        """`make_memmap` with the dtype and shape of `tensor` and, unless `copy_data` is false, its values."""
+        return self._add_mapped(key, tensor, "make_memmap_from_tensor", is_blank=not copy_data)
+
+    def _add_mapped(self, key: Any, array: Any, operation: str, *, is_blank: bool) -> Any:
+        if not self.is_memmap():
+            raise _core.ShapeError(f"{operation}: the dict is not mapped; call memmap_ first")
+        if key in self:
+            raise _core.ShapeError(f"{operation}: the dict has {key!r} already")
+        more = self.empty(recurse=True).filter_non_tensor_data().set(key, array).select(key)
+        folder = folders.folder_of(self)
+        if folder is None:
+            more = more.memmap_like() if is_blank else more.memmap()
+        else:
+            folders.become(more, folders.write(more, folder, "shared", is_blank=is_blank, adds=True), folder)
+        _core.add_mapped(self, more)
+        return folders.mark(self, folder).lock_()[key]
+
+    def is_memmap(self) -> bool:
+        """Whether its arrays are mapped. One with a folder must also be locked, as `memmap_` leaves it."""
+        is_marked = _core.mapped_folder(self) is not None
+        arrays = [leaf for leaf in self.values(True, True) if 0 not in leaf.shape]
+        return (self.is_locked if is_marked else bool(arrays)) and all(
+            _core.mapped_as(leaf) or (is_marked and _core.is_torch_tensor(leaf) and leaf.is_shared())
+            for leaf in arrays
+        )
+
+    @property
+    def saved_path(self) -> Path | None:
+        """The folder of a mapped dict, or None if it has none of its own, as a slice has not."""
+        if not self.is_memmap():
+            raise AttributeError("the dict has no saved_path, since it is not mapped")
+        folder = folders.folder_of(self)
+        return None if folder is None else Path(folder)
 
     @classmethod
     def load_memmap(
         cls,
-        prefix: str | os.PathLike[str],
+        prefix: StrPath,
         device: Any = None,
         non_blocking: bool = False,
         *,
         mode: str | None = None,
         framework: str | None = None,
+        **options: Any,
     ) -> Self:
-        """Maps one of tensordict's folders, copy-on-write. Nothing is ever unpickled."""
-        if mode not in (None, "r"):
-            raise _core.ArgumentError(
-                f"load_memmap: writes never reach the files, so mode {mode!r} is not offered"
-            )
-        if _core.file_kind(prefix) != "memmap":
-            raise _core.FileFormatError(
-                f"cannot load {os.fspath(prefix)!r}: it is not a folder with a meta.json"
-            )
-        framework = framework or _framework_of(cls())
-        mapped: Self = encoding.load_document(cls, prefix, framework, True)
-        return mapped if device is None else mapped.to(device, non_blocking=non_blocking)
+        """Maps one of tensordict's folders. Nothing is ever unpickled.
+
+        mode: With "r+", writes reach the files. By default and with "r" the mapping is copy-on-write.
+        out: A dict that takes the entries, as in `load_memmap_`.
+        subpath: The key of a nested dict to return, or its names with slashes between them.
+        """
+        access = folders.access_for(mode, "private_map", "load_memmap")
+        return cls._load(expanded(prefix, "load_memmap"), access, device, non_blocking, framework, **options)
+
+    @classmethod
+    def load(
+        cls,
+        prefix: StrPath,
+        device: Any = None,
+        non_blocking: bool = False,
+        *,
+        mode: str | None = None,
+        framework: str | None = None,
+        **options: Any,
+    ) -> Self:
+        """`load_memmap`, but by default writes reach those files that the process may write to."""
+        access = folders.access_for(mode, "shared_if_allowed", "load")
+        return cls._load(expanded(prefix, "load"), access, device, non_blocking, framework, **options)
+
+    @classmethod
+    def _load(
+        cls,
+        folder: str,
+        access: str,
+        device: Any,
+        non_blocking: bool,
+        framework: str | None,
+        *,
+        out: Any = None,
+        subpath: Any = None,
+        robust_key: bool | None = True,
+        num_threads: int = 0,
+        allow_pickle: bool | None = None,
+    ) -> Self:
+        mapped: Self = folders.read(cls, folder, access, framework or folders.framework_of(cls()))
+        if subpath is not None:
+            names = filter(None, subpath.split("/")) if isinstance(subpath, str) else key_parts(subpath)
+            mapped = mapped[tuple(names)]
+        if device is not None:
+            mapped = mapped.to(device, non_blocking=non_blocking)
+        return mapped if out is None else _take(out, mapped)
+
+    def load_memmap_(
+        self,
+        prefix: StrPath,
+        robust_key: bool | None = True,
+        *,
+        allow_pickle: bool | None = None,
+        mode: str | None = None,
+    ) -> Self:
+        """Replaces the entries with those that `load` maps from a folder."""
+        device = None if str(self.device) == "cpu" else self.device
+        return self.load(prefix, device, mode=mode, framework=folders.framework_of(self), out=self)
+
+    def memmap_refresh_(self, *, allow_pickle: bool | None = None) -> Self:
+        """Maps its folder again, to see what other processes have added to it or saved there."""
+        if not self.is_memmap() or self.saved_path is None:
+            raise _core.ShapeError("memmap_refresh_: the dict is not mapped from a folder")
+        return self.load_memmap_(self.saved_path)
+
+
+def _take(out: Any, mapped: Any) -> Any:
+    tree = out._as_dict(out)
+    if tree.is_locked and not tree.is_memmap():
+        raise _core.LockedError("load_memmap_: the dict is locked; unlock it first")
+    if tuple(mapped.batch_size[: tree.batch_dims]) == tuple(tree.batch_size):
+        mapped.batch_size = tree.batch_size
+    if (folder := folders.folder_of(mapped)) is None:
+        tree._become(mapped)
+    else:
+        folders.become(tree, mapped, folder)
+    return out

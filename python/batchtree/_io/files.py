@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import os
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 from batchtree import _core
+from batchtree._base.paths import StrPath, expanded
 from batchtree._datasets.sharded import ShardedDataset
 from batchtree._dict import TensorDict, encoding
 from batchtree._io import stored_values, table_files
 from batchtree._io.tables import Columns
-
-StrPath = str | os.PathLike[str]
 
 
 def save(
@@ -29,6 +28,9 @@ def save(
     >>> load("data.npz")["x"]
     array([0, 1, 2])
     """
+    path = expanded(path, "save")
+    if progress is not None and not callable(progress):
+        raise _core.DTypeError(f"save: progress must be a function, not {type(progress).__name__}")
     is_array = stored_values.is_lone_array(x)
     if is_array:
         tree = TensorDict({"data": x})
@@ -57,16 +59,33 @@ def load(path: StrPath, framework: str | None = None, mmap: bool = True, *, colu
 def load_as(
     dict_type: type[TensorDict], path: StrPath, framework: str | None, mmap: bool, columns: Columns
 ) -> Any:
+    path, access = expanded(path, "load"), "private_map" if mmap else "copy"
     _core.check_framework(framework)
     kind = _core.file_kind(path)
     if kind in table_files.KINDS:
-        return table_files.load_table(dict_type, path, kind, framework, mmap, columns)
+        return table_files.load_table(dict_type, path, kind, framework, access, columns)
     if columns is not None:
-        raise _core.ArgumentError(f"load: columns= is for tables, and {os.fspath(path)!r} is not one")
+        raise _core.ArgumentError(f"load: columns= is for tables, and {path!r} is not one")
     if kind == "dataset":
         if not mmap:
             raise _core.ArgumentError(
                 "load: a sharded dataset is always mapped; index it with [:] for a copy"
             )
         return ShardedDataset(path, framework, dict_type)
-    return encoding.load_document(dict_type, path, framework, mmap)
+    document = _core.load_file(path, access, dict_type, framework)
+    tree, is_array, _ = document
+    encoding.decode(document, path, framework)
+    if framework == "torch" and _is_read_only(tree):
+        warnings.warn(
+            f"{path!r} is mapped read-only, since the system will not promise the memory for writing to it. "
+            "torch cannot share such memory, so take rows before you take tensors",
+            stacklevel=3,
+        )
+        if is_array:
+            return next(iter(_core.read_only_entries(tree).values()))
+    return next(iter(tree.values())) if is_array else tree
+
+
+def _is_read_only(tree: TensorDict) -> bool:
+    arrays = _core.converted_dict(tree, "batchtree").values(True, True)
+    return any(_core.mapped_as(array) == "read_only" for array in arrays[:1])

@@ -10,6 +10,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from batchtree import _core
+from batchtree._base.paths import expanded
 from batchtree._datasets.sharded import ShardedDataset
 from batchtree._dict import encoding
 from batchtree._io import stored_values
@@ -39,7 +40,9 @@ class DatasetWriter:
         for key, text in texts.items():
             if not isinstance(key, str) or not isinstance(text, str):
                 raise _core.DTypeError(f"DatasetWriter: metadata {key!r} is not a str under a str")
-        self._native = _core.DatasetWriter(folder, min(operator.index(shard_bytes), 2**62), texts)
+        self._native = _core.DatasetWriter(
+            expanded(folder, "DatasetWriter"), min(operator.index(shard_bytes), 2**62), texts
+        )
         # The engine works without the GIL.
         self._lock = threading.Lock()
 
@@ -64,6 +67,10 @@ class DatasetWriter:
         """Leaves the folder as it was."""
         with self._lock:
             self._native.abort()
+
+    def __del__(self) -> None:
+        # The engine warns of rows that were never closed, which it cannot do once the collector clears this.
+        vars(self).pop("_native", None)
 
     def __enter__(self) -> Self:
         return self

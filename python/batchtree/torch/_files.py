@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from batchtree._base.paths import StrPath
 from batchtree._datasets.sharded import ShardedDataset
-from batchtree._io.files import StrPath, load_as
+from batchtree._io.files import load_as
 from batchtree._io.tables import Columns, table_as
 from batchtree.torch._dicts import TensorDict
 

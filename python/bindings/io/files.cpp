@@ -5,6 +5,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+#include <array>
 #include <optional>
 
 #include "batchtree/io/datasets.h"
@@ -16,57 +18,38 @@
 #include "io/base/arrays.h"
 #include "io/base/atomic_file.h"
 #include "io/formats.h"
-#include "io/memmap/memmap.h"
+#include "io/spool.h"
 
 namespace batchtree::python {
 namespace {
 
 namespace fs = std::filesystem;
 
-/// The dict, whether it stands for its only entry, and the key, encoding and value of each leaf that Python
-/// has yet to decode. Those leaves are `Tensor`s whatever the framework.
-nb::tuple load_file(const fs::path& path, bool maps, nb::handle type, nb::handle framework) {
-  const std::optional<Kind> kind = to_framework(framework);
-  const io::Document document = without_gil([&] { return io::load_document(path, {.mmap = maps}); });
-  const std::vector<Key> keys = document.dict.leaf_keys();
-  auto key = keys.begin();
-  nb::list encoded;
-  const TensorDict dict = map_dict(document.dict, [&](const Leaf& leaf) {
-    const io::Encoding* encoding = document.encoding_of(*key);
-    const bool is_plain = encoding == nullptr && (leaf.guest() != nullptr || leaf.dtype() != DType::string);
-    if (!is_plain) {
-      encoded.append(nb::make_tuple(to_python(*key), encoding != nullptr ? encoding->name : "",
-                                    encoding != nullptr ? encoding->value : ""));
-    }
-    ++key;
-    return is_plain ? converted(leaf, kind.value_or(Kind::numpy)) : leaf;
-  });
-  return nb::make_tuple(wrap(type, {dict, kind}), document.is_array, encoded);
-}
+constexpr auto kAccessNames = std::to_array<std::string_view>(
+    {"copy", "private_map", "read_only", "shared", "shared_if_allowed", "streamed", "verified"});
 
-/// A copy that needs no GIL.
-io::Document to_document(const PyDict& contents, bool is_array, nb::handle encoded) {
-  io::Document document{with_context("save", [&] { return plain_dict(contents.dict); }), is_array};
-  for (const nb::handle item : encoded)
-    document.encodings[required_key(item[0])] = {nb::cast<std::string>(item[1]),
-                                                 nb::cast<std::string>(item[2])};
-  return document;
+nb::tuple load_file(const fs::path& path, nb::handle access, nb::handle type, nb::handle framework) {
+  const std::optional<Kind> kind = to_framework(framework);
+  const io::Access way = to_access(access);
+  return from_document(without_gil([&] { return io::load_document(path, way); }), path, type, kind);
 }
 
 void save_file(const PyDict& contents, bool is_array, nb::handle encoded, const fs::path& path, bool compress,
                nb::handle progress) {
   const io::Document document = to_document(contents, is_array, encoded);
-  // Taking the GIL for each of many small arrays could mean waiting for other threads each time.
-  const auto report = [progress, last = 0.0](double share) mutable {
-    if (share < last + 0.01) return;
-    last = share;
-    const nb::gil_scoped_acquire locked;
-    calling_python([&] {
-      if (PyErr_CheckSignals() != 0) throw nb::python_error();
-      if (!progress.is_none()) progress(share);
+  write_without_gil(progress,
+                    [&](const auto& report) { io::save_document(document, path, {compress, report}); });
+}
+
+Tensor file_content(const fs::path& path, nb::handle access) {
+  const io::Access way = to_access(access);
+  const io::Bytes bytes = without_gil([&] {
+    return io::reading(path, [&] {
+      return io::within_memory_limits(way,
+                                      [&](io::Access possible) { return io::file_bytes(path, possible); });
     });
-  };
-  without_gil([&] { io::save_document(document, path, {compress, report}); });
+  });
+  return io::dense_array(bytes, DType::uint8, {bytes.size});
 }
 
 nb::list raw_strings(const Tensor& tensor) {
@@ -102,27 +85,78 @@ TensorDict plain_dict(const TensorDict& dict) {
   return plain;
 }
 
+io::Access to_access(nb::handle name) {
+  const auto* found = std::ranges::find(kAccessNames, text_of(name));
+  if (found == kAccessNames.end()) fail<ArgumentError>("{:?} is not a way to read a file", text_of(name));
+  return static_cast<io::Access>(found - kAccessNames.begin());
+}
+
+nb::str name_of(io::Access access) { return to_str(kAccessNames[static_cast<std::size_t>(access)]); }
+
+io::Document to_document(const PyDict& contents, bool is_array, nb::handle encoded) {
+  io::Document document{with_context("save", [&] { return plain_dict(contents.dict); }), is_array};
+  for (const nb::handle item : encoded)
+    document.encodings[required_key(item[0])] = {nb::cast<std::string>(item[1]),
+                                                 nb::cast<std::string>(item[2])};
+  return document;
+}
+
+nb::tuple from_document(const io::Document& document, const fs::path& path, nb::handle type,
+                        std::optional<Kind> framework) {
+  io::give_warnings(document, path);
+  const std::vector<Key> keys = document.dict.leaf_keys();
+  auto key = keys.begin();
+  nb::list encoded;
+  const TensorDict dict = map_dict(document.dict, [&](const Leaf& leaf) {
+    const io::Encoding* encoding = document.encoding_of(*key);
+    const bool is_plain = encoding == nullptr && (leaf.guest() != nullptr || leaf.dtype() != DType::string);
+    if (!is_plain) {
+      encoded.append(nb::make_tuple(to_python(*key), encoding != nullptr ? encoding->name : "",
+                                    encoding != nullptr ? encoding->value : ""));
+    }
+    ++key;
+    return is_plain ? converted(leaf, framework.value_or(Kind::numpy)) : leaf;
+  });
+  return nb::make_tuple(wrap(type, {dict, framework}), document.is_array, encoded);
+}
+
+void write_without_gil(nb::handle progress,
+                       const std::function<void(const std::function<void(double)>&)>& write) {
+  // Only this and `call_out` survive an interpreter that exits while a daemon thread wants the GIL.
+  std::optional<WithoutGil> unlocked(std::in_place);
+  double last = 0;
+  write([&](double share) {
+    // Taking the GIL for each of many small arrays could mean waiting for other threads each time.
+    if (share < last + 0.01) return;
+    last = share;
+    unlocked.reset();
+    calling_python([&] {
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      if (!progress.is_none()) call_out(progress, nb::float_(share));
+    });
+    unlocked.emplace();
+  });
+}
+
 void bind_files(nb::module_& module) {
+  bind_memmap(module);
+  bind_mappings(module);
+  // By then only daemon threads can be writing.
+  Py_AtExit(io::abandon_writes);
   module.def(
       "file_kind", [](const fs::path& path) { return to_str(name(io::kind_of_path(path))); }, "path"_a);
-  module.def(
-      "file_bytes",
-      [](const fs::path& path, bool maps) {
-        const io::Bytes bytes =
-            without_gil([&] { return io::reading(path, [&] { return io::file_bytes(path, maps); }); });
-        return io::dense_array(bytes, DType::uint8, {bytes.size});
-      },
-      "path"_a, "mmap"_a);
-  module.def("load_file", &load_file, "path"_a, "mmap"_a, "type"_a, "framework"_a.none());
+  module.def("file_bytes", &file_content, "path"_a, "access"_a);
+  module.def("load_file", &load_file, "path"_a, "access"_a, "type"_a, "framework"_a.none());
   module.def("save_file", &save_file, "dict"_a, "is_array"_a, "encoded"_a, "path"_a, "compress"_a,
              "progress"_a.none());
-  module.def(
-      "save_memmap",
-      [](const PyDict& contents, nb::handle encoded, const fs::path& folder) {
-        const io::Document document = to_document(contents, false, encoded);
-        with_context("memmap", [&] { without_gil([&] { io::write_memmap(document, folder); }); });
-      },
-      "dict"_a, "encoded"_a, "folder"_a);
+  nb::class_<io::Spool>(module, "Spool")
+      .def(nb::init<>())
+      .def(
+          "append", [](io::Spool& self, const PyDict& batch) { self.append(plain_dict(batch.dict)); },
+          "batch"_a)
+      .def(
+          "joined", [](const io::Spool& self, nb::handle type) { return wrap(type, {self.joined()}); },
+          "type"_a);
   module.def(
       "save_png",
       [](nb::handle pixels, const fs::path& path) { io::write_file(path, encode_png(to_tensor(pixels))); },

@@ -3,12 +3,14 @@
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 
 #include "bindings/base/bindings.h"
 #include "bindings/io/files.h"
 #include "bindings/loader/data_view.h"
 #include "dict/walks.h"
+#include "io/sharded/shard_reader.h"
 
 namespace batchtree::python {
 
@@ -32,17 +34,6 @@ void bind_sharded(nb::module_& module) {
   module.attr("shard_bytes") = WriterOptions().shard_bytes;
 
   nb::class_<ShardedDataset>(module, "ShardedDataset")
-      .def(
-          "__init__",
-          [](ShardedDataset* self, const std::filesystem::path& folder, bool verify, nb::handle framework) {
-            const Kind kind = to_framework(framework).value_or(Kind::numpy);
-            const ShardedDataset opened = without_gil([&] { return open_dataset(folder, {verify}); });
-            std::vector<TensorDict> shards;
-            for (const TensorDict& shard : opened.shards())
-              shards.push_back(map_dict(shard, [&](const Leaf& leaf) { return converted(leaf, kind); }));
-            new (self) ShardedDataset(std::move(shards), opened.metadata());
-          },
-          "folder"_a, "verify"_a, "framework"_a.none())
       .def("__len__", &ShardedDataset::length)
       .def("shard_count", [](const ShardedDataset& self) { return self.shards().size(); })
       .def("metadata", &ShardedDataset::metadata)
@@ -70,6 +61,19 @@ void bind_sharded(nb::module_& module) {
             return wrap(type, {without_gil([&] { return self.gather(indices); }), to_framework(framework)});
           },
           "rows"_a, "type"_a, "framework"_a.none());
+  module.def(
+      "open_shards",
+      [](const std::filesystem::path& folder, nb::handle access, bool verify, nb::handle framework) {
+        const Kind kind = to_framework(framework).value_or(Kind::numpy);
+        const io::Access way = to_access(access);
+        io::OpenedShards opened = without_gil([&] { return io::open_shards(folder, way, verify); });
+        for (TensorDict& shard : opened.shards)
+          shard = map_dict(shard, [&](const Leaf& leaf) { return converted(leaf, kind); });
+        ShardedDataset dataset = io::reading(
+            folder, [&] { return ShardedDataset(std::move(opened.shards), opened.manifest.metadata); });
+        return std::pair(std::move(dataset), opened.manifest.crc32);
+      },
+      "folder"_a, "access"_a, "verify"_a, "framework"_a.none());
 }
 
 }  // namespace batchtree::python

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <vector>
 
 #include "batchtree/tensor/tensor.h"
 #include "io/base/bytes.h"
@@ -20,8 +21,13 @@ inline std::string_view bytes_of(const Tensor& tensor) {
   return {reinterpret_cast<const char*>(tensor.data()), static_cast<std::size_t>(tensor.nbytes())};
 }
 
-/// What writers hold in memory at a time.
-inline constexpr std::int64_t kChunkBytes = std::int64_t{16} << 20;
+/// The memory of a contiguous tensor on the host.
+Bytes memory_of(const Tensor& tensor);
+
+/// Views of a numeric tensor that have its elements in order, each in at most `kChunkBytes`.
+std::vector<Tensor> chunks_of(const Tensor& tensor);
+/// A contiguous tensor on the host, whose bytes are as a file has them.
+Tensor as_stored(const Tensor& tensor);
 
 /// Gives `sink` the elements of a numeric tensor of any layout and device, a chunk at a time.
 void write_dense(const Tensor& tensor, const Sink& sink);

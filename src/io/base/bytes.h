@@ -14,10 +14,15 @@ namespace batchtree::io {
 
 static_assert(std::endian::native == std::endian::little, "The formats are written as they lie in memory.");
 
-/// Content that is this process's own to write to, and what keeps it there.
+/// What readers and writers work on at a time.
+inline constexpr std::int64_t kChunkBytes = std::int64_t{16} << 20;
+
+/// Content, and what keeps it there.
 struct Bytes {
   /// Uninitialised, and aligned for any dtype.
   static Bytes allocate(std::int64_t size);
+  /// The same, for what these bytes decode to. It is in a scratch file if they are streamed.
+  Bytes room_for(std::int64_t count) const;
 
   std::string_view text() const {
     return {reinterpret_cast<const char*>(data), static_cast<std::size_t>(size)};
@@ -39,13 +44,47 @@ struct Bytes {
   std::byte* data = nullptr;
   std::int64_t size = 0;
   std::shared_ptr<void> memory{};
+  bool is_writable = true;
+  /// Whether `passed_over` may take them out of memory.
+  bool is_streamed = false;
 };
 
-/// A regular file, mapped copy-on-write or read.
-Bytes file_bytes(const fs::path& path, bool maps);
+/// How the content of a file gets into memory.
+enum class Access : std::uint8_t {
+  copy,
+  /// Mapped copy-on-write.
+  private_map,
+  read_only,
+  /// Mapped so that writes reach the file.
+  shared,
+  /// `shared`, or `private_map` for a file that may not be written.
+  shared_if_allowed,
+  /// Read-only, for one pass in bounded memory.
+  streamed,
+  /// `streamed`, once every byte has been read.
+  verified,
+};
+
+/// A regular file. `known_as` is where other processes will find it, if it is about to be moved there.
+Bytes file_bytes(const fs::path& path, Access access, const fs::path& known_as = {});
+
+/// `read(access)`, or `read(Access::read_only)` if the system will not promise the memory that writing to
+/// every mapped page would take. That is so under `ulimit -d` and with strict overcommit.
+template <class Read>
+auto within_memory_limits(Access access, const Read& read) {
+  try {
+    return read(access);
+  } catch (const FileError& error) {
+    if (access != Access::private_map || error.code() != std::errc::not_enough_memory) throw;
+  }
+  return read(Access::read_only);
+}
 
 /// Takes a file's content, piece by piece.
 using Sink = std::function<void(std::string_view)>;
+
+/// Gives `sink` the whole file, in little memory.
+void read_through(const fs::path& path, const Sink& sink);
 
 /// Refuses `content` unless it has exactly the `size` that its header gives.
 void check_length(const Bytes& content, std::int64_t size);

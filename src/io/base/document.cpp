@@ -42,6 +42,10 @@ Tensor Document::add_value(const Key& key, const std::string& json, const Shape&
   return Tensor::from_values(json).expand(batch_shape);
 }
 
+void give_warnings(const Document& document, const fs::path& path) {
+  for (const std::string& warning : document.warnings) warn(fmt::format("{:?}: {}", path.string(), warning));
+}
+
 Leaf storable(const Leaf& leaf) {
   const Ragged* ragged = ragged_in(leaf);
   return ragged != nullptr ? Leaf(*ragged).reshape(leaf.shape()) : Leaf(leaf.to_tensor());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <string>
 #include <string_view>
@@ -45,7 +46,11 @@ struct Document {
   /// Whether the file stands for the dict's only entry.
   bool is_array = false;
   std::map<Key, Encoding> encodings{};
+  /// For the caller to give, since a warning's handler may need a lock that the reader does not have.
+  std::vector<std::string> warnings{};
 };
+
+void give_warnings(const Document& document, const std::filesystem::path& path);
 
 /// A tensor or a `Ragged` that needs no framework. Throws for a leaf that can be neither.
 Leaf storable(const Leaf& leaf);

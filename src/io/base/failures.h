@@ -28,6 +28,19 @@ auto reading(const fs::path& path, const Work& work) {
   }
 }
 
+/// For a writer that has not yet touched the old data: `load()` reads the new, and what it refuses is the
+/// fault of what was to be saved.
+template <class Load>
+auto check_loads(const Load& load) {
+  try {
+    return load();
+  } catch (const FileError&) {
+    throw;
+  } catch (const Error& error) {
+    fail<ArgumentError>("nothing is saved, since it would not load again: {}", error.what());
+  }
+}
+
 /// `work()`, with the standard library's errors about files as `FileError`.
 template <class Work>
 auto writing(const fs::path& path, const Work& work) {

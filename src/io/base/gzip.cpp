@@ -6,6 +6,7 @@
 #include <new>
 
 #include "batchtree/io/files.h"
+#include "io/base/mappings.h"
 
 namespace batchtree::io {
 namespace {
@@ -23,8 +24,8 @@ class Inflater {
   std::int64_t read(std::byte* out, std::int64_t size) {
     std::int64_t done = 0;
     while (done < size && !has_ended_) {
-      const auto offered = static_cast<uInt>(std::min(input_.size, kMostAtOnce));
-      const auto room = static_cast<uInt>(std::min(size - done, kMostAtOnce));
+      const auto offered = static_cast<uInt>(std::min(input_.size, kChunkBytes));
+      const auto room = static_cast<uInt>(std::min(size - done, kChunkBytes));
       stream_.next_in = reinterpret_cast<Bytef*>(input_.data);
       stream_.avail_in = offered;
       stream_.next_out = reinterpret_cast<Bytef*>(out + done);
@@ -32,6 +33,7 @@ class Inflater {
       const int status = inflate(&stream_, Z_NO_FLUSH);
       input_ = input_.from(offered - stream_.avail_in);
       done += room - stream_.avail_out;
+      passed_over(room - stream_.avail_out);
       if (status == Z_STREAM_END) {
         // Parallel compressors write several streams, one after another.
         has_ended_ = !is_gzip(input_);
@@ -45,7 +47,6 @@ class Inflater {
 
  private:
   static constexpr int kGzipWrapper = 16;
-  static constexpr std::int64_t kMostAtOnce = std::int64_t{1} << 30;
 
   Bytes input_;
   z_stream stream_{};
@@ -68,7 +69,7 @@ Bytes gunzip(const Bytes& compressed, const std::function<std::int64_t(const Byt
     if (size / kMaxExpansion > compressed.size)
       refuse("its {} bytes are too few to decompress to the {} that its header says", compressed.size, size);
     check_decompressed_size(size);
-    Bytes longer = Bytes::allocate(size);
+    Bytes longer = compressed.room_for(size);
     std::copy_n(content.data, content.size, longer.data);
     longer.size = content.size + inflater.read(longer.data + content.size, size - content.size);
     content = std::move(longer);

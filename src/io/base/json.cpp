@@ -1,7 +1,7 @@
 #include "io/base/json.h"
 
 #include "batchtree/io/files.h"
-#include "io/base/failures.h"
+#include "io/base/bytes.h"
 
 namespace batchtree::io {
 namespace {
@@ -61,6 +61,13 @@ class Survey final : public nlohmann::json_sax<Json> {
 
 void check_header_size(std::uint64_t size, std::string_view what) {
   if (size > kMaxHeaderBytes) refuse("its {} has {} bytes, and the limit is {}", what, size, kMaxHeaderBytes);
+}
+
+std::string header_file(const fs::path& path) {
+  std::error_code unknown;
+  if (const std::uintmax_t size = fs::file_size(Descriptor::checked(path), unknown); !unknown)
+    check_header_size(size, "content");
+  return std::string(file_bytes(path, Access::copy).text());
 }
 
 JsonObject parse_object(std::string_view text, std::string_view what) {

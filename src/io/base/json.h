@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
@@ -21,6 +22,9 @@ struct JsonObject {
 
 /// Refuses a size past `kMaxHeaderBytes`.
 void check_header_size(std::uint64_t size, std::string_view what);
+
+/// The content of a file that is no larger than that.
+std::string header_file(const std::filesystem::path& path);
 
 JsonObject parse_object(std::string_view text, std::string_view what);
 

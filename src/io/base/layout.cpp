@@ -28,7 +28,7 @@ Shape stored_shape(DType dtype, Shape shape) {
 
 /// The bytes of a contiguous tensor on the host, as another dtype and shape.
 Tensor reinterpreted(const Tensor& tensor, DType dtype, const Shape& shape) {
-  return dense_array({tensor.data(), tensor.nbytes(), tensor.storage()}, dtype, shape);
+  return dense_array(memory_of(tensor), dtype, shape);
 }
 
 class Flattener {
@@ -95,9 +95,7 @@ class Flattener {
         node["offsets"] = add_offsets(name, joined.offsets);
         tensor = joined.bytes;
       } else {
-        tensor = tensor.to(Device());
-        tensor = reinterpreted(is_packed(dtype) ? tensor.clone() : tensor.contiguous(), stored_dtype(dtype),
-                               stored_shape(dtype, tensor.shape()));
+        tensor = reinterpreted(as_stored(tensor), stored_dtype(dtype), stored_shape(dtype, tensor.shape()));
       }
     }
     arrays.push_back(

@@ -5,6 +5,9 @@
 #include <cmath>
 #include <limits>
 
+#include "io/base/arrays.h"
+#include "io/base/mappings.h"
+
 namespace batchtree::io {
 namespace {
 
@@ -47,11 +50,14 @@ Tensor widened(const Bytes& bytes, const SmallFloat& type, const Shape& shape) {
   std::array<float, 256> values{};
   const int codes = 1 << type.bits;
   for (int code = 0; code < codes; ++code) values[code] = value_of(code, type);
-  Tensor tensor = Tensor::empty(shape, DType::float32);
-  std::int64_t bit = 0;
-  for (float& value : tensor.values<float>()) {
-    value = values[(std::to_integer<int>(bytes.data[bit / 8]) >> bit % 8) & (codes - 1)];
-    bit += type.bits;
+  Tensor tensor = dense_array(bytes.room_for(dense_size(DType::float32, shape)), DType::float32, shape);
+  const std::span<float> all = tensor.values<float>();
+  constexpr std::int64_t kAtOnce = kChunkBytes / sizeof(float);
+  for (std::int64_t begin = 0; begin < std::ssize(all); begin += kAtOnce) {
+    const std::int64_t end = std::min(begin + kAtOnce, std::ssize(all));
+    for (std::int64_t i = begin, bit = begin * type.bits; i < end; ++i, bit += type.bits)
+      all[i] = values[(std::to_integer<int>(bytes.data[bit / 8]) >> bit % 8) & (codes - 1)];
+    passed_over(bytes_for(DType::float32, end - begin));
   }
   return tensor;
 }

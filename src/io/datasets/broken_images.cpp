@@ -4,6 +4,7 @@
 #include "batchtree/transforms/image_ops.h"
 #include "core/fail.h"
 #include "core/parallel.h"
+#include "io/base/mappings.h"
 
 namespace batchtree::datasets {
 
@@ -13,7 +14,9 @@ std::vector<std::string> broken_images(const Ragged& images, std::int64_t first_
   parallel_for(images.size(), images.size() * kElementsPerThread, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t row = begin; row < end; ++row) {
       try {
-        decode(images.row(row));
+        const Tensor file = images.row(row);
+        io::passed_over(file.nbytes());
+        decode(file);
       } catch (const Error& error) {
         messages[row] = images.content() == Ragged::Content::files
                             ? fmt::format("{:?}: {}", images.text(row), error.what())

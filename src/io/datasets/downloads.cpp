@@ -38,7 +38,7 @@ Download read_download(
     std::error_code unreadable;
     if (!fs::is_regular_file(path, unreadable)) continue;
     const Bytes content = reading(path, [&] {
-      const Bytes file = file_bytes(path, false);
+      const Bytes file = file_bytes(path, Access::copy);
       return is_gzip(file) ? gunzip(file, [&](const Bytes& head) { return size_of(head, file.size); }) : file;
     });
     if (first.path.empty()) {

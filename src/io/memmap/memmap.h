@@ -1,25 +1,28 @@
 #pragma once
 
-#include <string>
-#include <string_view>
+#include <functional>
 
+#include "io/base/bytes.h"
 #include "io/base/document.h"
-#include "io/base/failures.h"
-#include "io/base/strings.h"
 
 /// tensordict's folders: a meta.json for each level, a file for each array, and a folder for anything else.
 namespace batchtree::io {
 
-inline constexpr std::string_view kMetaFile = "meta.json";
-inline constexpr std::string_view kArraySuffix = ".memmap";
+Document read_memmap(const fs::path& folder, Access access);
 
-/// The name of a key's file or folder, which cannot lead out of its parent.
-inline std::string memmap_name(std::string_view key) {
-  if (key.empty()) return "%";
-  return percent_escaped(key, key == "." || key == ".." ? "." : " \"*/:<>?\\|");
-}
+struct MemmapOptions {
+  /// Writes no values. An array that the folder has already keeps its own, and the others are zeros.
+  bool is_blank = false;
+  /// Adds to the dict that is there, instead of replacing it.
+  bool adds = false;
+  bool may_exist = true;
+  /// How the result is mapped.
+  Access access = Access::read_only;
+  std::function<void(double)> progress{};
+};
 
-Document read_memmap(const fs::path& folder, bool maps);
-void write_memmap(const Document& document, const fs::path& folder);
+/// Returns what it saved, whatever another writer does next. An array that is a shared mapping of the very
+/// file that it would be written to is left in that file.
+Document write_memmap(const Document& document, const fs::path& folder, const MemmapOptions& options);
 
 }  // namespace batchtree::io

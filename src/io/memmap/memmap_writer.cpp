@@ -1,18 +1,24 @@
 #include <fmt/ranges.h>
+#include <sys/stat.h>
 
 #include <algorithm>
-#include <cstdio>
+#include <array>
 
 #include "batchtree/io/files.h"
 #include "dict/node.h"
 #include "io/base/arrays.h"
-#include "io/base/atomic_file.h"
-#include "io/base/json.h"
+#include "io/base/mappings.h"
+#include "io/base/new_file.h"
+#include "io/memmap/installing.h"
 #include "io/memmap/memmap.h"
+#include "io/memmap/memmap_reader.h"
 #include "io/sharded/manifest.h"
 
 namespace batchtree::io {
 namespace {
+
+constexpr auto kReservedKeys = std::to_array<std::string_view>(
+    {"shape", "device", "_type", "_class", "_names", "_format_version", kSaveMember});
 
 /// Values that are JSON already, in lists as deep as `shape` has axes.
 std::string nested_lists(std::span<const std::string> texts, const Shape& shape) {
@@ -24,169 +30,219 @@ std::string nested_lists(std::span<const std::string> texts, const Shape& shape)
   return fmt::format("[{}]", fmt::join(rows, ","));
 }
 
+std::string value_meta(const std::string& json) {
+  return fmt::format(R"({{"_type":"<class 'tensordict.tensorclass.NonTensorData'>","data":{},)"
+                     R"("_metadata":null,"_is_non_tensor":true}})",
+                     json);
+}
+
+std::string values_meta(const Tensor& strings, bool are_json) {
+  std::vector<std::string> texts = strings.strings();
+  if (texts.empty() || strings.rank() == 0)
+    fail<ShapeError>("tensordict has no stack of values with shape {}", to_string(strings.shape()));
+  if (!are_json)
+    std::ranges::transform(texts, texts.begin(), [](const std::string& text) { return to_text(text, true); });
+  return fmt::format(R"({{"_type":"<class 'tensordict.tensorclass.NonTensorStack'>","_format_version":1,)"
+                     R"("_class":"tensordict:NonTensorStack","stack_dim":0,"device":null,"data":{}}})",
+                     nested_lists(texts, strings.shape()));
+}
+
+std::string member_text(std::string_view name, const Json& value) {
+  return to_text(name, true) + ":" + to_text(value, true);
+}
+
+bool is_mapping_of(const Tensor& tensor, const fs::path& file) {
+  if (!tensor.device().is_cpu() || !tensor.is_contiguous() || !has_mappings()) return false;
+  std::optional<FilePlace> place = place_of(tensor.data(), tensor.nbytes());
+  std::error_code absent;
+  return place && place->access == Access::shared && place->offset == 0 && place->is_current() &&
+         fs::equivalent(place->path, file, absent);
+}
+
+/// Fills the writer's hidden folder. Its paths are relative, to that and to the folder alike.
 class MemmapWriter {
  public:
-  explicit MemmapWriter(const Document& document) : document_(document) {}
-
-  /// The meta.json comes last, so that a folder that has one is whole.
-  void write(const TensorDict& dict, const Key& path, const fs::path& folder) {
-    make_folder(folder);
-    std::vector<std::string> members;
-    for (const std::string& name : dict.names()) {
-      const Key key = path.child(name);
-      if (name == "shape" || name == "device" || name == "_type" || name == "_class" || name == "_names" ||
-          name == "_format_version") {
-        fail<ArgumentError>("field {}: tensordict's folders keep that name for their own use",
-                            to_string(key));
-      }
-      Json entry{{"type", "TensorDict"}};
-      if (const auto* leaf = std::get_if<Leaf>(&dict.get(name))) {
-        entry = in_field(key, [&] { return write_leaf(dense_only(*leaf), key, folder); });
-      } else {
-        write(dict.dict_at(name), key, folder / memmap_name(name));
-      }
-      members.push_back(to_text(name, true) + ":" + to_text(entry));
+  MemmapWriter(const Document& document, const MemmapTurn& turn, const MemmapOptions& options)
+      : document_(document), turn_(turn), options_(options) {
+    std::int64_t size = 0;
+    for (const Leaf& leaf : document.dict.leaves()) {
+      if (leaf.guest() == nullptr) size += std::min(leaf.tensor().nbytes(), INT64_MAX - size);
     }
+    report_ = reporting([](std::string_view) {}, size, options.progress);
+  }
+
+  void write(const TensorDict& dict, const Key& key, const fs::path& path) {
+    const Json old = old_members(path);
+    std::vector<std::string> members;
+    if (options_.adds) members = kept_members(path);
+    for (const std::string& name : dict.names()) {
+      const Key inner = key.child(name);
+      const TensorDict::Value& value = dict.get(name);
+      const auto* nested = std::get_if<TensorDict>(&value);
+      const bool is_there = options_.adds && old.contains(name);
+      in_field(inner, [&] {
+        if (std::ranges::count(kReservedKeys, name) != 0)
+          fail<ArgumentError>("tensordict's folders keep that name for their own use");
+        if (is_there && (nested == nullptr || old_members(path / memmap_name(name)).empty()))
+          fail<ShapeError>("the folder has an entry of that name already");
+        if (nested != nullptr) make_folder(path / memmap_name(name));
+      });
+      Json entry{{"type", "TensorDict"}};
+      if (nested != nullptr) {
+        write(*nested, inner, path / memmap_name(name));
+      } else {
+        entry =
+            in_field(inner, [&] { return write_leaf(dense_only(std::get<Leaf>(value)), inner, path, old); });
+      }
+      if (!is_there) members.push_back(member_text(name, entry));
+    }
+    if (!options_.adds || old.empty()) describe_level(dict, members);
+    if (path.empty()) members.push_back(member_text(kSaveMember, turn_.name()));
+    write_meta(path, fmt::format("{{{}}}", fmt::join(members, ",")));
+  }
+
+  std::vector<std::string> warnings;
+
+ private:
+  std::optional<Meta> old_dict(const fs::path& path) const {
+    if (!(options_.adds || options_.is_blank) || !turn_.old_files().contains(path / kMetaFile))
+      return std::nullopt;
+    const fs::path file = turn_.folder() / path / kMetaFile;
+    Meta meta = reading(file, [&] { return Meta(header_file(file)); });
+    if (meta.kind == Meta::Kind::dict) return meta;
+    // The arrays of a tensorclass or of a lazy stack are not where those of a dict go, and would be lost.
+    if (meta.kind == Meta::Kind::tensorclass || meta.kind == Meta::Kind::lazy_stack) {
+      fail<ArgumentError>(
+          "{:?} holds one of tensordict's tensorclasses or lazy stacks; open it with load_memmap",
+          (turn_.folder() / path).string());
+    }
+    return std::nullopt;
+  }
+
+  Json old_members(const fs::path& path) const {
+    std::optional<Meta> old = old_dict(path);
+    return old ? std::move(old->structure.value) : Json::object();
+  }
+
+  std::vector<std::string> kept_members(const fs::path& path) const {
+    std::vector<std::string> members;
+    if (const std::optional<Meta> old = old_dict(path)) {
+      for (const std::string& name : old->structure.keys) {
+        if (name != kSaveMember || !path.empty())
+          members.push_back(member_text(name, old->structure.value[name]));
+      }
+    }
+    return members;
+  }
+
+  static void describe_level(const TensorDict& dict, std::vector<std::string>& members) {
     if (dict.node()->has_axis_names()) {
       Json names = dict.axis_names();
       std::replace(names.begin(), names.end(), Json(""), Json());
-      members.push_back("\"_names\":" + to_text(names, true));
+      members.push_back(member_text("_names", names));
     }
-    members.push_back("\"shape\":" + to_text(to_list(dict.batch_shape())));
+    members.push_back(member_text("shape", to_list(dict.batch_shape())));
     members.emplace_back(R"("device":"cpu","_type":"<class 'tensordict._td.TensorDict'>")");
     members.emplace_back(R"("_format_version":1,"_class":"tensordict:TensorDict")");
-    write_meta(folder, fmt::format("{{{}}}", fmt::join(members, ",")));
   }
 
-  /// Removes what `write` has made.
-  void undo() const {
-    std::error_code ignored;
-    std::for_each(made_.rbegin(), made_.rend(), [&](const fs::path& path) { fs::remove(path, ignored); });
-  }
-
- private:
-  Json write_leaf(const Tensor& tensor, const Key& key, const fs::path& parent) {
-    const fs::path path = parent / memmap_name(key.parts().back());
+  Json write_leaf(const Tensor& tensor, const Key& key, const fs::path& parent, const Json& old) {
+    const std::string& name = key.parts().back();
     const Encoding* encoding = document_.encoding_of(key);
-    if (encoding != nullptr && encoding->name == Encoding::kValue) {
-      make_folder(path);
-      write_meta(path, fmt::format(R"({{"_type":"<class 'tensordict.tensorclass.NonTensorData'>","data":{},)"
-                                   R"("_metadata":null,"_is_non_tensor":true}})",
-                                   encoding->value));
-      return {{"type", "NonTensorData"}};
-    }
     if (encoding != nullptr ? encoding->is_json() : tensor.dtype() == DType::string) {
-      std::vector<std::string> texts = tensor.strings();
-      if (texts.empty() || tensor.rank() == 0)
-        fail<ShapeError>("tensordict has no stack of values with shape {}", to_string(tensor.shape()));
-      if (encoding == nullptr)
-        std::ranges::transform(texts, texts.begin(),
-                               [](const std::string& text) { return to_text(text, true); });
-      make_folder(path);
-      write_meta(
-          path,
-          fmt::format(R"({{"_type":"<class 'tensordict.tensorclass.NonTensorStack'>","_format_version":1,)"
-                      R"("_class":"tensordict:NonTensorStack","stack_dim":0,"device":null,"data":{}}})",
-                      nested_lists(texts, tensor.shape())));
-      return {{"type", "NonTensorStack"}};
+      const bool is_one = encoding != nullptr && encoding->name == Encoding::kValue;
+      make_folder(parent / memmap_name(name));
+      write_meta(parent / memmap_name(name),
+                 is_one ? value_meta(encoding->value) : values_meta(tensor, encoding != nullptr));
+      return {{"type", is_one ? "NonTensorData" : "NonTensorStack"}};
     }
-    const DType dtype = tensor.dtype();
-    if (encoding != nullptr || !is_ordinary(dtype))
+    if (encoding != nullptr || !is_ordinary(tensor.dtype())) {
       fail<DTypeError>("torch has no {}; save as .safetensors",
-                       encoding != nullptr ? encoding->name : name(dtype));
-    if (tensor.numel() > 0) {
-      AtomicFile file(note(path.string() + std::string(kArraySuffix)));
-      write_dense(tensor, [&](std::string_view bytes) { file.write(bytes); });
-      file.commit();
+                       encoding != nullptr ? encoding->name : batchtree::name(tensor.dtype()));
     }
-    return {{"device", "cpu"},
-            {"shape", to_list(tensor.shape())},
-            {"dtype", fmt::format("torch.{}", dtype == DType::boolean ? "bool" : name(dtype))},
-            {"is_nested", false}};
+    if (tensor.numel() > 0 && !keeps_old_file(tensor, key, parent, member(old, name)))
+      write_array(tensor, parent / (memmap_name(name) + std::string(kArraySuffix)));
+    return ArrayEntry{tensor.dtype(), tensor.shape()}.to_json();
   }
 
-  void write_meta(const fs::path& folder, const std::string& text) {
+  /// Other processes that have mapped such a file stay in touch with this one.
+  bool keeps_old_file(const Tensor& tensor, const Key& key, const fs::path& parent, const Json& old_entry) {
+    const std::optional<std::string> name =
+        Level(turn_.folder() / parent).find(key.parts().back(), kArraySuffix);
+    if (!name || !turn_.old_files().contains(parent / *name)) return false;
+    const fs::path file = turn_.folder() / parent / *name;
+    if (options_.is_blank && ArrayEntry::describes(old_entry)) {
+      const ArrayEntry old = ArrayEntry::parse(old_entry);
+      const auto rows_of = [](const Shape& shape) { return shape.from(std::min(shape.size(), 1)); };
+      if (old.dtype != tensor.dtype() || rows_of(old.shape) != rows_of(tensor.shape())) {
+        warnings.push_back(fmt::format("field {} was {} of shape {}, and its old bytes are now read as {}",
+                                       to_string(key), batchtree::name(old.dtype), to_string(old.shape),
+                                       describe(tensor)));
+      }
+      if (std::cmp_less(fs::file_size(file), tensor.nbytes())) fs::resize_file(file, tensor.nbytes());
+    } else if (!is_mapping_of(tensor, file)) {
+      return false;
+    }
+    sync_to_disk(file);
+    return true;
+  }
+
+  void write_array(const Tensor& tensor, const fs::path& path) const {
+    NewFile file(turn_.path() / path, turn_.folder() / path);
+    if (options_.is_blank) {
+      file.grow_to(tensor.nbytes());
+    } else {
+      write_dense(tensor, [&](std::string_view bytes) {
+        file.write(bytes);
+        report_(bytes);
+      });
+    }
+    file.sync();
+  }
+
+  void write_meta(const fs::path& path, const std::string& text) const {
     if (std::ssize(text) > kMaxHeaderBytes)
       fail<ArgumentError>("a meta.json would have {} bytes, and the limit is {}", text.size(),
                           kMaxHeaderBytes);
-    write_file(note(folder / kMetaFile), text);
+    write_new_file(turn_.path() / path / kMetaFile, turn_.folder() / path / kMetaFile, text);
+    sync_to_disk(turn_.path() / path);
   }
 
-  void make_folder(const fs::path& folder) { make_folders(note(folder)); }
-
-  fs::path note(const fs::path& path) {
-    if (!fs::exists(path)) made_.push_back(path);
-    return path;
+  void make_folder(const fs::path& path) const {
+    if (path.filename() == kMetaFile || path.filename().native().starts_with(kHiddenPrefix))
+      fail<ArgumentError>("a folder cannot have that name, which is kept for another use");
+    if (mkdir((turn_.path() / path).c_str(), 0777) != 0) fail_to("write", turn_.folder() / path);
   }
 
   const Document& document_;
-  std::vector<fs::path> made_;
+  const MemmapTurn& turn_;
+  const MemmapOptions& options_;
+  Sink report_;
 };
-
-/// Links into `to` what a user keeps in `from` beside a dict's own files.
-void carry_strays(const fs::path& from, const fs::path& to) {
-  for (const fs::directory_entry& entry : fs::directory_iterator(from)) {
-    const fs::path name = entry.path().filename();
-    if (name == kMetaFile || name.string().ends_with(kArraySuffix) || name == "other.pickle" ||
-        name == "pickle.pkl" || is_temporary(name)) {
-      continue;
-    }
-    if (!entry.is_symlink() && entry.is_directory() && fs::exists(entry.path() / kMetaFile)) {
-      carry_strays(entry.path(), to / name);
-    } else {
-      make_folders(to);
-      if (entry.is_symlink()) {
-        fs::copy_symlink(entry.path(), to / name);
-      } else {
-        fs::copy(entry.path(), to / name,
-                 fs::copy_options::recursive | fs::copy_options::create_hard_links |
-                     fs::copy_options::copy_symlinks);
-      }
-      sync_to_disk(to);
-    }
-  }
-}
-
-void write_into(const Document& document, const fs::path& folder) {
-  MemmapWriter writer(document);
-  try {
-    writer.write(document.dict, {}, folder);
-  } catch (...) {
-    writer.undo();
-    throw;
-  }
-}
-
-/// Its files cannot all be replaced at once, but the folder can.
-void replace_folder(const Document& document, const fs::path& folder) {
-  reading(folder / kMetaFile, [&] {
-    if (!parse_object(file_bytes(folder / kMetaFile, true).text(), "content").value.contains("_type"))
-      refuse("it is not tensordict's, so the folder is left as it is");
-  });
-  const fs::path fresh = temporary_beside(folder);
-  std::error_code ignored;
-  try {
-    fs::create_directory(fresh, folder);
-    write_into(document, fresh);
-    carry_strays(folder, fresh);
-    if (renameat2(AT_FDCWD, fresh.c_str(), AT_FDCWD, folder.c_str(), RENAME_EXCHANGE) != 0)
-      fail_to("replace", folder);
-    sync_to_disk(folder.parent_path());
-  } catch (...) {
-    fs::remove_all(fresh, ignored);
-    throw;
-  }
-  fs::remove_all(fresh, ignored);
-}
 
 }  // namespace
 
-void write_memmap(const Document& document, const fs::path& folder) {
-  writing(folder, [&] {
+Document write_memmap(const Document& document, const fs::path& folder, const MemmapOptions& options) {
+  return writing(folder, [&] {
     if (has_manifest(Descriptor::checked(folder)))
-      fail<ArgumentError>("memmap: {:?} holds a sharded dataset, which would hide it", folder.string());
-    if (!fs::exists(folder / kMetaFile)) return write_into(document, folder);
-    replace_folder(document, fs::canonical(folder));
+      fail<ArgumentError>("{:?} holds a sharded dataset, which would hide it", folder.string());
+    const auto check_absent = [&] {
+      if (!options.may_exist && has_meta(folder))
+        fail<ShapeError>("{:?} holds a dict already, and existsok is False", folder.string());
+    };
+    check_absent();
+    MemmapTurn turn(folder);
+    check_absent();
+    if (options.adds && turn.old_files().empty()) fail_to("add to", folder / kMetaFile, ENOENT);
+    MemmapWriter writer(document, turn, options);
+    writer.write(document.dict, {}, {});
+    Document saved = check_loads([&] {
+      return read_level(Level(turn.folder(), {turn.path()}), options.access,
+                        options.adds ? &document.dict : nullptr);
+    });
+    saved.warnings = std::move(writer.warnings);
+    turn.commit();
+    return saved;
   });
 }
 

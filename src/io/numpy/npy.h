@@ -15,6 +15,9 @@ inline constexpr std::string_view kNpySignature = "\x93NUMPY";
 /// For `gunzip`.
 std::int64_t npy_size(const Bytes& head);
 
+/// Why no tensor can hold its elements, such as that they are Python objects. Empty if one can.
+std::string unsupported_npy_type(const Bytes& content);
+
 /// A structured array gives a dict whose batch shape is the array's shape.
 Document read_npy(const Bytes& content);
 

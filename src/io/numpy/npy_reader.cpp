@@ -2,6 +2,7 @@
 
 #include "batchtree/io/files.h"
 #include "io/base/arrays.h"
+#include "io/base/mappings.h"
 #include "io/base/strings.h"
 #include "io/numpy/npy.h"
 
@@ -40,12 +41,16 @@ const Literal& header_item(const Literal& header, std::string_view key) {
   refuse("its header has no {:?}", key);
 }
 
-NpyHeader read_npy_header(const Bytes& content) {
+Literal npy_dictionary(const Bytes& content) {
   const std::int64_t start = npy_text_start(content);
   const Bytes text = content.part(start, npy_data_start(content) - start, "header");
   const auto* const latin1 = reinterpret_cast<const unsigned char*>(text.data);
-  const Literal header = parse_literal(to_utf8(
-      npy_version(content) == 3 ? to_utf32(text.text()) : std::u32string(latin1, latin1 + text.size)));
+  return parse_literal(to_utf8(npy_version(content) == 3 ? to_utf32(text.text())
+                                                         : std::u32string(latin1, latin1 + text.size)));
+}
+
+NpyHeader read_npy_header(const Bytes& content) {
+  const Literal header = npy_dictionary(content);
   const Literal& order = header_item(header, "fortran_order");
   if (order.kind != Literal::Kind::name || order.text == "None")
     refuse("its header has no valid fortran_order");
@@ -82,9 +87,16 @@ Bytes gathered(const Bytes& data, const Placement& place, std::int64_t size) {
     strides.push_back(place.strides[axis]);
   }
   const Tensor bytes = Tensor::from_memory(data.data + place.offset, DType::uint8, shape.followed_by({size}),
-                                           strides.followed_by({1}), data.memory)
-                           .contiguous();
-  return {bytes.data(), bytes.nbytes(), bytes.storage()};
+                                           strides.followed_by({1}), data.memory);
+  if (bytes.is_contiguous()) return data.part(place.offset, bytes.nbytes(), "data");
+  Bytes joined = data.room_for(bytes.nbytes());
+  std::int64_t at = 0;
+  for (const Tensor& chunk : chunks_of(bytes)) {
+    dense_array(joined.from(at), DType::uint8, chunk.shape()).copy_(chunk);
+    at += chunk.nbytes();
+    passed_over(chunk.nbytes());
+  }
+  return joined;
 }
 
 Tensor read_numbers(const Bytes& data, const NpyType& type, const Placement& place) {
@@ -96,7 +108,8 @@ Tensor read_numbers(const Bytes& data, const NpyType& type, const Placement& pla
   }
   Strides strides = place.strides;
   for (int axis = 0; axis < strides.size(); ++axis) strides[axis] /= type.size;
-  return Tensor::from_memory(data.data + place.offset, type.dtype, place.shape, strides, data.memory);
+  return Tensor::from_memory(data.data + place.offset, type.dtype, place.shape, strides, data.memory,
+                             data.is_writable);
 }
 
 Tensor read_strings(const Bytes& data, const NpyType& type, const Placement& place) {
@@ -137,6 +150,18 @@ TensorDict::Value read_value(const Bytes& data, const NpyType& type, const Place
 std::int64_t npy_size(const Bytes& head) {
   const std::int64_t start = npy_data_start(head);
   return head.size < start ? start : start + read_npy_header(head).data_size();
+}
+
+std::string unsupported_npy_type(const Bytes& content) {
+  if (!content.text().starts_with(kNpySignature)) return "";
+  const Literal header = npy_dictionary(content);
+  const Literal& description = header_item(header, "descr");
+  try {
+    NpyType::parse(description);
+    return "";
+  } catch (const FileFormatError& error) {
+    return error.what();
+  }
 }
 
 Document read_npy(const Bytes& content) {

@@ -1,17 +1,15 @@
-#include <sys/file.h>
-
 #include <algorithm>
+#include <cstdio>
+#include <exception>
 #include <optional>
 
 #include "batchtree/dict/ragged.h"
 #include "batchtree/dict/shapes.h"
 #include "batchtree/io/sharded.h"
-#include "core/process.h"
-#include "io/base/atomic_file.h"
+#include "io/base/document.h"
 #include "io/base/strings.h"
-#include "io/safetensors/safetensors.h"
-#include "io/sharded/manifest.h"
 #include "io/sharded/schema.h"
+#include "io/sharded/shard_folder.h"
 
 namespace batchtree {
 namespace {
@@ -21,22 +19,6 @@ namespace fs = std::filesystem;
 // Each piece that is held takes some hundred bytes for each field, which small batches would multiply.
 constexpr std::size_t kMostLoosePieces = 256;
 constexpr std::int64_t kFilesAtOnce = 16;
-
-std::string shard_name(const std::string& writer, std::size_t number) {
-  return fmt::format("shard-{}-{:05}.safetensors", writer, number);
-}
-
-bool is_shard_name(const std::string& name) {
-  const std::string model = shard_name(std::string(16, '0'), 0);
-  return std::ranges::equal(name, model, [](unsigned char letter, unsigned char wanted) {
-    return wanted == '0' ? std::isxdigit(letter) != 0 : letter == wanted;
-  });
-}
-
-const fs::path& made(const fs::path& folder) {
-  io::writing(folder, [&] { io::make_folders(folder); });
-  return folder;
-}
 
 std::int64_t stored_size(const TensorDict& rows) {
   std::int64_t size = 0;
@@ -50,6 +32,17 @@ std::int64_t stored_size(const TensorDict& rows) {
     if (tensor.dtype() == DType::string) size += io::join_strings(tensor).bytes.numel();
   }
   return size;
+}
+
+/// How many rows from `first` on take at most `room`. Ragged rows may be of any size, so no average will do.
+std::int64_t rows_within(const TensorDict& batch, std::int64_t first, std::int64_t room) {
+  const auto fit = [&](std::int64_t count) {
+    return count <= batch.length() - first && stored_size(batch.slice({first, first + count})) <= room;
+  };
+  std::int64_t count = 0, step = 1;
+  for (; fit(count + step); step *= 2) count += step;
+  for (step /= 2; step > 0; step /= 2) count += fit(count + step) ? step : 0;
+  return count;
 }
 
 /// A copy that shares nothing with `rows`, not even the text of other rows.
@@ -82,28 +75,25 @@ TensorDict with_files_read(const TensorDict& rows) {
 class DatasetWriter::State {
  public:
   State(const fs::path& folder, const WriterOptions& options)
-      : lock_(made(folder), O_RDONLY | O_DIRECTORY, "write"),
-        folder_(fs::absolute(folder)),
-        shard_bytes_(options.shard_bytes),
-        manifest_{.metadata = options.metadata} {
-    // Any other failure is a file system without such locks.
-    if (flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-      throw FileError(fmt::format("DatasetWriter: another writer has {:?}", folder.string()),
-                      std::make_error_code(std::errc::device_or_resource_busy));
-    }
-    // One that cannot be read may be another program's, or a later release's, and is not to be replaced.
-    if (fs::exists(folder_ / io::kManifestFile)) io::read_manifest(folder_);
-  }
+      : files_(folder, options.metadata), path_(folder), shard_bytes_(options.shard_bytes) {}
   State(const State&) = delete;
   State& operator=(const State&) = delete;
   ~State() {
-    // A forked child has a copy of the writer, and leaves the parent's files and lock alone.
-    if (fork_generation() != fork_generation_) return;
-    if (!is_committed_) {
-      for (const io::ShardEntry& shard : manifest_.shards) unlink((folder_ / shard.file).c_str());
+    // An exception on its way says enough, and a forked child has only a copy of the writer.
+    if (is_ending || !model_ || std::uncaught_exceptions() > 0 || !files_.is_in_its_process()) return;
+    const std::string message = fmt::format(
+        "DatasetWriter: the writer of {:?} was never closed, so its rows are discarded; call close()",
+        path_.string());
+    try {
+      warn(message);
+    } catch (...) {
+      // The handler turns warnings into errors, which cannot leave a destructor.
+      std::fprintf(stderr, "%s\n", message.c_str());
     }
-    flock(lock_, LOCK_UN);
   }
+
+  /// Whether it has been told to close or to abort.
+  bool is_ending = false;
 
   TensorDict checked(const TensorDict& batch) const {
     check_process();
@@ -121,40 +111,35 @@ class DatasetWriter::State {
   void commit() {
     check_process();
     // A dataset without rows still has its fields.
-    if (manifest_.shards.empty() && pieces_.empty()) pieces_.push_back(model_.value_or(TensorDict(Shape{0})));
+    if (!files_.has_shards() && pieces_.empty()) pieces_.push_back(model_.value_or(TensorDict(Shape{0})));
     if (!pieces_.empty()) write_shard();
-    io::AtomicFile manifest(folder_ / io::kManifestFile);
-    manifest.write(io::manifest_text(manifest_));
-    // From here the manifest may be the new one, even if an error follows.
-    is_committed_ = true;
-    manifest.commit();
-    remove_leftovers();
+    io::writing(path_, [&] { files_.commit(); });
   }
 
  private:
   void check_process() const {
-    if (fork_generation() != fork_generation_) fail<ArgumentError>("it belongs to the process that made it");
+    if (!files_.is_in_its_process()) fail<ArgumentError>("it belongs to the process that made it");
   }
 
   void add_rows(const TensorDict& batch) {
-    const std::int64_t rows = batch.length();
-    const std::int64_t row_bytes =
-        std::max<std::int64_t>(stored_size(batch) / std::max<std::int64_t>(rows, 1), 1);
-    for (std::int64_t row = 0; row < rows;) {
-      const std::int64_t room = std::max<std::int64_t>((shard_bytes_ - held_bytes_) / row_bytes, 1);
-      const TensorDict piece = batch.slice({row, row + std::min(room, rows - row)});
-      row += piece.length();
-      held_bytes_ += stored_size(piece);
-      if (piece.length() == room) {
-        pieces_.push_back(piece);
-        write_shard();
-      } else {
-        hold(piece);
-      }
+    if (const std::int64_t size = stored_size(batch); size < shard_bytes_ - held_bytes_)
+      return hold(batch, size);
+    for (std::int64_t row = 0; row < batch.length();) {
+      // A row that is larger than a shard has one to itself.
+      const std::int64_t count = std::max<std::int64_t>(rows_within(batch, row, shard_bytes_ - held_bytes_),
+                                                        pieces_.empty() ? 1 : 0);
+      const TensorDict piece = batch.slice({row, row + count});
+      row += count;
+      if (row == batch.length() && stored_size(piece) < shard_bytes_ - held_bytes_)
+        return hold(piece, stored_size(piece));
+      pieces_.push_back(piece);
+      write_shard();
     }
   }
 
-  void hold(const TensorDict& piece) {
+  void hold(const TensorDict& piece, std::int64_t size) {
+    if (piece.length() == 0) return;
+    held_bytes_ += size;
     pieces_.push_back(own_copy(piece));
     if (pieces_.size() < joined_pieces_ + kMostLoosePieces) return;
     pieces_[joined_pieces_] = cat(std::span(pieces_).subspan(joined_pieces_));
@@ -162,40 +147,16 @@ class DatasetWriter::State {
   }
 
   void write_shard() {
-    if (std::ssize(manifest_.shards) == kMaxShards)
-      fail<ArgumentError>("a dataset has at most {} shards; raise shard_bytes", kMaxShards);
     const TensorDict rows =
         io::arranged_like(model_.value_or(pieces_[0]), pieces_.size() == 1 ? pieces_[0] : cat(pieces_));
     pieces_.clear();
     joined_pieces_ = held_bytes_ = 0;
-    io::ShardEntry& entry = manifest_.shards.emplace_back(
-        io::ShardEntry{shard_name(name_, manifest_.shards.size()), rows.length()});
-    io::AtomicFile file(folder_ / entry.file);
-    io::write_safetensors({rows}, [&](std::string_view bytes) {
-      file.write(bytes);
-      entry.add(bytes);
-    });
-    file.commit();
+    io::writing(path_, [&] { files_.add_shard(rows); });
   }
 
-  /// The shards of the dataset that was here, and what writers that were killed have left.
-  void remove_leftovers() const {
-    std::error_code ignored;
-    for (fs::directory_iterator entry(folder_, ignored), end; entry != end; entry.increment(ignored)) {
-      const std::string name = entry->path().filename().string();
-      if ((is_shard_name(name) && name.find(name_) == std::string::npos) || io::is_temporary(name))
-        unlink(entry->path().c_str());
-    }
-  }
-
-  Descriptor lock_;
-  fs::path folder_;
+  io::ShardFolder files_;
+  fs::path path_;
   std::int64_t shard_bytes_;
-  std::string name_ = io::unique_name();
-  std::uint64_t fork_generation_ = fork_generation();
-
-  io::Manifest manifest_;
-  bool is_committed_ = false;
   /// The first batch, without its rows.
   std::optional<TensorDict> model_;
   /// The rows of the next shard. The first `joined_pieces_` are each made of many.
@@ -209,7 +170,9 @@ DatasetWriter::DatasetWriter(const fs::path& folder, const WriterOptions& option
     fail<ArgumentError>("DatasetWriter: expected a positive shard_bytes but got {}", options.shard_bytes);
   // Text that JSON cannot hold is refused now, rather than after the rows are written.
   with_context("DatasetWriter: metadata", [&] { io::manifest_text({.metadata = options.metadata}); });
-  state_ = io::writing(folder, [&] { return std::make_unique<State>(folder, options); });
+  state_ = with_context("DatasetWriter", [&] {
+    return io::writing(folder, [&] { return std::make_unique<State>(folder, options); });
+  });
 }
 
 DatasetWriter::DatasetWriter(DatasetWriter&&) noexcept = default;
@@ -234,13 +197,16 @@ void DatasetWriter::close() {
   with_context("DatasetWriter", [&] {
     if (has_failed_) fail<ArgumentError>("an earlier write failed, so the folder is left as it was");
     if (const std::unique_ptr<State> state = std::move(state_)) {
-      has_failed_ = true;
+      has_failed_ = state->is_ending = true;
       state->commit();
       has_failed_ = false;
     }
   });
 }
 
-void DatasetWriter::abort() noexcept { state_.reset(); }
+void DatasetWriter::abort() noexcept {
+  if (state_) state_->is_ending = true;
+  state_.reset();
+}
 
 }  // namespace batchtree

@@ -32,6 +32,7 @@ Manifest parse_manifest(std::string_view text) {
   if (shards.empty() || shards.size() > kMaxShards)
     refuse("it lists {} shards, and the limits are 1 and {}", shards.size(), kMaxShards);
   Manifest manifest;
+  manifest.crc32 = crc32_z(0, reinterpret_cast<const Bytef*>(text.data()), text.size());
   std::unordered_set<std::string> files;
   std::int64_t rows_left = as_count(member(parsed, "rows"), "the rows");
   for (const Json& shard : shards) {
@@ -77,12 +78,11 @@ std::string manifest_text(const Manifest& manifest) {
 bool has_manifest(const fs::path& folder) {
   const fs::path path = folder / kManifestFile;
   return fs::is_regular_file(path) &&
-         file_bytes(path, true).text().substr(0, 100).find(kManifestFormat) != std::string::npos;
+         file_bytes(path, Access::read_only).text().substr(0, 100).find(kManifestFormat) != std::string::npos;
 }
 
-Manifest read_manifest(const fs::path& folder) {
-  const fs::path path = folder / kManifestFile;
-  return reading(path, [&] { return parse_manifest(file_bytes(path, true).text()); });
+Manifest read_manifest(const fs::path& path) {
+  return reading(path, [&] { return parse_manifest(header_file(path)); });
 }
 
 }  // namespace batchtree::io

@@ -28,12 +28,14 @@ struct ShardEntry {
 struct Manifest {
   std::vector<ShardEntry> shards{};
   Metadata metadata{};
+  /// Of the text that it was read from, which tells one dataset from the next.
+  std::uint32_t crc32 = 0;
 };
 
 std::string manifest_text(const Manifest& manifest);
 
 /// Whether the folder has a manifest that begins as ours do, and not another program's file of that name.
 bool has_manifest(const fs::path& folder);
-Manifest read_manifest(const fs::path& folder);
+Manifest read_manifest(const fs::path& path);
 
 }  // namespace batchtree::io

@@ -3,10 +3,7 @@
 
 #include "batchtree/dict/shapes.h"
 #include "batchtree/io/sharded.h"
-#include "core/parallel.h"
-#include "io/safetensors/safetensors.h"
-#include "io/sharded/manifest.h"
-#include "io/sharded/schema.h"
+#include "io/sharded/shard_reader.h"
 #include "loader/source.h"
 
 namespace batchtree {
@@ -55,26 +52,6 @@ DataView view_of(std::span<const TensorDict> shards, const std::vector<std::int6
   return Source::view([whole = std::make_shared<const Source>(std::move(whole))] { return *whole; });
 }
 
-TensorDict open_shard(const std::filesystem::path& path, const io::ShardEntry& entry, bool verifies) {
-  if (!std::filesystem::exists(path)) io::refuse("the manifest lists it, but it is missing");
-  const io::Bytes content = io::file_bytes(path, true);
-  if (content.size != entry.bytes) {
-    io::refuse("it is {}: it has {} bytes, and the manifest says {}",
-               content.size < entry.bytes ? "truncated" : "too long", content.size, entry.bytes);
-  }
-  if (verifies) {
-    io::ShardEntry found;
-    found.add(content.text());
-    if (found.crc32 != entry.crc32) io::refuse("it is corrupt: its checksum is not that in the manifest");
-  }
-  const io::Document document = io::read_safetensors(content);
-  if (!document.encodings.empty())
-    io::refuse("field {} is not an array", to_string(document.encodings.begin()->first));
-  if (document.dict.length() != entry.rows)
-    io::refuse("it has {} rows, and the manifest says {}", document.dict.length(), entry.rows);
-  return document.dict;
-}
-
 }  // namespace
 
 ShardedDataset::ShardedDataset(std::vector<TensorDict> shards, Metadata metadata)
@@ -106,23 +83,9 @@ TensorDict ShardedDataset::gather(std::span<const std::int64_t> rows) const {
 }
 
 ShardedDataset open_dataset(const std::filesystem::path& folder, const OpenOptions& options) {
-  const io::Manifest manifest = io::read_manifest(folder);
-  std::vector<TensorDict> shards(manifest.shards.size());
-  const std::int64_t count = std::ssize(shards);
-  // Opening a shard takes about as long as going through this many elements.
-  constexpr std::int64_t kElementsPerShard = std::int64_t{1} << 15;
-  parallel_for(count, count * (options.verify ? kElementsPerThread : kElementsPerShard),
-               [&](std::int64_t begin, std::int64_t end) {
-                 for (std::int64_t i = begin; i < end; ++i) {
-                   const std::filesystem::path path = folder / manifest.shards[i].file;
-                   shards[i] = io::reading(
-                       path, [&] { return open_shard(path, manifest.shards[i], options.verify); });
-                 }
-               });
-  for (std::int64_t i = 1; i < count; ++i)
-    shards[i] = io::reading(folder / manifest.shards[i].file,
-                            [&] { return io::arranged_like(shards[0], shards[i]); });
-  return io::reading(folder, [&] { return ShardedDataset(std::move(shards), manifest.metadata); });
+  io::OpenedShards opened = io::open_shards(folder, io::Access::private_map, options.verify);
+  return io::reading(folder,
+                     [&] { return ShardedDataset(std::move(opened.shards), opened.manifest.metadata); });
 }
 
 }  // namespace batchtree

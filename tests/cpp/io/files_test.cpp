@@ -1,23 +1,15 @@
-#include <filesystem>
-
-#include "support.h"
+#include "io/folder.h"
 
 namespace batchtree::test {
 namespace {
 
-class Files : public ::testing::Test {
+class Files : public InAFolder {
  protected:
-  void SetUp() override { std::filesystem::create_directory(folder); }
-  void TearDown() override { std::filesystem::remove_all(folder); }
-
   static TensorDict numbered(std::int64_t rows) {
     const Ragged tokens = Ragged::from_offsets(counting({rows}), counting({rows + 1}));
     return TensorDict({{"x", counting({rows, 3})}, {{"next", "y"}, counting({rows})}, {"tokens", tokens}},
                       {rows});
   }
-
-  const std::filesystem::path folder =
-      std::filesystem::temp_directory_path() / ("batchtree-" + std::to_string(fresh_seed()));
 };
 
 TEST_F(Files, ADictComesBackFromEachFormatThatHasALayout) {
@@ -40,9 +32,42 @@ TEST_F(Files, AViewComesBackAsItsValuesAndIsPrivate) {
   }
 }
 
-TEST_F(Files, AMemmapFolderComesBack) {
-  save_memmap(TensorDict({{{"next", "y"}, counting({3})}}, {3}), folder / "mapped");
-  EXPECT_THAT(values_of(load_dict(folder / "mapped").at({"next", "y"})), ElementsAre(0, 1, 2));
+TEST_F(Files, EveryDtypeComesBackFromSafetensors) {
+  for (std::size_t i = 0; i < kDTypes.size(); ++i) {
+    const auto dtype = static_cast<DType>(i);
+    if (dtype == DType::string || is_wildcard(dtype)) continue;
+    const Tensor values = counting({2, 3}).to(dtype);
+    save(values, folder / "a.safetensors");
+    EXPECT_TRUE(equal(load_tensor(folder / "a.safetensors"), values)) << name(dtype);
+  }
+}
+
+TEST_F(Files, ABigEndianNpyInColumnOrderIsRead) {
+  const std::string header = "{'descr': '>i2', 'fortran_order': True, 'shape': (2, 2), }\n";
+  put_file(folder / "a.npy", std::string("\x93NUMPY\1\0", 8) + static_cast<char>(header.size()) + '\0' +
+                                 header + std::string("\0\1\0\2\0\3\1\0", 8));
+  EXPECT_THAT(values_of<std::int16_t>(load_tensor(folder / "a.npy")), ElementsAre(1, 3, 2, 256));
+}
+
+TEST_F(Files, AnIdxFileIsRead) {
+  put_file(folder / "a.idx", std::string("\0\0\x0b\1\0\0\0\2\1\0\0\7", 12));
+  EXPECT_THAT(values_of<std::int16_t>(load_tensor(folder / "a.idx")), ElementsAre(256, 7));
+}
+
+TEST_F(Files, ACompressedNpzComesBack) {
+  save(numbered(1000), folder / "a.npz", {.compress = true});
+  EXPECT_LT(fs::file_size(folder / "a.npz"), 20'000U);
+  EXPECT_TRUE(equal(load_dict(folder / "a.npz").at("x"), counting({1000, 3})));
+}
+
+TEST_F(Files, AFileThatIsCutAnywhereIsRefused) {
+  for (const char* name : {"a.safetensors", "a.npy", "a.npz"}) {
+    save(counting({4}), folder / name);
+    for (std::uintmax_t size = fs::file_size(folder / name); size-- > 0;) {
+      fs::resize_file(folder / name, size);
+      EXPECT_THROW(load(folder / name), FileFormatError) << name << " of " << size << " bytes";
+    }
+  }
 }
 
 TEST_F(Files, ErrorsNameTheFile) {

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import safetensors.numpy
 from PIL import Image
 
 import batchtree as bt
@@ -75,12 +76,35 @@ def test_convert_through_every_format(run):
     source = "in.safetensors"
     for step in steps:
         status, _, bar = run("convert", source, *step)
-        assert (status, bar.count("\n"), "100%" in bar) == (0, 1, True)
+        notice = ["batchtree: replaced the dataset that was at 's'"] if step == ["s"] else []
+        assert (status, bar.splitlines()[1:], "100%" in bar) == (0, notice, True)
         source = step[0]
     assert described(bt.load(source)) == described(bt.load("in.safetensors"))
     pq.write_table(pa.table({"x": [1.5], "s": ["a"]}), "a.parquet")
     assert run("convert", "a.parquet", "table")[0] == 0
     assert bt.load("table")["x"].tolist() == [1.5]
+
+
+@pytest.mark.parametrize("target", [["b.npz"], ["b.safetensors"], ["shards"], ["folder", "--memmap"]])
+def test_convert_keeps_the_name_of_a_lone_array(run, target):
+    np.savez("a.npz", embedding=np.eye(2))
+    assert run("convert", "a.npz", *target)[0] == 0
+    readers = {"b.npz": np.load, "b.safetensors": safetensors.numpy.load_file}
+    converted = readers.get(target[0], lambda path: bt.load(path)[:])(target[0])
+    assert list(converted.keys()) == ["embedding"]
+
+
+@pytest.mark.parametrize("target", [["b.npz"], ["b.safetensors"], ["folder", "--memmap"], ["shards"]])
+def test_a_table_of_many_pieces_converts_as_it_loads(run, target):
+    ids = np.arange(700_000)
+    columns = {"id": ids, "point": pa.StructArray.from_arrays([ids / 2, ids % 3 == 0], ["x", "on"])}
+    if "--memmap" not in target:
+        columns["tokens"] = pa.ListArray.from_arrays(np.append(ids // 2, 350_000), ids[:350_000])
+    pq.write_table(pa.table(columns), "a.parquet", row_group_size=250_000)
+    assert run("convert", "a.parquet", *target)[0] == 0
+    rows = np.linspace(0, len(ids) - 1, 999).astype(int)
+    assert described(bt.load(target[0])[rows]) == described(bt.load("a.parquet")[rows])
+    assert json.loads(run("inspect", "--json", "a.parquet")[1])["batch_size"] == [len(ids)]
 
 
 def test_the_installed_command_draws_its_bar_on_a_terminal(run):

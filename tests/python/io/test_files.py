@@ -18,8 +18,7 @@ import torch
 
 import batchtree as bt
 import batchtree.torch
-from support import run_script
-from support.files import FIXTURES
+from support import FIXTURES, run_script
 
 SUFFIXES = [".safetensors", ".npy", ".npz"]
 TARGETS = [*SUFFIXES, "memmap", "shards"]

@@ -153,5 +153,5 @@ def test_what_cannot_be_written_leaves_nothing(tmp_path):
         bt.TensorDict().memmap(tmp_path)
     with pytest.raises(RuntimeError, match="existsok"):
         bt.TensorDict().memmap(tmp_path, existsok=False)
-    with pytest.raises(ValueError, match="never reach"):
-        bt.TensorDict.load_memmap(FIXTURES / "memmap-1", mode="r+")
+    with pytest.raises(ValueError, match="mode must be"):
+        bt.TensorDict.load_memmap(FIXTURES / "memmap-1", mode="w")

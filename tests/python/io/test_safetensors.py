@@ -11,9 +11,8 @@ import torch
 
 import batchtree as bt
 import batchtree.torch
-from support import TORCH_DTYPES, assert_same
+from support import FIXTURES, TORCH_DTYPES, assert_same
 from support.files import (
-    FIXTURES,
     assert_equal_arrays,
     described,
     safetensors_bytes,

@@ -1,0 +1,28 @@
+"""The base of each family of methods. The families are siblings, which `TensorDict` joins."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
+
+from batchtree import _core
+from batchtree._dict.entries import Entries
+
+if TYPE_CHECKING:
+
+    class Family(Entries):
+        """Beside those of `Entries`, these are the only methods that one family may use of another."""
+
+        def apply(self, fn: Any, *others: Any, **options: Any) -> Any: ...
+        def to(
+            self, *args: Any, device: Any = None, dtype: Any = None, non_blocking: bool | None = None
+        ) -> Self: ...
+
+else:
+    # A class can have only one native base, which is `Entries`.
+    Family = object
+
+
+def on_torch(method: str, *arguments: Any, **options: Any) -> Callable[[Any], Any]:
+    """Calls a method of torch's tensors, and passes other arrays by."""
+    return lambda x: getattr(x, method)(*arguments, **options) if _core.is_torch_tensor(x) else x

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "io/base/bytes.h"
+
+/// The files that this process has mapped, so that an address can be traced back to its file.
+namespace batchtree::io {
+
+/// Tells a file from one that has taken its path. A new file may get the number of one that was removed.
+struct FileIdentity {
+  std::uint64_t inode = 0;
+  std::int64_t birth_nanoseconds = 0;
+
+  bool operator==(const FileIdentity&) const = default;
+};
+
+/// Where some mapped bytes are, in terms that another process can use.
+struct FilePlace {
+  fs::path path;
+  FileIdentity identity;
+  std::int64_t offset = 0;
+  std::int64_t size = 0;
+  Access access = Access::read_only;
+
+  /// Whether the file still has its path.
+  bool is_current() const;
+};
+
+/// `size` bytes of the open file that is known by `path`. `access` is one of the ways to map.
+Bytes map_file(int file, const fs::path& path, std::int64_t offset, std::int64_t size, Access access);
+
+bool has_mappings();
+
+/// Empty unless the bytes are all in one of the mappings.
+std::optional<FilePlace> place_of(const std::byte* data, std::int64_t size);
+
+/// Whether this process has written to any page of these bytes of a copy-on-write mapping. If the system
+/// will not say, it has.
+bool has_private_changes(const std::byte* data, std::int64_t size);
+
+/// The same bytes again, mapped in the same way. Refuses a file that has been replaced or cut short.
+Bytes map_place(const FilePlace& place);
+
+/// Counts bytes that have been read or written. Now and then it takes the pages of the streamed mappings out
+/// of the process's memory. They come back if they are needed again.
+void passed_over(std::int64_t count);
+
+}  // namespace batchtree::io
