@@ -1,5 +1,7 @@
 PYTHON ?= python3
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+# Each of pytest's workers imports torch, JAX and the rest, so more than a few only use up memory.
+TEST_JOBS ?= $(shell echo $$(( $(JOBS) < 8 ? $(JOBS) : 8 )))
 FUZZ_SECONDS ?= 300
 SANITIZERS ?= address,undefined thread
 CLANG ?= clang++-19
@@ -38,12 +40,12 @@ build: .venv/installed $(if $(filter ON,$(CUDA)),build/nvcc/installed)
 	  -Ccmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=$(if $(CI),ON,OFF)
 
 test: build
-	ctest --test-dir build/dev --output-on-failure --no-tests=error
-	$(BIN)/pytest -q
+	ctest --test-dir build/dev -j $(JOBS) --output-on-failure --no-tests=error
+	$(BIN)/pytest -q -n $(TEST_JOBS)
 
-sanitize:
-	@scripts/install-packages library data test sanitize
-	CLANG=$(CLANG) scripts/sanitize $(SANITIZERS)
+sanitize: build
+	@scripts/install-packages sanitize
+	CLANG=$(CLANG) JOBS=$(TEST_JOBS) scripts/sanitize $(SANITIZERS)
 
 # Every way to install the last commit, each outside the checkout.
 test-install: .venv/release

@@ -7,8 +7,8 @@ The examples in docstrings take its names as imported, with NumPy as `np` and pa
 from batchtree import _compat, _core, datasets, samplers, transforms
 from batchtree import pickling as pickling
 from batchtree._adapters import datasets as _datasets_adapter  # noqa: F401
-from batchtree._adapters import torch_datasets as _torch_datasets  # noqa: F401
 from batchtree._adapters import multiprocessing as _multiprocessing  # noqa: F401
+from batchtree._adapters import torch_datasets as _torch_datasets  # noqa: F401
 from batchtree._adapters import torch_hooks as _torch_hooks  # noqa: F401
 from batchtree._adapters.tensordict import from_tensordict, to_tensordict
 from batchtree._arrays.non_tensor import NonTensorData, NonTensorStack

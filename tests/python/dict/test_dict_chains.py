@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 
 import batchtree as bt
 from support.dict_chains import aliases, assert_matches, make, outcome, steps
+from support.runs import examples
 
 STEPS = 6
-CHAINS = int(os.environ.get("BATCHTREE_CHAINS", "200"))
+CHAINS = int(os.environ.get("BATCHTREE_CHAINS", examples(200)))
 CONVERSIONS = {"torch": lambda x: x, "grad": lambda x: x, "numpy": torch.Tensor.numpy}
 
 

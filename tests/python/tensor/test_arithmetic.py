@@ -9,6 +9,7 @@ from hypothesis.extra import numpy as hnp
 
 import batchtree as bt
 from support import TORCH_DTYPES, assert_same
+from support.runs import examples
 
 DTYPES = [d for d in TORCH_DTYPES if d not in (torch.uint16, torch.uint32, torch.uint64)] + [
     torch.complex64,
@@ -59,7 +60,7 @@ def makes_complex32(*operands):
 SHAPES = hnp.mutually_broadcastable_shapes(num_shapes=2, min_side=0, max_side=5, max_dims=4)
 
 
-@settings(max_examples=1500)
+@settings(max_examples=examples(1500))
 @given(st.data(), SHAPES, st.sampled_from(OPERATORS + COMPARISONS))
 def test_operators_broadcast_and_promote_as_torchs(data, shapes, name):
     operands = [draw_tensor(data.draw, shape) for shape in shapes.input_shapes]
@@ -73,7 +74,7 @@ def test_operators_broadcast_and_promote_as_torchs(data, shapes, name):
     assert_like_torch(lambda: apply(*map(ours, operands)), lambda: theirs(*operands))
 
 
-@settings(max_examples=500)
+@settings(max_examples=examples(500))
 @given(st.data(), SHAPES, st.sampled_from(OPERATORS))
 def test_operators_in_place_are_torchs(data, shapes, name):
     target, other = (draw_tensor(data.draw, shape) for shape in shapes.input_shapes)
@@ -85,7 +86,7 @@ def test_operators_in_place_are_torchs(data, shapes, name):
     torch.testing.assert_close(target, expected, equal_nan=True)
 
 
-@settings(max_examples=300)
+@settings(max_examples=examples(300))
 @given(
     st.data(),
     hnp.array_shapes(min_dims=0, min_side=0),
@@ -102,7 +103,7 @@ def test_clip_is_torchs(data, bounds):
     assert_like_torch(lambda: bt.Tensor(tensor).clip(*bounds), lambda: tensor.clip(*bounds))
 
 
-@settings(max_examples=500)
+@settings(max_examples=examples(500))
 @given(
     st.data(),
     hnp.array_shapes(min_dims=0, max_dims=4, min_side=0),

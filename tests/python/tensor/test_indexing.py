@@ -9,6 +9,7 @@ from hypothesis.extra import numpy as hnp
 
 import batchtree as bt
 from support import assert_same
+from support.runs import examples
 
 
 def draw_index(draw, shape):
@@ -47,7 +48,7 @@ def draw_index(draw, shape):
 SHAPES = hnp.array_shapes(min_dims=0, max_dims=4, max_side=4)
 
 
-@settings(max_examples=1500)
+@settings(max_examples=examples(1500))
 @given(st.data(), SHAPES, st.booleans())
 def test_reading_and_writing_are_torchs(data, shape, transposed):
     model = torch.arange(math.prod(shape)).reshape(shape[::-1] if transposed else shape)

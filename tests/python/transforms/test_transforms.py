@@ -13,6 +13,7 @@ from torchvision.transforms import v2
 import batchtree as bt
 from batchtree import transforms as T
 from support import assert_same
+from support.runs import examples
 
 MODES = ["constant", "edge", "reflect", "symmetric"]
 IMAGE_DTYPES = [torch.uint8, torch.int16, torch.int32, torch.float32, torch.float64]
@@ -55,7 +56,7 @@ def draw_step(draw, x):
     return T.ToDtype(dtype), v2.ToDtype(dtype)
 
 
-@settings(max_examples=400)
+@settings(max_examples=examples(400))
 @given(st.data(), st.integers(1, 6), st.integers(1, 12), st.integers(1, 40), st.sampled_from(IMAGE_DTYPES))
 def test_fused_steps_equal_torchvisions_one_by_one(data, channels, height, width, dtype):
     expected = batch = images(3, channels, height, width, dtype=dtype)
