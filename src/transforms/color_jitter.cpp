@@ -8,6 +8,7 @@
 #include "batchtree/transforms/image_ops.h"
 #include "core/fail.h"
 #include "transforms/op.h"
+#include "transforms/op_makers.h"
 
 namespace batchtree::transforms {
 namespace {
@@ -89,3 +90,14 @@ Op color_jitter_op(const ColorJitterOptions& options) {
 ColorJitter::ColorJitter(const ColorJitterOptions& options) : Transform(step_of(color_jitter_op(options))) {}
 
 }  // namespace batchtree::transforms
+
+std::vector<batchtree::OpMaker> batchtree::color_jitter_op_makers() {
+  using namespace transforms;
+  return {
+      {"ColorJitter",
+       [](const OpArguments& given) -> Transform {
+         return ColorJitter({given.bounds("brightness"), given.bounds("contrast"), given.bounds("saturation"),
+                             given.bounds("hue"), given.stream()});
+       }},
+  };
+}

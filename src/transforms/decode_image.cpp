@@ -6,6 +6,7 @@
 #include "batchtree/transforms/image_ops.h"
 #include "core/fail.h"
 #include "transforms/op.h"
+#include "transforms/op_makers.h"
 
 namespace batchtree::transforms {
 namespace {
@@ -121,3 +122,14 @@ ImageMode parse_image_mode(std::string_view text) {
 DecodeImage::DecodeImage(const DecodeImageOptions& options) : Transform(step_of(decode_op(options))) {}
 
 }  // namespace batchtree::transforms
+
+std::vector<batchtree::OpMaker> batchtree::decode_op_makers() {
+  using namespace transforms;
+  return {
+      {"DecodeImage",
+       [](const OpArguments& given) -> Transform {
+         return DecodeImage({parse_image_mode(given.text("mode")), given.flag("apply_exif_orientation"),
+                             given.flag("reduced_scale"), given.integer("max_pixels")});
+       }},
+  };
+}

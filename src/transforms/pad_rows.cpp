@@ -6,6 +6,7 @@
 #include "backends/cpu/memory.h"
 #include "core/fail.h"
 #include "transforms/op.h"
+#include "transforms/op_makers.h"
 
 namespace batchtree {
 namespace {
@@ -75,3 +76,16 @@ transforms::PadSequence::PadSequence(const PadSequenceOptions& options)
     : Transform(step_of(pad_sequence_op(options))) {}
 
 }  // namespace batchtree
+
+std::vector<batchtree::OpMaker> batchtree::padding_op_makers() {
+  using namespace transforms;
+  return {
+      {"PadSequence",
+       [](const OpArguments& given) -> Transform {
+         return PadSequence({given.number("value"), given.optional_integer("max_length"),
+                             given.integer("multiple_of"),
+                             given.text("side") == "left" ? Side::left : Side::right,
+                             given.has("mask") ? std::optional(given.key("mask")) : std::nullopt});
+       }},
+  };
+}

@@ -7,6 +7,7 @@
 #include "batchtree/transforms/image_ops.h"
 #include "core/fail.h"
 #include "transforms/op.h"
+#include "transforms/op_makers.h"
 
 namespace batchtree::transforms {
 namespace {
@@ -206,3 +207,22 @@ RandomResizedCrop::RandomResizedCrop(const Size& size, const RandomResizedCropOp
     : Transform(step_of(resized_crop_op(size, options))) {}
 
 }  // namespace batchtree::transforms
+
+std::vector<batchtree::OpMaker> batchtree::resize_op_makers() {
+  using namespace transforms;
+  return {
+      {"Resize",
+       [](const OpArguments& given) -> Transform {
+         const ResizeOptions options{parse_interpolation(given.text("interpolation")),
+                                     given.optional_integer("max_size"), given.flag("antialias")};
+         return given.integers("size").size() == 1 ? Resize(given.integer("size"), options)
+                                                   : Resize(given.size("size"), options);
+       }},
+      {"RandomResizedCrop",
+       [](const OpArguments& given) -> Transform {
+         return RandomResizedCrop(given.size("size"), {given.bounds("scale"), given.bounds("ratio"),
+                                                       parse_interpolation(given.text("interpolation")),
+                                                       given.flag("antialias"), given.stream()});
+       }},
+  };
+}

@@ -6,6 +6,7 @@
 #include "batchtree/transforms/ops.h"
 #include "core/fail.h"
 #include "transforms/op.h"
+#include "transforms/op_makers.h"
 
 namespace batchtree::transforms {
 namespace {
@@ -194,3 +195,36 @@ RandomVerticalFlip::RandomVerticalFlip(double p, const RandomOptions& options)
 RandomErasing::RandomErasing(const RandomErasingOptions& options) : Transform(step_of(erasing_op(options))) {}
 
 }  // namespace batchtree::transforms
+
+std::vector<batchtree::OpMaker> batchtree::spatial_op_makers() {
+  using namespace transforms;
+  return {
+      {"Pad",
+       [](const OpArguments& given) -> Transform {
+         return Pad(given.padding("padding"),
+                    {given.reals("fill"), parse_padding_mode(given.text("padding_mode"))});
+       }},
+      {"CenterCrop", [](const OpArguments& given) -> Transform { return CenterCrop(given.size("size")); }},
+      {"RandomCrop",
+       [](const OpArguments& given) -> Transform {
+         return RandomCrop(given.size("size"),
+                           {given.padding("padding"), given.flag("pad_if_needed"), given.reals("fill"),
+                            parse_padding_mode(given.text("padding_mode")), given.stream()});
+       }},
+      {"RandomHorizontalFlip",
+       [](const OpArguments& given) -> Transform {
+         return RandomHorizontalFlip(given.real("p"), {given.stream()});
+       }},
+      {"RandomVerticalFlip",
+       [](const OpArguments& given) -> Transform {
+         return RandomVerticalFlip(given.real("p"), {given.stream()});
+       }},
+      {"RandomErasing",
+       [](const OpArguments& given) -> Transform {
+         return RandomErasing(
+             {given.real("p"), given.bounds("scale"), given.bounds("ratio"),
+              given.is_text("value") ? std::nullopt : std::optional<PerChannel>(given.reals("value")),
+              given.stream()});
+       }},
+  };
+}

@@ -1,6 +1,7 @@
 #include "batchtree/transforms/ops.h"
 #include "core/fail.h"
 #include "transforms/op.h"
+#include "transforms/op_makers.h"
 
 namespace batchtree::transforms {
 namespace {
@@ -41,3 +42,13 @@ ToFormat::ToFormat(Format format, const ToFormatOptions& options)
     : Transform(step_of(to_format_op(format, options.source))) {}
 
 }  // namespace batchtree::transforms
+
+std::vector<batchtree::OpMaker> batchtree::format_op_makers() {
+  using namespace transforms;
+  return {
+      {"ToFormat",
+       [](const OpArguments& given) -> Transform {
+         return ToFormat(given.format("format"), {given.format("source")});
+       }},
+  };
+}

@@ -9,6 +9,7 @@
 #include "core/fail.h"
 #include "tensor/quantization.h"
 #include "transforms/op.h"
+#include "transforms/op_makers.h"
 
 namespace batchtree::transforms {
 namespace {
@@ -210,3 +211,33 @@ GaussianNoise::GaussianNoise(const GaussianNoiseOptions& options) : Transform(st
 OneHot::OneHot(std::int64_t num_classes) : Transform(step_of(one_hot_op(num_classes))) {}
 
 }  // namespace batchtree::transforms
+
+std::vector<batchtree::OpMaker> batchtree::value_op_makers() {
+  using namespace transforms;
+  return {
+      {"ToDtype",
+       [](const OpArguments& given) -> Transform {
+         return ToDtype(given.dtype("dtype"), {given.flag("scale")});
+       }},
+      {"Normalize",
+       [](const OpArguments& given) -> Transform {
+         return Normalize(given.reals("mean"), given.reals("std"), {given.optional_integer("axis")});
+       }},
+      {"Dequantize",
+       [](const OpArguments& given) -> Transform {
+         return Dequantize(given.reals("scale"), given.reals("zero_point"), {given.optional_integer("axis")});
+       }},
+      {"Clip",
+       [](const OpArguments& given) -> Transform {
+         const auto bound = [&](OpArguments::Name name) {
+           return given.has(name) ? std::optional(given.number(name)) : std::nullopt;
+         };
+         return Clip(bound("min"), bound("max"));
+       }},
+      {"GaussianNoise",
+       [](const OpArguments& given) -> Transform {
+         return GaussianNoise({given.real("mean"), given.real("sigma"), given.flag("clip"), given.stream()});
+       }},
+      {"OneHot", [](const OpArguments& given) -> Transform { return OneHot(given.integer("num_classes")); }},
+  };
+}

@@ -1,1 +1,1 @@
-"""What the ops of `batchtree.transforms` are built on."""
+"""The ops of `batchtree.transforms` by family, and what they are built on."""

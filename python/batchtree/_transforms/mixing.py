@@ -1,4 +1,4 @@
-"""What `MixUp` and `CutMix` have in common."""
+"""The ops that mix the rows of a batch."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from batchtree import _core
 from batchtree._base.seeds import checked_seed, draw_seed
 from batchtree._transforms.steps import Transform
 from batchtree._trees.fields import Path, field_paths, find_field, replaced, value_at
+
+__all__ = ["CutMix", "MixUp"]
 
 
 class Mix(Transform):
@@ -57,3 +59,30 @@ class Mix(Transform):
         if named:
             return min(named, key=lambda path: path[-1].lower() != "labels")
         return find_field(batch, 1)[0] if isinstance(batch, list | tuple) and len(batch) > 1 else None
+
+
+class MixUp(Mix):
+    """A `batch_transform` that blends each row with the one before it, and their labels alike.
+
+    The share comes from Beta(`alpha`, `alpha`). Class numbers need `num_classes`. `labels_getter` is a field
+    or a function of the batch; by default it is a field with "label" in its name, or else the second.
+
+    >>> images, labels = MixUp(num_classes=3)(np.eye(3), np.arange(3))
+    >>> labels.shape, np.allclose(images, labels)
+    ((3, 3), True)
+    """
+
+    _make = _core.Mix.mix_up
+
+
+class CutMix(Mix):
+    """A `batch_transform` that pastes a rectangle of each row into the next, and blends labels by its area.
+
+    It takes the arguments of `MixUp`.
+
+    >>> images, labels = CutMix(num_classes=10)(np.zeros((2, 3, 8, 8)), np.array([4, 7]))
+    >>> images.shape, labels.shape
+    ((2, 3, 8, 8), (2, 10))
+    """
+
+    _make = _core.Mix.cut_mix

@@ -40,12 +40,6 @@ def checked_axis(axis: int | None) -> int | None:
     return axis
 
 
-def stream_name(stream: str | None) -> str:
-    if stream is not None and not (isinstance(stream, str) and stream):
-        raise _core.DTypeError(f"stream must be a name or None, not {stream!r:.40}")
-    return stream or ""
-
-
 def bounds(argument: str, values: Any) -> tuple[float, float]:
     pair = reals(argument, values)
     if len(pair) != 2:
@@ -58,21 +52,6 @@ def choice(value: Any, part: str) -> str:
     return str(value if isinstance(value, str) else getattr(value, part, value))
 
 
-def interpolation_name(value: Any) -> str:
-    # Pillow's constants, which torchvision takes too.
-    return (
-        {0: "nearest", 2: "bilinear"}.get(value, str(value))
-        if isinstance(value, int)
-        else choice(value, "value")
-    )
-
-
-def jitter_bounds(argument: str, value: Any, centre: float) -> tuple[float, float]:
-    values = reals(f"ColorJitter: {argument}", 0 if value is None else value)
-    if len(values) != 1:
-        return bounds(f"ColorJitter: {argument}", values)
-    if values[0] < 0:
-        raise _core.ArgumentError(
-            f"ColorJitter: as one number, {argument} must be 0 or more, not {values[0]}"
-        )
-    return max(centre - values[0], 0) if centre else -values[0], centre + values[0]
+def height_and_width(size: list[int]) -> tuple[int, ...]:
+    """One number stands for both. The engine refuses any other count than two."""
+    return tuple(size * 2 if len(size) == 1 else size)

@@ -23,7 +23,7 @@ class Transform:
     """
 
     def __init_subclass__(cls) -> None:
-        is_op = cls.__module__ == "batchtree.transforms" or Transform not in cls.__bases__
+        is_op = cls.__module__.startswith("batchtree.") or Transform not in cls.__bases__
         if cls.__call__ is Transform.__call__ and (not is_op or {"forward", "transform"} & set(vars(cls))):
             raise _core.DTypeError(
                 f"{cls.__name__} must define __call__, the only method that a loader calls"
@@ -31,6 +31,13 @@ class Transform:
 
     def _define(self, steps: list[Step], **arguments: Any) -> None:
         self.__dict__.update(arguments, _steps=steps, _argument_names=tuple(arguments))
+
+    def _define_op(self, name: str, /, **arguments: Any) -> None:
+        """The engine's op of that name reads the same arguments that this one shows and pickles."""
+        stream = arguments.get("stream")
+        if stream is not None and not (isinstance(stream, str) and stream):
+            raise _core.DTypeError(f"stream must be a name or None, not {stream!r:.40}")
+        self._define([_core.Op.make(name, arguments)], **arguments)
 
     _steps: list[Step]
     _argument_names: tuple[str, ...] = ()
