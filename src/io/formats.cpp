@@ -133,7 +133,9 @@ Document load_document(const fs::path& path, Access access) {
 void save_document(const Document& document, const fs::path& path, const SaveOptions& options) {
   const std::string extension = to_lower(path.extension().string());
   if (extension != ".safetensors" && extension != ".npy" && extension != ".npz")
-    fail<ArgumentError>("save: {:?} should end in .safetensors, .npy or .npz", path.string());
+    fail<ArgumentError>(
+        "save: {:?} should end in .safetensors, .npy or .npz; a dict's own save() writes a folder",
+        path.string());
   if (options.compress && extension != ".npz")
     fail<ArgumentError>("save: only an npz file can be compressed");
   with_context("save", [&] {

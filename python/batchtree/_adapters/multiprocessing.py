@@ -32,8 +32,20 @@ def _reduce(pickler: Any, value: Any) -> Any:
         )
     if type(value) is _core.Tensor:
         return NotImplemented if value.has_grad() else _reduce_array(value, "batchtree")
-    is_plain_torch = _core.is_torch_tensor(value) and type(value) is sys.modules["torch"].Tensor
-    return _reduce_array(value, "torch") if is_plain_torch and not value.requires_grad else NotImplemented
+    if not _core.is_torch_tensor(value):
+        return NotImplemented
+    torch = sys.modules["torch"]
+    if type(value) is torch.Tensor and not value.requires_grad:
+        return _reduce_array(value, "torch")
+    is_variable = type(value) in (torch.Tensor, torch.nn.Parameter) and value.is_leaf
+    if is_variable and folders.is_shared_map(data := value.detach()):
+        return _restore_variable, (data, type(value) is not torch.Tensor, value.requires_grad)
+    return NotImplemented
+
+
+def _restore_variable(data: Any, is_parameter: bool, requires_grad: bool) -> Any:
+    parameter = sys.modules["torch"].nn.Parameter
+    return parameter(data, requires_grad) if is_parameter else data.requires_grad_(requires_grad)
 
 
 def _reduce_container(container: Any) -> Any:

@@ -39,6 +39,8 @@ def run(options: argparse.Namespace) -> None:
     is_folder = options.memmap or os.path.isdir(target) or not os.path.splitext(target)[1]
     if is_folder and options.compress:
         raise _core.ArgumentError("only an npz file can be compressed")
+    if options.shard_bytes != _core.shard_bytes and (options.memmap or not is_folder):
+        print("batchtree: --shard-bytes has no effect, since OUT is no sharded dataset", file=sys.stderr)
     replaced = _replaced(target)
     with progress_bar() as show:
         if is_folder and not options.memmap:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from batchtree import _core
+from batchtree._base import records
 from batchtree._base.paths import StrPath, expanded
 from batchtree._dict import encoding
 
@@ -24,6 +25,23 @@ def folder_of(tree: Any) -> str | None:
     return os.fsdecode(folder) if folder else None
 
 
+def ways_of(tree: Any) -> set[str]:
+    """How the arrays that it has from its folder are mapped."""
+    return set(filter(None, map(_core.mapped_as, arrays_of(tree)))) if folder_of(tree) else set()
+
+
+def arrays_of(tree: Any) -> list[Any]:
+    """Those that have elements, and so a file. torch would have to copy one that is mapped read-only."""
+    uncopied, arrays = _core.read_only_entries(tree), []
+    for name in tree.keys():  # noqa: SIM118
+        value = uncopied[name] if name in uncopied else tree.get(name)
+        if isinstance(nested := records.either_as_dict(value), _core.TensorDict):
+            arrays += arrays_of(nested)
+        elif (_core.is_array(value) or isinstance(value, _core.Ragged)) and 0 not in value.shape:
+            arrays.append(value)
+    return arrays
+
+
 def mark(tree: Any, folder: str | None) -> Any:
     """Records where a dict is mapped from. None stands for shared memory."""
     _core.mark_as_mapped(tree, folder and os.path.abspath(folder))
@@ -35,6 +53,11 @@ def watch_values(tree: Any) -> Any:
     for _, values in tree._non_tensor_items():
         values._is_beside_maps = True
     return tree
+
+
+def refuse_options(operation: str, unknown: dict[str, Any]) -> None:
+    if unknown:
+        raise _core.DTypeError(f"{operation}() got an unexpected keyword argument {next(iter(unknown))!r}")
 
 
 def access_for(mode: str | None, default: str, operation: str) -> str:
@@ -85,21 +108,39 @@ def save(
     existsok: bool = True,
     robust_key: bool | None = True,
     atomic: bool = True,
+    **unknown: Any,
 ) -> Any:
     """What the method `operation` does. `result`, which is `tree` or a copy, takes the mapped arrays."""
+    refuse_options(operation, unknown)
     is_blank = operation == "memmap_like"
-    folder = expanded(prefix, operation) if prefix is not None else None if is_blank else folder_of(tree)
+    own, ways = folder_of(tree), ways_of(tree)
+    if prefix is None and not is_blank and own is not None and ways and "shared" not in ways:
+        raise _core.ArgumentError(f"{operation}: the dict does not write to {own!r}, so name a folder")
+    folder = expanded(prefix, operation) if prefix is not None else None if is_blank else own
     if folder is None:
         _share(result, operation, _zeros if is_blank else None if result is tree else _copy)
     else:
         access = "private_map" if operation == "memmap" else "shared"
-        become(result, write(tree, folder, access, is_blank=is_blank, may_exist=bool(existsok)), folder)
+        # A locked dict cannot have lost entries, so those that it lacks were added by others.
+        keeps = (
+            not is_blank
+            and "shared" in ways
+            and tree.is_locked
+            and own is not None
+            and _is_same_folder(own, folder)
+        )
+        options = {"is_blank": is_blank, "keeps_others": keeps, "may_exist": bool(existsok)}
+        become(result, write(tree, folder, access, **options), folder)
     result.lock_()
     if not (return_early and num_threads > 1):
         return result
     done: concurrent.futures.Future[Any] = concurrent.futures.Future()
     done.set_result(_core.present(result))
     return done
+
+
+def _is_same_folder(first: str, second: str) -> bool:
+    return os.path.realpath(first) == os.path.realpath(second)
 
 
 def _zeros(leaf: Any) -> Any:

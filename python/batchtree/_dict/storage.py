@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from batchtree import _core
 from batchtree._base.paths import StrPath, expanded
+from batchtree._base.wrong_calls import described
 from batchtree._dict import folders
 from batchtree._dict.family import Family
 from batchtree._dict.keys import key_parts
@@ -77,6 +78,8 @@ class Storage(Family):
         >>> td.make_memmap(("next", "x"), (2, 3)).shape
         (2, 3)
         """
+        if any(size < 0 for size in ([shape] if isinstance(shape, int) else shape)):
+            raise _core.ShapeError(f"make_memmap: a shape has no negative sizes, but got {shape}")
         is_torch = folders.framework_of(self) == "torch"
         default = sys.modules["torch"].get_default_dtype() if is_torch else "float32"
         zero = _core.convert(_core.zeros([], dtype or default), "torch" if is_torch else "numpy")
@@ -93,11 +96,16 @@ class Storage(Family):
         robust_key: bool | None = True,
     ) -> Any:
         """`make_memmap` with the dtype and shape of `tensor` and, unless `copy_data` is false, its values."""
+        if not _core.is_array(tensor):
+            raise _core.DTypeError(f"make_memmap_from_tensor: expected an array but got {described(tensor)}")
         return self._add_mapped(key, tensor, "make_memmap_from_tensor", is_blank=not copy_data)
 
     def _add_mapped(self, key: Any, array: Any, operation: str, *, is_blank: bool) -> Any:
-        if not self.is_memmap():
-            raise _core.ShapeError(f"{operation}: the dict is not mapped; call memmap_ first")
+        is_marked = _core.mapped_folder(self) is not None
+        if not (is_marked and (self.is_memmap() or "shared" in folders.ways_of(self))):
+            raise _core.ShapeError(
+                f"{operation}: the dict is not mapped for writing; call it on what memmap_ or load gives"
+            )
         if key in self:
             raise _core.ShapeError(f"{operation}: the dict has {key!r} already")
         more = self.empty(recurse=True).filter_non_tensor_data().set(key, array).select(key)
@@ -107,14 +115,15 @@ class Storage(Family):
         else:
             folders.become(more, folders.write(more, folder, "shared", is_blank=is_blank, adds=True), folder)
         _core.add_mapped(self, more)
-        return folders.mark(self, folder).lock_()[key]
+        folders.mark(self, folder)
+        return (self.lock_() if self.is_locked else self)[key]
 
     def is_memmap(self) -> bool:
         """Whether its arrays are mapped. One with a folder must also be locked, as `memmap_` leaves it."""
-        is_marked = _core.mapped_folder(self) is not None
-        arrays = [leaf for leaf in self.values(True, True) if 0 not in leaf.shape]
-        return (self.is_locked if is_marked else bool(arrays)) and all(
-            _core.mapped_as(leaf) or (is_marked and _core.is_torch_tensor(leaf) and leaf.is_shared())
+        # An empty path stands for shared memory.
+        folder, arrays = _core.mapped_folder(self), folders.arrays_of(self)
+        return (bool(arrays) if folder is None else self.is_locked) and all(
+            _core.mapped_as(leaf) or (folder == b"" and _core.is_torch_tensor(leaf) and leaf.is_shared())
             for leaf in arrays
         )
 
@@ -175,7 +184,11 @@ class Storage(Family):
         robust_key: bool | None = True,
         num_threads: int = 0,
         allow_pickle: bool | None = None,
+        **unknown: Any,
     ) -> Self:
+        folders.refuse_options("load_memmap", unknown)
+        if out is not None and not hasattr(out, "_as_dict"):
+            raise _core.DTypeError(f"load_memmap: out must be a TensorDict, not {described(out)}")
         mapped: Self = folders.read(cls, folder, access, framework or folders.framework_of(cls()))
         if subpath is not None:
             names = filter(None, subpath.split("/")) if isinstance(subpath, str) else key_parts(subpath)
@@ -198,9 +211,11 @@ class Storage(Family):
 
     def memmap_refresh_(self, *, allow_pickle: bool | None = None) -> Self:
         """Maps its folder again, to see what other processes have added to it or saved there."""
-        if not self.is_memmap() or self.saved_path is None:
+        folder = folders.folder_of(self)
+        if folder is None or not all(map(_core.mapped_as, folders.arrays_of(self))):
             raise _core.ShapeError("memmap_refresh_: the dict is not mapped from a folder")
-        return self.load_memmap_(self.saved_path)
+        ways = folders.ways_of(self)
+        return self.load_memmap_(folder, mode="r" if ways and "shared" not in ways else None)
 
 
 def _take(out: Any, mapped: Any) -> Any:

@@ -53,12 +53,16 @@ def load(path: StrPath, framework: str | None = None, mmap: bool = True, *, colu
     >>> load("x.npy")
     array([0, 1, 2])
     """
-    return load_as(TensorDict, path, framework, bool(mmap), columns)
+    return load_as(TensorDict, path, framework, mmap, columns)
 
 
 def load_as(
     dict_type: type[TensorDict], path: StrPath, framework: str | None, mmap: bool, columns: Columns
 ) -> Any:
+    if isinstance(mmap, str) and mmap not in ("r", "c"):
+        raise _core.ArgumentError(
+            f"load: mmap must be True or False, not {mmap!r}; writes never reach the file"
+        )
     path, access = expanded(path, "load"), "private_map" if mmap else "copy"
     _core.check_framework(framework)
     kind = _core.file_kind(path)

@@ -165,6 +165,8 @@ class Finishing:
             batch = batch if self._finish.framework is None else converted(batch, self._finish.framework)
         except Exception as error:
             _core.add_context(error, "batch_transform: ")
+            if type(transform).__call__ is Transform.__call__ and isinstance(batch, list | tuple | Mapping):
+                error.add_note("An op takes one array. Give it to a field, as in transforms={0: op}.")
             raise
         self._progress.ran_batch_transform()
         return batch

@@ -206,6 +206,9 @@ class DataLoader(Generic[Sample_co]):
 
     @num_threads.setter
     def num_threads(self, count: int | None) -> None:
+        # A subclass written for torch may mean something else by the name.
+        if type(self).__module__.partition(".")[0] == "batchtree":
+            _core.thread_count(count)
         vars(self)["num_threads"] = count
 
     def set_epoch(self, epoch: int) -> None:
@@ -218,6 +221,9 @@ class DataLoader(Generic[Sample_co]):
         True
         """
         self._current_order().set_epoch(epoch)
+        if is_iterable(self.dataset) and hasattr(self.dataset, "set_epoch"):
+            # Persistent workers have their own copies of it.
+            self._idle_workers.clear()
 
     def __len__(self) -> int:
         if is_iterable(self.dataset):
@@ -411,7 +417,6 @@ class DataLoader(Generic[Sample_co]):
             idle_workers=self._idle_workers,
             finish=self._finish,
             pins=self.pin_memory,
-            # A subclass written for torch may mean something else by the name.
             num_threads=_core.thread_count(threads if hasattr(threads, "__index__") else None),
             pool=self._pool,
             generator=self.generator,

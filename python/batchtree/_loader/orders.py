@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import itertools
+import operator
 import re
 import reprlib
 import sys
@@ -81,7 +82,7 @@ class Sequenced:
         is_plain = type(units) is getattr(sys.modules.get("torch.utils.data"), "BatchSampler", None)
         self.stateful: Any = next(filter(is_stateful, chain if is_plain else [units]), None)
         self.random: Any = next(filter(_is_torchs_random, chain), None) if self.stateful is None else None
-        self._with_epochs = next((each for each in chain if hasattr(each, "set_epoch")), None)
+        self._with_epochs: Any = next((each for each in chain if hasattr(each, "set_epoch")), None)
         # It has chosen this rank's rows, so the loader must not choose among them again.
         self.distributed = next(filter(_is_distributed, chain), None)
         self.replicas: int = 1 if self.distributed is None else self.distributed.num_replicas
@@ -94,12 +95,19 @@ class Sequenced:
     def set_epoch(self, epoch: int) -> None:
         self._own.set_epoch(epoch)
         if self._with_epochs is not None:
-            self._with_epochs.set_epoch(epoch)
+            self._tell_epoch(epoch)
+
+    def _tell_epoch(self, epoch: int) -> None:
+        self._with_epochs.set_epoch(epoch)
+        self._own.told_epoch = operator.index(epoch)
 
     def sampler_epoch(self) -> int | None:
-        """The sampler's own count of epochs, if it keeps one."""
+        """The sampler's own count of epochs, or if it shows none, the last that the loader gave it."""
         epoch = getattr(self._with_epochs, "epoch", None)
-        return epoch if isinstance(epoch, int) else None
+        return epoch if isinstance(epoch, int) else self._own.told_epoch
+
+    def sampler_seed(self) -> str | None:
+        return None if self.distributed is None else str(getattr(self.distributed, "seed", None))
 
     def own_state(self, stateful: Any) -> Note:
         state = None if stateful is None else copy.deepcopy(stateful.state_dict())
@@ -121,9 +129,14 @@ class Sequenced:
             # A distributed sampler counts one rank's rows, so on other ranks it skips forward instead.
             note = {key: value for key, value in note.items() if not key.startswith("own_state")}
         note = note if state.order == self.name else {}
+        if note.get("sampler_seed", seed := self.sampler_seed()) != seed:
+            warnings.warn(
+                "DataLoader: the state's sampler had another seed, so rows may be lost or repeated",
+                stacklevel=3,
+            )
         self._own.schedule.load(state, now, note)
         if self._with_epochs is not None and "sampler_epoch" in note:
-            self._with_epochs.set_epoch(note["sampler_epoch"])
+            self._tell_epoch(note["sampler_epoch"])
         if state.position == 0 and self.stateful is not None and "own_state" in note:
             self.stateful.load_state_dict(copy.deepcopy(note["own_state"]))
         if state.position == 0 and getattr(self.random, "generator", None) and "generator_state" in note:
@@ -140,6 +153,8 @@ class Dealing:
         self._note = dict(loaded) if position else {}
         if (epoch := order.sampler_epoch()) is not None:
             self._note["sampler_epoch"] = epoch
+        if (seed := order.sampler_seed()) is not None:
+            self._note["sampler_seed"] = seed
         total = _length(self._source)
         self._dealer = _core.Dealer(order.batching, position, total, order.replicas, order.batch_size is None)
         # Without a true length, only reading shows whether a state was taken after the last batch.
@@ -148,6 +163,7 @@ class Dealing:
         self._units: Iterator[Any] | None = None
         self._step: list[Any] = []
         self._is_reading = False
+        self._marks: list[object] = []
         self._errors: dict[int, Exception] = {}
 
     def __call__(self, number: int, oldest: int) -> Turn | None:
@@ -164,6 +180,10 @@ class Dealing:
         return _only_unit(turn) if self._order.batch_size is None else turn
 
     def _take_note(self) -> Note:
+        if any(map(operator.is_not, self._marks, _state_marks(self._stateful))):
+            # Another iterator has taken the state over, so this pass resumes by skipping.
+            self._stateful, self._marks = None, []
+            self._note = {key: value for key, value in self._note.items() if not key.startswith("own_state")}
         self._note = self._note | self._order.own_state(self._stateful)
         return self._note
 
@@ -193,7 +213,7 @@ class Dealing:
             opening = list(itertools.islice(units, 1 if restores else min(4, position + count)))
         for tell in registry.after_resuming if restores or self._was_given_state else ():
             tell(order.stateful)
-        units = itertools.chain(opening, units)
+        units, self._marks = itertools.chain(opening, units), _state_marks(self._stateful)
         if not restores:
             if order.distributed is None:
                 self._check_opening(opening, min(4, position + count))
@@ -226,12 +246,24 @@ class Dealing:
         warnings.warn(f"DataLoader: {name} {cause}, so rows may be lost or repeated", stacklevel=2)
 
 
-_SHORT = reprlib.Repr()
+class _Short(reprlib.Repr):
+    def repr_instance(self, x: Any, level: int) -> str:
+        # The default tells only an object's class.
+        is_bare = type(x).__repr__ is object.__repr__ and hasattr(x, "__dict__")
+        return self.repr1(vars(x), level - 1) if is_bare else super().repr_instance(x, level)
+
+
+_SHORT = _Short()
 _SHORT.maxother = _SHORT.maxstring = 1000
 
 
 def is_stateful(value: Any) -> bool:
-    return hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
+    has_state = hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
+    return has_state and all(mark is not None for mark in _state_marks(value))
+
+
+def _state_marks(value: Any) -> list[object]:
+    return [mark(value) for mark in registry.state_marks]
 
 
 def _is_distributed(sampler: Any) -> bool:

@@ -131,7 +131,7 @@ class _Start:
         if (
             pending
             and isinstance(order, Sequenced)
-            and self._loaded.get("sampler_epoch") != order.sampler_epoch()
+            and self._loaded.get("sampler_epoch", order.sampler_epoch()) != order.sampler_epoch()
         ):
             # Frameworks tell only the sampler that they have gone on to another epoch.
             own.set_epoch(pending.epoch + 1)
@@ -141,7 +141,10 @@ class _Start:
             self._progress.separate_draws(order.distributed.rank)
         # A pass that resumes exactly goes on from a run that had made torch's draw already.
         is_exact = isinstance(order, Keyed) or "generator_state" in self._loaded
-        self._draws = setup.draws_as_torch and not (state.position and is_exact)
+        # So does any later epoch of workers that persisted.
+        persisted = state.epoch and setup.workers and setup.workers.get("persistent_workers")
+        has_drawn = (state.position and is_exact) or (persisted and "generator_state" in self._loaded)
+        self._draws = setup.draws_as_torch and not has_drawn
         self.after_nothing: Callable[[], None] | None = None
         if "own_state" in self._loaded and not state.position:
             # That state may be of the end of the last epoch, and then this one has yet to begin.
@@ -158,6 +161,8 @@ class _Start:
             reread_windows(setup.dataset)
             return self._collating(None, finishing)
         if isinstance(order, Keyed):
+            if not setup.own.shuffle:
+                self._draw()
             return self._gathering(*setup.source, order.epoch(self._state), finishing)
         turns = self._turns()
         self._draw()

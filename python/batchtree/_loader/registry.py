@@ -16,3 +16,6 @@ Recognise = Callable[[Any], Native | str]
 recognisers: list[Callable[[Any, Recognise], Native | str | None]] = []
 # Each is shown a sampler or a dataset that has begun to iterate from a state that the loader gave it.
 after_resuming: list[Callable[[Any], None]] = []
+# Each is given a stream with a state of its own. It answers None if that state would lose rows, and otherwise
+# an object that it gives for as long as the state is of the same iterator.
+state_marks: list[Callable[[Any], object | None]] = []

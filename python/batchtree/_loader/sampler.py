@@ -25,6 +25,8 @@ class EpochSampler:
 
     # Whether the seed was drawn with no word from the user or a state about it.
     is_provisional = False
+    # The last epoch that the loader gave to a sampler or a dataset of the user's.
+    told_epoch: int | None = None
 
     def __init__(
         self,

@@ -11,7 +11,7 @@ from typing import Any
 from batchtree import _core
 
 Note = dict[str, Any]
-_NOTED = ("sampler_epoch", "own_state", "own_state_ranks", "generator_state", "opening")
+_NOTED = ("sampler_epoch", "sampler_seed", "own_state", "own_state_ranks", "generator_state", "opening")
 _ENGINES = ("version", "seed", "epoch", "position", "order", "rows", "fingerprint", "subset")
 
 

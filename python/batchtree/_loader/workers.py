@@ -151,7 +151,8 @@ class WorkerStream:
     def __iter__(self) -> Iterator[Any]:
         given, options = self._workers.options, dict[str, Any](self._batching)
         if not self._count:
-            return iter(self._workers.open(self._dataset, **options))  # type: ignore[no-any-return]
+            # An interrupt may lose the batch that torch's iterator waits for, so it must end a generator.
+            return (batch for batch in self._workers.open(self._dataset, **options))
         self._states = self._loaded or {"workers": [None] * self._count, "next": 0}
         resumed = list(self._states["workers"])
         options["collate_fn"] = _CollateWithState(given["collate_fn"], options["batch_size"], resumed)

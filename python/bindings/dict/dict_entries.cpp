@@ -9,6 +9,7 @@
 #include "bindings/dict/dict_values.h"
 #include "core/fail.h"
 #include "dict/node.h"
+#include "io/base/mappings.h"
 
 namespace batchtree::python {
 namespace {
@@ -75,6 +76,12 @@ nb::handle foreign_indexing(const char* function) {
                       "batchtree._dict.foreign_index", function);
 }
 
+bool writes_to_a_file(const Leaf& leaf) {
+  if (leaf.guest() != nullptr || leaf.tensor().numel() == 0 || !leaf.tensor().device().is_cpu()) return false;
+  const std::optional<io::FilePlace> place = io::place_of(leaf.tensor().storage()->data(), 1);
+  return place && place->access == io::Access::shared;
+}
+
 nb::object get_rows(const Self& self, nb::handle index) {
   if (has_foreign_part(index)) return call_out(foreign_indexing("read"), self.h, index);
   const std::vector<Index> indices = to_indices(index);
@@ -85,7 +92,13 @@ nb::object get_rows(const Self& self, nb::handle index) {
   const bool copies =
       std::ranges::any_of(indices, [](const Index& part) { return std::holds_alternative<Tensor>(part); });
   refresh(self.p->dict, copies ? Use::read : Use::view);
-  return derived(self, batchtree::index(self.p->dict, indices));
+  TensorDict rows = batchtree::index(self.p->dict, indices);
+  // Or else `data[row]["x"] = value` would fill nothing, without a word.
+  if (self.p->dict.node()->mapped_folder && !copies && self.p->dict.is_locked() &&
+      std::ranges::any_of(rows.leaves(), writes_to_a_file)) {
+    rows.lock();
+  }
+  return derived(self, rows);
 }
 
 nb::object get_item(const Self& self, nb::handle index) {

@@ -78,20 +78,22 @@ void bind_memmap(nb::module_& module) {
   module.def(
       "write_memmap",
       [](const Self& self, nb::handle encoded, const std::filesystem::path& folder, nb::handle framework,
-         nb::handle access, bool is_blank, bool adds, bool may_exist, nb::handle progress) {
+         nb::handle access, bool is_blank, bool adds, bool keeps_others, bool may_exist,
+         nb::handle progress) {
         const std::optional<Kind> kind = to_framework(framework);
         const io::Access way = to_access(access);
         const io::Document document = to_document(*self.p, false, encoded);
         io::Document saved;
         with_context("memmap", [&] {
           write_without_gil(progress, [&](const auto& report) {
-            saved = io::write_memmap(document, folder, {is_blank, adds, may_exist, way, report});
+            saved =
+                io::write_memmap(document, folder, {is_blank, adds, keeps_others, may_exist, way, report});
           });
         });
         return from_document(saved, folder, self.h.type(), kind);
       },
       "dict"_a, "encoded"_a, "folder"_a, "framework"_a.none(), "access"_a, "is_blank"_a = false,
-      "adds"_a = false, "may_exist"_a = true, "progress"_a = nb::none());
+      "adds"_a = false, "keeps_others"_a = false, "may_exist"_a = true, "progress"_a = nb::none());
   module.def(
       "take_mapped",
       [](const PyDict& self, const PyDict& loaded) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "bindings/arrays/leaves.h"
 #include "bindings/arrays/torch_arrays.h"
 #include "bindings/loader/loans.h"
 #include "dict/key_messages.h"
@@ -15,6 +16,11 @@ Watch::Watch(const Source& source) : source_(source) {
       const Ragged* ragged = part->ragged(i);
       if (ragged == nullptr && part->columns[i].guest() != nullptr) continue;
       const Tensor& memory = ragged != nullptr ? ragged->buffer() : part->columns[i].tensor();
+      // Writes to a tensor that the engine made are counted only once torch has seen it.
+      if (!source.fixed_addresses && ragged == nullptr && part->dataset == nullptr &&
+          !has_torch_owner(memory) && goes_to_torch(part->columns[i]) && memory.storage()->writable()) {
+        give_object(part->columns[i]);
+      }
       if (!source.fixed_addresses || has_torch_owner(memory)) columns.push_back({&memory, &part->keys[i]});
     }
   }

@@ -39,6 +39,15 @@ bool has_meta(const fs::path& folder) {
   return false;
 }
 
+bool has_saved_dict(const fs::path& folder) {
+  try {
+    const std::optional<std::string> text = Level(folder).open();
+    return text && !Meta(*text).text.empty();
+  } catch (const FileFormatError&) {
+    return false;
+  }
+}
+
 fs::path staging_of(const fs::path& folder, const Meta& meta) {
   const std::string& save = as_text(member(meta.structure.value, kSaveMember), "the name of the save");
   if (!is_unique_name(save)) refuse("{:?} is not the name of a save", save);

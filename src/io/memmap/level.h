@@ -18,6 +18,8 @@ inline constexpr std::string_view kNextMetaFile = ".batchtree-next.json";
 inline constexpr int kMaxFolderDepth = 128;
 
 bool has_meta(const fs::path& folder);
+/// The same, unless it is another program's meta.json.
+bool has_saved_dict(const fs::path& folder);
 
 /// The hidden folder of the save that has this meta.json.
 fs::path staging_of(const fs::path& folder, const Meta& meta);

@@ -51,12 +51,27 @@ std::string member_text(std::string_view name, const Json& value) {
   return to_text(name, true) + ":" + to_text(value, true);
 }
 
+bool has_same_layout(const Json& entry, const Leaf& leaf) {
+  if (!ArrayEntry::describes(entry)) return false;
+  const ArrayEntry old = ArrayEntry::parse(entry);
+  return old.dtype == leaf.dtype() && old.shape == leaf.shape();
+}
+
 bool is_mapping_of(const Tensor& tensor, const fs::path& file) {
   if (!tensor.device().is_cpu() || !tensor.is_contiguous() || !has_mappings()) return false;
   std::optional<FilePlace> place = place_of(tensor.data(), tensor.nbytes());
   std::error_code absent;
   return place && place->access == Access::shared && place->offset == 0 && place->is_current() &&
          fs::equivalent(place->path, file, absent);
+}
+
+bool keeps_entries(const MemmapOptions& options) {
+  return options.adds || options.is_blank || options.keeps_others;
+}
+
+[[noreturn]] void refuse_to_drop() {
+  fail<ShapeError>(
+      "the folder's entry of that name does not fit, and would be lost; remove the folder first");
 }
 
 /// Fills the writer's hidden folder. Its paths are relative, to that and to the folder alike.
@@ -83,8 +98,13 @@ class MemmapWriter {
       in_field(inner, [&] {
         if (std::ranges::count(kReservedKeys, name) != 0)
           fail<ArgumentError>("tensordict's folders keep that name for their own use");
-        if (is_there && (nested == nullptr || old_members(path / memmap_name(name)).empty()))
+        // A job that starts again asks for the same blank array.
+        if (is_there &&
+            (nested != nullptr ? old_members(path / memmap_name(name)).empty()
+                               : !options_.is_blank || !has_same_layout(old[name], std::get<Leaf>(value))))
           fail<ShapeError>("the folder has an entry of that name already");
+        if (options_.is_blank && nested != nullptr && ArrayEntry::describes(member(old, name)))
+          refuse_to_drop();
         if (nested != nullptr) make_folder(path / memmap_name(name));
       });
       Json entry{{"type", "TensorDict"}};
@@ -96,6 +116,7 @@ class MemmapWriter {
       }
       if (!is_there) members.push_back(member_text(name, entry));
     }
+    if (!options_.adds) keep_others(dict, key, path, members);
     if (!options_.adds || old.empty()) describe_level(dict, members);
     if (path.empty()) members.push_back(member_text(kSaveMember, turn_.name()));
     write_meta(path, fmt::format("{{{}}}", fmt::join(members, ",")));
@@ -105,13 +126,13 @@ class MemmapWriter {
 
  private:
   std::optional<Meta> old_dict(const fs::path& path) const {
-    if (!(options_.adds || options_.is_blank) || !turn_.old_files().contains(path / kMetaFile))
-      return std::nullopt;
+    if (!keeps_entries(options_) || !turn_.old_files().contains(path / kMetaFile)) return std::nullopt;
     const fs::path file = turn_.folder() / path / kMetaFile;
     Meta meta = reading(file, [&] { return Meta(header_file(file)); });
     if (meta.kind == Meta::Kind::dict) return meta;
     // The arrays of a tensorclass or of a lazy stack are not where those of a dict go, and would be lost.
-    if (meta.kind == Meta::Kind::tensorclass || meta.kind == Meta::Kind::lazy_stack) {
+    if (!options_.keeps_others &&
+        (meta.kind == Meta::Kind::tensorclass || meta.kind == Meta::Kind::lazy_stack)) {
       fail<ArgumentError>(
           "{:?} holds one of tensordict's tensorclasses or lazy stacks; open it with load_memmap",
           (turn_.folder() / path).string());
@@ -135,6 +156,23 @@ class MemmapWriter {
     return members;
   }
 
+  void keep_others(const TensorDict& dict, const Key& key, const fs::path& path,
+                   std::vector<std::string>& members) {
+    const std::optional<Meta> old = old_dict(path);
+    if (!old) return;
+    const Json& entries = old->structure.value;
+    for (const std::string& name : old->entry_names()) {
+      if (dict.find(name) != nullptr) continue;
+      if (as_shape(entries["shape"], "the batch size") != dict.batch_shape())
+        in_field(key.child(name), [] { refuse_to_drop(); });
+      members.push_back(member_text(name, entries[name]));
+      warnings.push_back(
+          fmt::format("the folder keeps its field {}, which this dict lacks; memmap_refresh_() "
+                      "maps it, and saving an unlocked dict removes it",
+                      to_string(key.child(name))));
+    }
+  }
+
   static void describe_level(const TensorDict& dict, std::vector<std::string>& members) {
     if (dict.node()->has_axis_names()) {
       Json names = dict.axis_names();
@@ -151,6 +189,15 @@ class MemmapWriter {
     const Encoding* encoding = document_.encoding_of(key);
     if (encoding != nullptr ? encoding->is_json() : tensor.dtype() == DType::string) {
       const bool is_one = encoding != nullptr && encoding->name == Encoding::kValue;
+      if (options_.is_blank && ArrayEntry::describes(member(old, name))) refuse_to_drop();
+      if (options_.is_blank && member(member(old, name), "type") == "NonTensorStack") {
+        // They are values of the rows, as an array's are.
+        if (as_shape(old["shape"], "the batch size") == tensor.shape()) return old[name];
+        warnings.push_back(
+            fmt::format("field {} had values for another batch size, and now has those of "
+                        "the template",
+                        to_string(key)));
+      }
       make_folder(parent / memmap_name(name));
       write_meta(parent / memmap_name(name),
                  is_one ? value_meta(encoding->value) : values_meta(tensor, encoding != nullptr));
@@ -160,6 +207,7 @@ class MemmapWriter {
       fail<DTypeError>("torch has no {}; save as .safetensors",
                        encoding != nullptr ? encoding->name : batchtree::name(tensor.dtype()));
     }
+    if (options_.is_blank && member(member(old, name), "type") == "TensorDict") refuse_to_drop();
     if (tensor.numel() > 0 && !keeps_old_file(tensor, key, parent, member(old, name)))
       write_array(tensor, parent / (memmap_name(name) + std::string(kArraySuffix)));
     return ArrayEntry{tensor.dtype(), tensor.shape()}.to_json();
@@ -180,7 +228,9 @@ class MemmapWriter {
                                        describe(tensor)));
       }
       if (std::cmp_less(fs::file_size(file), tensor.nbytes())) fs::resize_file(file, tensor.nbytes());
-    } else if (!is_mapping_of(tensor, file)) {
+    } else if (!is_mapping_of(tensor, file) ||
+               // The rows after a prefix must not come back in a later `memmap_like`.
+               (!options_.keeps_others && std::cmp_greater(fs::file_size(file), tensor.nbytes()))) {
       return false;
     }
     sync_to_disk(file);
@@ -238,7 +288,7 @@ Document write_memmap(const Document& document, const fs::path& folder, const Me
     writer.write(document.dict, {}, {});
     Document saved = check_loads([&] {
       return read_level(Level(turn.folder(), {turn.path()}), options.access,
-                        options.adds ? &document.dict : nullptr);
+                        keeps_entries(options) ? &document.dict : nullptr);
     });
     saved.warnings = std::move(writer.warnings);
     turn.commit();

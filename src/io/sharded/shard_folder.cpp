@@ -5,6 +5,7 @@
 
 #include "io/base/json.h"
 #include "io/base/new_file.h"
+#include "io/memmap/level.h"
 #include "io/safetensors/safetensors.h"
 #include "io/sharded/shard_reader.h"
 
@@ -51,7 +52,11 @@ void remove_unused_shards(const fs::path& folder, const fs::path& hidden) noexce
 ShardFolder::ShardFolder(const fs::path& folder, const Metadata& metadata)
     : staging_(folder, "shards", Staging::IfTaken::fail), manifest_{.metadata = metadata} {
   // One that cannot be read may be another program's, or a later release's, and is not to be replaced.
-  if (fs::exists(folder / kManifestFile)) read_manifest(folder / kManifestFile);
+  if (fs::exists(folder / kManifestFile)) {
+    read_manifest(folder / kManifestFile);
+  } else if (has_saved_dict(folder)) {
+    fail<ArgumentError>("{:?} is a memmap folder, which a sharded dataset would hide", folder.string());
+  }
   for (const fs::path& left : staging_.abandoned()) {
     remove_unused_shards(folder, left);
     std::error_code ignored;

@@ -3,6 +3,7 @@
 #include "core/parallel.h"
 #include "io/base/mappings.h"
 #include "io/base/one_save.h"
+#include "io/memmap/level.h"
 #include "io/safetensors/safetensors.h"
 #include "io/sharded/schema.h"
 
@@ -57,6 +58,9 @@ TensorDict open_shard(const fs::path& path, const ShardEntry& entry, Access acce
 }
 
 OpenedShards open_shards(const fs::path& folder, Access access, bool verifies) {
+  if (!has_manifest(folder) && has_meta(folder))
+    fail<FileFormatError>("{:?} is a memmap folder and no sharded dataset; open it with load",
+                          folder.string());
   // No two datasets name a shard alike, so only a failure can come of a replacement.
   std::optional<std::uint32_t> failed;
   const auto read = [&] {

@@ -249,3 +249,60 @@ def test_an_iterator_that_its_own_step_refers_to_is_collected(dataset):
     del trainer
     gc.collect()
     assert alive() is None
+
+
+@pytest.mark.parametrize(
+    "made",
+    [
+        lambda td: td.clone(),
+        lambda td: td.consolidate(layout="rows"),
+        lambda td: td[0].expand(400).clone(),
+    ],
+)
+def test_writes_to_a_dict_that_the_engine_allocated_show_in_the_next_batch(made):
+    def filled(value):
+        return btt.TensorDict({key: torch.full((400, 64), float(value)) for key in ("now", "next")}, [400])
+
+    data = made(filled(0))
+    for step, batch in enumerate(btt.DataLoader(data, 16, shuffle=True, num_threads=2)):
+        assert (batch == step).all()
+        data[:] = filled(step + 1)
+
+
+def test_a_sequential_pass_leaves_torchs_random_numbers_as_its_loader_does():
+    draws = []
+    for library in (torch_data, btt):
+        torch.manual_seed(0)
+        loader = library.DataLoader(library.TensorDataset(torch.arange(6)), 2)
+        draws.append([torch.rand(()) for _ in range(2) for _ in loader])
+    assert draws[0] == draws[1]
+
+
+def test_a_stream_in_workers_goes_on_after_an_interrupt():
+    assert run_script("""
+        import os, signal, threading, time
+        from torch.utils.data import IterableDataset
+        from batchtree.torch import DataLoader
+
+        class Slow(IterableDataset):
+            def __iter__(self):
+                for row in range(30):
+                    time.sleep(0.02)
+                    yield row
+
+        batches = iter(DataLoader(Slow(), 3, num_workers=1, timeout=60))
+        seen = next(batches).tolist()
+        try:
+            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+            taken = []
+            taken.extend(batches)
+            time.sleep(60)
+        except KeyboardInterrupt:
+            taken.extend(batches)
+        print(seen + [row for batch in taken for row in batch.tolist()] == list(range(30)))
+    """) == "True"  # fmt: skip
+
+
+def test_a_wrong_number_of_threads_is_refused_when_it_is_set():
+    with pytest.raises(bt.ArgumentError, match="num_threads"):
+        bt.DataLoader(np.arange(3)).num_threads = "2"
