@@ -59,7 +59,7 @@ add_library(batchtree::batchtree ALIAS batchtree)
 target_compile_features(batchtree PUBLIC cxx_std_20)
 target_include_directories(batchtree PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
 # The installed package may have to name these in another way.
-set(batchtree_fetchable hwy::hwy fmt::fmt libzip::zip)
+set(batchtree_fetchable hwy::hwy fmt::fmt libzip::zip batchtree_webpdemux batchtree_webp)
 target_link_libraries(batchtree PRIVATE "$<BUILD_INTERFACE:${batchtree_fetchable};nlohmann_json::nlohmann_json>"
                                         ZLIB::ZLIB JPEG::JPEG PNG::PNG Threads::Threads)
 set_target_properties(batchtree PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)

@@ -57,6 +57,16 @@ else()
   batchtree_fetch(libzip nih-at/libzip v1.11.3)
 endif()
 
+# Debian 12's package has no CMake files.
+find_path(WEBP_INCLUDE_DIR webp/demux.h REQUIRED)
+foreach(part webp webpdemux)
+  string(TOUPPER ${part}_LIBRARY library)
+  find_library(${library} ${part} REQUIRED)
+  add_library(batchtree_${part} UNKNOWN IMPORTED)
+  set_target_properties(batchtree_${part} PROPERTIES IMPORTED_LOCATION ${${library}} INTERFACE_INCLUDE_DIRECTORIES
+                                                                                     ${WEBP_INCLUDE_DIR})
+endforeach()
+
 if(BATCHTREE_PYTHON)
   find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h)
   if(NOT DLPACK_INCLUDE_DIR)

@@ -39,7 +39,7 @@ def cifar100(folder: str | os.PathLike[str], train: bool = True, *, framework: s
 def image_folder(
     root: str | os.PathLike[str], *, allow_empty: bool = False, framework: str = "numpy"
 ) -> TensorDict:
-    """The JPEG and PNG files below each folder in `root`, with the classes and the order of torchvision.
+    """The images below each folder in `root`, with the classes and the order of torchvision.
 
     The result has `image`, a `Ragged` whose rows are read as bytes when they are needed, and `label` (int64).
     Its attributes `classes` and `class_to_idx` name the labels. Hidden files and folders are left out.

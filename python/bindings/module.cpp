@@ -2,6 +2,7 @@
 #include "bindings/arrays/torch_arrays.h"
 #include "bindings/base/bindings.h"
 #include "bindings/base/explained.h"
+#include "bindings/base/gil.h"
 #include "bindings/base/threads.h"
 #include "bindings/base/wrong_calls.h"
 #include "bindings/dict/py_dict.h"
@@ -13,6 +14,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   module.attr("version") = BATCHTREE_VERSION;
   bind_errors(module);
+  bind_gil();
   bind_enums(module);
   bind_explained(module);
   bind_threads(module);
@@ -30,6 +32,7 @@ NB_MODULE(_core, module) {
   bind_readers(module);
   bind_pass(module);
   bind_files(module);
+  bind_images(module);
   bind_sharded(module);
 
   module.def("is_array", [](nb::handle value) { return array_kind(value).has_value(); }, "value"_a.none());

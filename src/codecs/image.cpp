@@ -39,24 +39,30 @@ Rgba converted(Rgba pixel, const ImageHeader& header, const DecodeOptions& optio
 }  // namespace
 
 ImageHeader read_header(Bytes file) {
-  const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
+  const std::string_view text = as_text(file);
   if (text.starts_with("\xFF\xD8\xFF")) return read_jpeg_header(file);
   if (text.starts_with("\x89PNG")) return read_png_header(file);
-  if (text.empty()) fail<FileFormatError>("expected a JPEG or a PNG but the file is empty");
-  fail<FileFormatError>("expected a JPEG or a PNG but the file begins with {:?}", text.substr(0, 12));
+  if (text.starts_with("RIFF") && text.size() > 8 && text.substr(8).starts_with("WEBP"))
+    return read_webp_header(file);
+  if (text.empty()) fail<FileFormatError>("expected an image but the file is empty");
+  fail<FileFormatError>("expected a JPEG, a PNG or a WebP but the file begins with {:?}", text.substr(0, 12));
 }
 
-void decode(Bytes file, const ImageHeader& header, const DecodeOptions& options, const Canvas& canvas) {
-  const auto read = header.is_jpeg ? decode_jpeg : decode_png;
+int read_orientation(Bytes file, const ImageHeader& header) {
+  constexpr std::array kReaders{read_jpeg_metadata, read_png_metadata, read_webp_metadata};
+  return orientation_in(kReaders[static_cast<std::size_t>(header.codec)](file));
+}
+
+bool decode(Bytes file, const ImageHeader& header, const DecodeOptions& options, const Canvas& canvas) {
+  constexpr std::array kDecoders{decode_jpeg, decode_png, decode_webp};
+  const auto read = kDecoders[static_cast<std::size_t>(header.codec)];
   const bool suits_reader =
       options.unchanged || canvas.channels > 2 || (canvas.channels == 1 && !header.has_color);
-  if (suits_reader && !header.is_cmyk) {
-    read(file, options, canvas);
-    return;
-  }
+  if (suits_reader && !header.is_cmyk) return read(file, options, canvas);
   // Not zeroed, so that only the pages of the region are touched.
   const auto wide = std::make_unique_for_overwrite<Rgba[]>(canvas.height * canvas.width);
-  read(file, options, {reinterpret_cast<std::byte*>(wide.get()), canvas.height, canvas.width, 4});
+  const bool is_certain =
+      read(file, options, {reinterpret_cast<std::byte*>(wide.get()), canvas.height, canvas.width, 4});
   auto* const out = reinterpret_cast<std::uint8_t*>(canvas.data);
   const Box& region = options.region;
   for (std::int64_t y = region.top; y < region.bottom(); ++y) {
@@ -66,6 +72,7 @@ void decode(Bytes file, const ImageHeader& header, const DecodeOptions& options,
         out[at * canvas.channels + channel] = pixel[channel];
     }
   }
+  return is_certain;
 }
 
 }  // namespace batchtree::codecs

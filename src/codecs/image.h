@@ -5,8 +5,10 @@
 #include <span>
 
 #include "batchtree/core/dtype.h"
+#include "batchtree/core/error.h"
 
-/// JPEG and PNG files to pixels. What a file is comes from its bytes. A bad one throws `FileFormatError`.
+/// JPEG, PNG and WebP files to pixels. What a file is comes from its bytes. A bad one throws
+/// `FileFormatError`.
 namespace batchtree::codecs {
 
 using Bytes = std::span<const std::byte>;
@@ -21,21 +23,30 @@ struct Box {
   std::int64_t right() const { return left + width; }
 };
 
+/// A file that asks for more work than is allowed, which no other decoder should be asked to do either.
+class LimitError : public FileFormatError {
+ public:
+  using FileFormatError::FileFormatError;
+};
+
+enum class Codec : std::uint8_t { jpeg, png, webp };
+
 struct ImageHeader {
   std::int64_t height = 0;
   std::int64_t width = 0;
   /// As stored, so 1 for a palette.
   int channels = 0;
   DType dtype = DType::uint8;
-  bool is_jpeg = false;
+  Codec codec = Codec::jpeg;
   bool has_color = false;
   bool is_cmyk = false;
-  /// EXIF's, from 1 to 8.
-  int orientation = 1;
 };
 
 /// Reads no pixels.
 ImageHeader read_header(Bytes file);
+
+/// EXIF's number, from 1 to 8, from wherever Pillow would take it.
+int read_orientation(Bytes file, const ImageHeader& header);
 
 /// Where pixels go: `height` lines of `width` pixels, each of `channels` values.
 struct Canvas {
@@ -55,6 +66,7 @@ struct DecodeOptions {
   int reduction = 1;
 };
 
-void decode(Bytes file, const ImageHeader& header, const DecodeOptions& options, const Canvas& canvas);
+/// Returns false if the file leaves pixels open, which each decoder then guesses in its own way.
+bool decode(Bytes file, const ImageHeader& header, const DecodeOptions& options, const Canvas& canvas);
 
 }  // namespace batchtree::codecs

@@ -11,7 +11,6 @@
 #include <jerror.h>
 // clang-format on
 
-#include "codecs/exif.h"
 #include "codecs/readers.h"
 #include "core/fail.h"
 
@@ -38,12 +37,16 @@ class JpegReader {
 
   /// Reads the header and calls `work`, whose frame an error skips, so it must hold nothing to destroy.
   template <class Work>
-  void read(Bytes file, const Work& work) {
-    if (setjmp(exit_) != 0) fail<FileFormatError>("broken JPEG: {}", message_.data());
+  void read(Bytes file, const Work& work, bool keeps_metadata = false) {
+    if (setjmp(exit_) != 0) {
+      if (info.input_scan_number > kMaxScans)
+        fail<LimitError>("broken JPEG: it has more than {} scans", kMaxScans);
+      fail<FileFormatError>("broken JPEG: {}", message_.data());
+    }
     jpeg_create_decompress(&info);
     info.progress = &progress_;
     jpeg_mem_src(&info, reinterpret_cast<const unsigned char*>(file.data()), file.size());
-    jpeg_save_markers(&info, JPEG_APP0 + 1, 0xFFFF);
+    if (keeps_metadata) jpeg_save_markers(&info, JPEG_APP0 + 1, 0xFFFF);
     jpeg_read_header(&info, TRUE);
     work();
   }
@@ -72,9 +75,7 @@ class JpegReader {
 
   static void count_scans(j_common_ptr common) {
     JpegReader& reader = of(common);
-    if (reader.info.input_scan_number <= kMaxScans) return;
-    std::snprintf(reader.message_.data(), reader.message_.size(), "it has more than %d scans", kMaxScans);
-    std::longjmp(reader.exit_, 1);
+    if (reader.info.input_scan_number > kMaxScans) std::longjmp(reader.exit_, 1);
   }
 
   jpeg_error_mgr errors_{};
@@ -92,6 +93,18 @@ bool reaches_its_end(const jpeg_decompress_struct& info) {
   const std::string_view rest(reinterpret_cast<const char*>(info.src->next_input_byte),
                               info.src->bytes_in_buffer);
   return rest.rfind("\xFF\xD9") != std::string_view::npos;
+}
+
+// The library then smooths each block by its neighbours, in a way that depends on the crop and on its
+// version.
+bool lacks_later_scans(const jpeg_decompress_struct& info) {
+  constexpr int kSmoothedCoefficients = 10;
+  for (int component = 0; info.coef_bits != nullptr && component < info.num_components; ++component) {
+    const int* const unknown_bits = info.coef_bits[component];
+    if (std::count(unknown_bits, unknown_bits + kSmoothedCoefficients, 0) < kSmoothedCoefficients)
+      return true;
+  }
+  return false;
 }
 
 void read_scanlines(jpeg_decompress_struct& info, const Box& region, const Canvas& canvas) {
@@ -123,18 +136,28 @@ ImageHeader read_jpeg_header(Bytes file) {
   const jpeg_decompress_struct& info = reader.info;
   if (info.jpeg_color_space == JCS_UNKNOWN)
     fail<FileFormatError>("a JPEG of {} components has no known colours", info.num_components);
-  ImageHeader header{.height = info.image_height,
-                     .width = info.image_width,
-                     .channels = info.num_components,
-                     .is_jpeg = true,
-                     .has_color = info.num_components > 1,
-                     .is_cmyk = holds_cmyk(info)};
-  for (auto* marker = info.marker_list; marker != nullptr && header.orientation == 1; marker = marker->next)
-    header.orientation = exif_orientation(std::as_bytes(std::span(marker->data, marker->data_length)));
-  return header;
+  return {.height = info.image_height,
+          .width = info.image_width,
+          .channels = info.num_components,
+          .codec = Codec::jpeg,
+          .has_color = info.num_components > 1,
+          .is_cmyk = holds_cmyk(info)};
 }
 
-void decode_jpeg(Bytes file, const DecodeOptions& options, const Canvas& canvas) {
+Metadata read_jpeg_metadata(Bytes file) {
+  constexpr std::string_view kXmpPrefix = "http://ns.adobe.com/xap/1.0/";
+  JpegReader reader;
+  reader.read(file, [] {}, true);
+  Metadata metadata;
+  for (auto* marker = reader.info.marker_list; marker != nullptr; marker = marker->next) {
+    const std::string_view data(reinterpret_cast<const char*>(marker->data), marker->data_length);
+    if (data.starts_with(kExifPrefix)) metadata.exif += data.substr(kExifPrefix.size());
+    if (data.starts_with(kXmpPrefix)) metadata.xmp = data;
+  }
+  return metadata;
+}
+
+bool decode_jpeg(Bytes file, const DecodeOptions& options, const Canvas& canvas) {
   JpegReader reader;
   jpeg_decompress_struct& info = reader.info;
   reader.read(file, [&] {
@@ -143,12 +166,14 @@ void decode_jpeg(Bytes file, const DecodeOptions& options, const Canvas& canvas)
     info.out_color_space = canvas.channels == 1 ? JCS_GRAYSCALE : of_more;
     info.scale_denom = options.reduction;
     // A file that was cut short must fail whatever the crop.
-    const Box region = reaches_its_end(info) ? options.region : Box{0, 0, canvas.height, canvas.width};
+    const bool may_crop = reaches_its_end(info);
     jpeg_start_decompress(&info);
     if (info.output_height != canvas.height || info.output_width != canvas.width)
       fail<FileFormatError>("the JPEG changed while it was being read");
-    read_scanlines(info, region, canvas);
+    const Box whole{0, 0, canvas.height, canvas.width};
+    read_scanlines(info, may_crop && !lacks_later_scans(info) ? options.region : whole, canvas);
   });
+  return !lacks_later_scans(info);
 }
 
 }  // namespace batchtree::codecs

@@ -9,7 +9,6 @@
 #include <string_view>
 #include <utility>
 
-#include "codecs/exif.h"
 #include "codecs/readers.h"
 #include "core/fail.h"
 
@@ -37,8 +36,6 @@ class PngReader {
     png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
     // Text and colour profiles are not used, so they are not inflated.
     png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
-    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_AS_DEFAULT, reinterpret_cast<png_const_bytep>("eXIf"),
-                                1);
     png_read_info(png, info);
     work();
   }
@@ -73,9 +70,24 @@ void ask_for_stored_values(png_structp png, png_infop info) {
   if (std::endian::native == std::endian::little) png_set_swap(png);
 }
 
-void ask_for_channels(png_structp png, int channels) {
+void clip_to_bytes(png_structp png, png_row_infop row, png_bytep values) {
+  bool& has_clipped = *static_cast<bool*>(png_get_user_transform_ptr(png));
+  for (std::size_t i = 0; i < std::size_t{row->width} * row->channels; ++i) {
+    const bool is_too_bright = values[2 * i] != 0;
+    has_clipped = has_clipped || (is_too_bright && i % row->channels == 0);
+    values[i] = is_too_bright ? 0xFF : values[2 * i + 1];
+  }
+}
+
+void ask_for_channels(png_structp png, png_infop info, int channels, bool& has_clipped) {
   png_set_expand(png);
-  png_set_strip_16(png);
+  // Pillow keeps the upper 8 of 16 bits, except that it takes plain grey for numbers.
+  if (png_get_bit_depth(png, info) == 16 && png_get_color_type(png, info) == PNG_COLOR_TYPE_GRAY) {
+    png_set_read_user_transform_fn(png, clip_to_bytes);
+    png_set_user_transform_info(png, &has_clipped, 8, channels);
+  } else {
+    png_set_strip_16(png);
+  }
   if (channels > 2) png_set_gray_to_rgb(png);
   if (channels == 4) {
     png_set_add_alpha(png, 0xFF, PNG_FILLER_AFTER);
@@ -94,25 +106,24 @@ ImageHeader read_png_header(Bytes file) {
                      .width = png_get_image_width(png, info),
                      .channels = png_get_channels(png, info),
                      .dtype = png_get_bit_depth(png, info) == 16 ? DType::uint16 : DType::uint8,
+                     .codec = Codec::png,
                      .has_color = (png_get_color_type(png, info) & PNG_COLOR_MASK_COLOR) != 0};
   if (std::max(header.height, header.width) > kLongestPngSide) {
-    fail<FileFormatError>("the PNG is {} by {} pixels, and the limit for a side is {}", header.width,
-                          header.height, kLongestPngSide);
+    fail<LimitError>("the PNG is {} by {} pixels, and the limit for a side is {}", header.width,
+                     header.height, kLongestPngSide);
   }
-  png_bytep exif = nullptr;
-  if (png_uint_32 size = 0; png_get_eXIf_1(png, info, &size, &exif) != 0)
-    header.orientation = exif_orientation(std::as_bytes(std::span(exif, size)));
   return header;
 }
 
-void decode_png(Bytes file, const DecodeOptions& options, const Canvas& canvas) {
-  const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
+bool decode_png(Bytes file, const DecodeOptions& options, const Canvas& canvas) {
+  const std::string_view text = as_text(file);
+  bool has_clipped = false;
   PngReader reader;
   reader.read(file, [&, png = reader.png, info = reader.info] {
     if (options.unchanged) {
       ask_for_stored_values(png, info);
     } else {
-      ask_for_channels(png, canvas.channels);
+      ask_for_channels(png, info, canvas.channels, has_clipped);
     }
     const int passes = png_set_interlace_handling(png);
     png_read_update_info(png, info);
@@ -128,6 +139,9 @@ void decode_png(Bytes file, const DecodeOptions& options, const Canvas& canvas) 
         png_read_row(png, reinterpret_cast<png_bytep>(canvas.data + y * line_bytes), nullptr);
     }
   });
+  if (has_clipped)
+    warn("DecodeImage: 16-bit grey is clipped at 255, as in Pillow; the mode UNCHANGED keeps its values");
+  return true;
 }
 
 }  // namespace batchtree::codecs

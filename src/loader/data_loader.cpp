@@ -39,7 +39,8 @@ struct DataLoader::State {
         num_threads(options.num_threads),
         transforms(std::move(options.transforms)),
         batch_transform(std::make_shared<BatchTransform>(std::move(options.batch_transform))),
-        device(std::move(options.device)) {
+        device(std::move(options.device)),
+        on_error(options.on_error) {
     resolve_thread_count(num_threads);
     if (device) with_context("DataLoader", [&] { backend_for(*device); });
     if (data) {
@@ -85,6 +86,7 @@ struct DataLoader::State {
   // Shared with the passes, so that its state lasts from one to the next.
   std::shared_ptr<BatchTransform> batch_transform;
   std::optional<Device> device;
+  OnError on_error;
   Schedule schedule;
   BufferPool pool{backend_for({})};
 };
@@ -98,16 +100,16 @@ struct DataLoader::Iterator::State final : Pass::Driver {
     if (source) {
       gather = loader.gather(*source);
       pass.emplace(Epoch(loader.batching, *loader.sampler, progress->state()), *gather, progress, threads,
-                   loader.pool);
+                   loader.pool, loader.on_error);
     } else {
       feed.emplace(loader.stream, loader.transforms, loader.batching, *progress);
-      pass.emplace(&*feed, collated, progress, threads, loader.pool);
+      pass.emplace(&*feed, collated, progress, threads, loader.pool, loader.on_error);
     }
   }
 
   TensorDict assembled(Pass::Batch& made) const {
     if (gather) return gather->source().assemble(std::move(made.fields), made.rows);
-    TensorDict dict(made.fields.empty() ? Shape{0} : made.turn.fields[0].shape().first(1));
+    TensorDict dict(Shape{made.fields.empty() ? 0 : made.rows});
     for (std::size_t i = 0; i < made.fields.size(); ++i)
       dict.set(made.finish.fields[i].key, std::move(made.fields[i]));
     return dict;

@@ -44,13 +44,14 @@ void Pass::Batch::add_masks_to(TensorDict& dict) {
 }
 
 Pass::Pass(std::variant<Epoch, Feed*> order, const Reader& reader, std::shared_ptr<Progress> progress,
-           int num_threads, BufferPool pool)
+           int num_threads, BufferPool pool, OnError on_error)
     : order_(std::move(order)),
       reader_(reader),
       demand_(reader.demand(num_threads)),
       progress_(std::move(progress)),
       pool_(std::move(pool)),
       num_threads_(num_threads),
+      on_error_(on_error),
       window_(demand_.window) {
   if (epoch_ != nullptr) {
     drawn_ = epoch_->batch_count();
@@ -74,31 +75,29 @@ Pass::~Pass() { stop_threads(); }
 
 bool Pass::next(Driver& driver) {
   progress_->asked();
-  draw_turns();
-  if (is_over()) {
-    stop_threads();
-    progress_->finish();
-    return false;
+  for (draw_turns(); !is_over(); draw_turns()) {
+    if (driver.has_data_changed()) {
+      if (released_ > next_) stop_threads();
+      driver.follow_data();
+      latest_change_ = next_;
+    }
+    driver.wait(release(batches_worth_making()));
+    const std::int64_t number = next_;
+    try {
+      if (hand_over(driver)) return true;
+    } catch (...) {
+      if (!driver.is_interrupt()) throw;
+      // A function may have changed the fields in place, so the batch starts again from its order.
+      next_ = number;
+      stop_threads();
+      if (epoch_ == nullptr) drawn_ = number;
+      is_all_drawn_ = epoch_ != nullptr;
+      throw;
+    }
   }
-  if (driver.has_data_changed()) {
-    if (released_ > next_) stop_threads();
-    driver.follow_data();
-    latest_change_ = next_;
-  }
-  driver.wait(release(batches_worth_making()));
-  const std::int64_t number = next_;
-  try {
-    hand_over(driver);
-  } catch (...) {
-    if (!driver.is_interrupt()) throw;
-    // A function may have changed the fields in place, so the batch starts again from its order.
-    next_ = number;
-    stop_threads();
-    if (epoch_ == nullptr) drawn_ = number;
-    is_all_drawn_ = epoch_ != nullptr;
-    throw;
-  }
-  return true;
+  stop_threads();
+  progress_->finish();
+  return false;
 }
 
 std::vector<std::int64_t> Pass::next_rows() const {
@@ -122,7 +121,7 @@ std::int64_t Pass::batches_worth_making() const {
 }
 
 Prefetcher& Pass::release(std::int64_t ahead) {
-  if (fork_generation_ != fork_generation()) stop_threads();
+  if (fork_generation_ != fork_generation() || (prefetcher_ && prefetcher_->is_spoiled())) stop_threads();
   // The prefetcher keeps to its window by itself.
   const std::int64_t end = ahead >= window_ ? drawn_ : std::min(drawn_, next_ + ahead);
   if (!prefetcher_) {
@@ -147,23 +146,29 @@ Prefetcher::Batch Pass::produce(std::int64_t number) const {
                             : Turn{};
   const Turn& turn = epoch_ != nullptr ? computed : turns_[number % window_];
   Prefetcher::Batch made;
-  if (turn.error) return made;
+  if (turn.error || turn.is_void()) return made;
   const HeldWarnings held(made.warnings);
   if (const Finish& finish = reader_.finish_of(turn); finish.has_masks)
     made.masks.resize(finish.fields.size());
-  reader_.read(turn, {progress_->draws(turn.first), pool_, threads_per_batch_}, made);
+  if (on_error_ == OnError::skip) made.faults.resize(turn.size());
+  try {
+    reader_.read(turn, {progress_->draws(turn.first), pool_, threads_per_batch_, turn.gaps, made.faults},
+                 made);
+  } catch (const NoRowsLeft&) {
+    made.leaves.clear();
+  }
   progress_->add_preparation(Progress::Clock::now() - began);
   return made;
 }
 
-void Pass::hand_over(Driver& driver) {
+bool Pass::hand_over(Driver& driver) {
   const std::int64_t number = next_++;
   Prefetcher::Batch made = prefetcher_->take();
   const Share share = epoch_ != nullptr ? epoch_->positions(number) : Share{};
   Turn turn = epoch_ != nullptr ? Turn{share.first, epoch_->position_after(number), epoch_->is_last(number)}
                                 : std::move(turns_[number % window_]);
   if (turn.error) std::rethrow_exception(turn.error);
-  const std::int64_t rows = epoch_ != nullptr ? share.count : std::ssize(turn.rows);
+  const std::int64_t rows = epoch_ != nullptr ? share.count : turn.size();
   if (demand_.varies) fit_window_to(made, rows);
   if (is_over()) {
     stop_threads();
@@ -171,21 +176,51 @@ void Pass::hand_over(Driver& driver) {
     release(batches_worth_making() - 1);
   }
 
-  const Finish& finish = reader_.finish_of(turn);
-  const Workplace place{progress_->draws(turn.first), pool_, num_threads_};
-  std::vector<Leaf> fields = reader_.receive(turn, rows, place, made);
+  Sieve sieve(turn, rows, std::move(made.faults));
+  try {
+    if (sieve.is_empty()) throw NoRowsLeft();
+    Batch batch{turn, reader_.finish_of(turn), rows, {}, {}};
+    complete(batch, made, sieve, driver);
+    driver.present(batch);
+  } catch (const NoRowsLeft&) {
+    sieve.sift();
+    progress_->skipped(sieve.skipped());
+    progress_->passed_over(turn.end, turn.is_last, std::move(turn.note));
+    return false;
+  }
+  progress_->skipped(sieve.skipped());
+  progress_->handed_over(turn.end, turn.is_last, std::move(turn.note));
+  return true;
+}
+
+void Pass::complete(Batch& batch, Prefetcher::Batch& made, Sieve& sieve, const Driver& driver) {
+  const auto place = [&] { return sieve.workplace(progress_->draws(batch.turn.first), pool_, num_threads_); };
+  const auto drop_failed_rows = [&] {
+    const std::optional<Rows> sound = sieve.sift();
+    if (!sound) return;
+    if (sieve.is_empty()) throw NoRowsLeft();
+    for (std::size_t i = 0; i < batch.fields.size(); ++i) {
+      batch.fields[i] =
+          in_field(batch.finish.fields[i].key, [&] { return driver.gather(batch.fields[i], *sound); });
+      for (Leaf& mask : masks_of(made, i)) mask = mask.gather(*sound);
+    }
+    batch.rows = sieve.rows();
+    batch.kept = sieve.kept();
+  };
+  batch.fields = reader_.receive(batch.turn, batch.rows, place(), made);
   progress_->read();
   for (const std::string& warning : made.warnings) warn(warning);
-  for (std::size_t i = 0; i < fields.size(); ++i) {
-    const Finish::Field& field = finish.fields[i];
+  drop_failed_rows();
+  for (std::size_t i = 0; i < batch.fields.size(); ++i) {
+    const Finish::Field& field = batch.finish.fields[i];
     if (!field.pipeline.has_functions()) continue;
-    fields[i] = in_field(
-        field.key, [&] { return field.pipeline.finish(std::move(fields[i]), place, masks_of(made, i)); });
+    batch.fields[i] = in_field(field.key, [&] {
+      return field.pipeline.finish(std::move(batch.fields[i]), place(), masks_of(made, i));
+    });
+    drop_failed_rows();
     progress_->ran_steps(field.name);
   }
-  Batch batch{turn, finish, rows, std::move(fields), std::move(made.masks)};
-  driver.present(batch);
-  progress_->handed_over(turn.end, turn.is_last, std::move(turn.note));
+  batch.masks = std::move(made.masks);
 }
 
 void Pass::fit_window_to(const Prefetcher::Batch& made, std::int64_t rows) {

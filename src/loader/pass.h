@@ -9,6 +9,7 @@
 
 #include "loader/batching.h"
 #include "loader/reader.h"
+#include "loader/sieve.h"
 
 namespace batchtree {
 
@@ -28,6 +29,8 @@ class Pass {
     std::vector<Leaf> fields;
     /// Empty, or for each field one for each of its `mask_keys`.
     std::vector<std::vector<Leaf>> masks;
+    /// Which of the turn's rows it has, or none if it has them all.
+    std::span<const std::int64_t> kept{};
 
     /// Adds the masks to the dict of the fields.
     void add_masks_to(TensorDict& dict);
@@ -48,16 +51,18 @@ class Pass {
     /// `follow_data` is called while no thread reads.
     virtual bool has_data_changed() { return false; }
     virtual void follow_data() {}
+    virtual Leaf gather(const Leaf& leaf, const Rows& rows) const { return leaf.gather(rows); }
   };
 
   /// A feed and the reader outlive it.
   Pass(std::variant<Epoch, Feed*> order, const Reader& reader, std::shared_ptr<Progress> progress,
-       int num_threads, BufferPool pool);
+       int num_threads, BufferPool pool, OnError on_error = OnError::raise);
   Pass(const Pass&) = delete;
   Pass& operator=(const Pass&) = delete;
   ~Pass();
 
-  /// Takes the next batch to `driver.present`, or returns false at the end. A batch that fails is skipped.
+  /// Takes the next batch to `driver.present`, or returns false at the end. A batch that fails is skipped,
+  /// and so without an error is one that has no rows left.
   bool next(Driver& driver);
 
   /// The batches that have reached the loop, or whose errors have.
@@ -75,7 +80,10 @@ class Pass {
   Prefetcher& release(std::int64_t ahead);
   std::int64_t batches_worth_making() const;
   Prefetcher::Batch produce(std::int64_t number) const;
-  void hand_over(Driver& driver);
+  /// Returns false for a batch that has no rows left.
+  bool hand_over(Driver& driver);
+  /// Takes the fields through the rest of their steps. Throws `NoRowsLeft`.
+  void complete(Batch& batch, Prefetcher::Batch& made, Sieve& sieve, const Driver& driver);
   void fit_window_to(const Prefetcher::Batch& made, std::int64_t rows);
   void set_ahead(std::int64_t batches);
   /// Drops what the threads have made.
@@ -88,6 +96,7 @@ class Pass {
   std::shared_ptr<Progress> progress_;
   BufferPool pool_;
   int num_threads_;
+  OnError on_error_;
 
   /// The most batches in flight: ever, and at the size that they have been found to have.
   std::int64_t window_;

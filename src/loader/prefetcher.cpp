@@ -4,6 +4,8 @@
 #include <thread>
 #include <utility>
 
+#include "core/host.h"
+
 namespace batchtree {
 namespace {
 
@@ -55,13 +57,13 @@ void Prefetcher::stop() {
     stopping_ = true;
   }
   room_made_.notify_all();
-  threads_.clear();
+  if (!threads_.empty()) outside_host([this] { threads_.clear(); });
 }
 
-bool Prefetcher::produce_one() {
+const Prefetcher::Slot* Prefetcher::produce_one() {
   std::int64_t number = claimed_;
   do {
-    if (number >= end_ || number - taken_ >= std::ssize(slots_)) return false;
+    if (number >= end_ || number - taken_ >= std::ssize(slots_)) return nullptr;
   } while (!claimed_.compare_exchange_weak(number, number + 1));
 
   Slot& target = slot(number);
@@ -72,14 +74,14 @@ bool Prefetcher::produce_one() {
   }
   target.filled = true;
   if (number == taken_) wake_one(mutex_, batch_filled_, sleeping_consumers_);
-  return true;
+  return &target;
 }
 
 void Prefetcher::work() {
   // A long wait means that a model sets the pace, and yielding would only take its core from it.
   bool waits_are_short = true;
   while (!stopping_) {
-    if (produce_one()) continue;
+    if (produce_one() != nullptr) continue;
     const PoolThread::Resting resting;
     const Clock::time_point began = Clock::now();
     wait_until(mutex_, room_made_, sleeping_workers_, waits_are_short ? began + kMoment : began,
@@ -94,7 +96,10 @@ void Prefetcher::extend(std::int64_t end) {
 }
 
 bool Prefetcher::wait_briefly() {
-  if (!ready() && !produce_one()) {
+  if (ready()) return true;
+  if (const Slot* const own = produce_one()) {
+    own_error_ = own->error;
+  } else {
     wait_until(mutex_, batch_filled_, sleeping_consumers_, Clock::now() + kMoment,
                std::chrono::milliseconds(50), [this] { return ready(); });
   }

@@ -7,6 +7,7 @@
 #include <functional>
 #include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "backends/cuda/shipment.h"
@@ -28,6 +29,8 @@ class Prefetcher {
     std::vector<std::string> warnings{};
     /// The fields that are on their way to a GPU, whose places in `leaves` are empty.
     std::shared_ptr<const cuda::Shipment> shipment{};
+    /// As in a `Workplace`.
+    std::vector<std::string> faults{};
   };
   using Produce = std::function<Batch(std::int64_t number)>;
 
@@ -47,6 +50,12 @@ class Prefetcher {
   /// Produces one batch, or else sleeps until the next is ready but only for a moment. Returns `ready()`.
   bool wait_briefly();
 
+  /// What producing a batch threw in `wait_briefly`, once, and perhaps long before that batch is taken.
+  std::exception_ptr take_own_error() { return std::exchange(own_error_, nullptr); }
+  /// Says that what it has made must not be taken.
+  void spoil() { is_spoiled_ = true; }
+  bool is_spoiled() const { return is_spoiled_; }
+
   /// The next batch, or what producing it threw.
   Batch take();
 
@@ -60,7 +69,8 @@ class Prefetcher {
   const Slot& slot(std::int64_t number) const { return slots_[number % slots_.size()]; }
   Slot& slot(std::int64_t number) { return slots_[number % slots_.size()]; }
   bool has_work() const { return claimed_ < end_ && claimed_ - taken_ < std::ssize(slots_); }
-  bool produce_one();
+  /// Null if there is none to produce.
+  const Slot* produce_one();
   void work();
   void stop();
 
@@ -70,6 +80,8 @@ class Prefetcher {
   std::atomic<std::int64_t> claimed_;
   std::atomic<std::int64_t> taken_;
   std::atomic<bool> stopping_ = false;
+  std::exception_ptr own_error_;
+  bool is_spoiled_ = false;
 
   // Only for sleeping. The counts let the other side skip the lock when nobody sleeps.
   std::mutex mutex_;

@@ -46,10 +46,14 @@ void Progress::asked() {
   asked_ = marked_;
 }
 
-void Progress::handed_over(std::int64_t position, bool is_last, Note note) {
+void Progress::passed_over(std::int64_t position, bool is_last, Note note) {
   note_ = std::move(note);
   state_.position = position;
   finished_ = is_last;
+}
+
+void Progress::handed_over(std::int64_t position, bool is_last, Note note) {
+  passed_over(position, is_last, std::move(note));
   ++stats_.batches;
   lap();
   stats_.wait_seconds += in_seconds(marked_ - asked_);

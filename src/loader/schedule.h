@@ -41,6 +41,9 @@ class Progress {
   void ran_steps(const std::string& field) { stats_.step_seconds[field] += lap(); }
   void ran_batch_transform() { stats_.batch_transform_seconds += lap(); }
   void handed_over(std::int64_t position, bool is_last, Note note);
+  /// In place of that, for a batch that has no rows left.
+  void passed_over(std::int64_t position, bool is_last, Note note);
+  void skipped(std::int64_t rows) { stats_.skipped += rows; }
   void finish() { finished_ = true; }
 
   /// Any thread may call it.

@@ -26,7 +26,7 @@ Format window_format(Format format) {
 RowLayout in_windows(RowLayout rows, std::int64_t window) {
   if (window == 0) return rows;
   rows.shape = Shape{window}.followed_by(rows.shape);
-  rows.format = window_format(rows.format);
+  rows.frame_format = std::exchange(rows.format, window_format(rows.format));
   return rows;
 }
 

@@ -84,6 +84,7 @@ std::optional<Turn> StreamFeed::turn(std::int64_t /*number*/, std::int64_t /*old
     for (const Item& item : hand->units) stack.add(item);
     hand->turn.fields = stack.leaves();
     hand->turn.finish = finish_;
+    hand->turn.collated_rows = std::ssize(hand->units);
     return std::move(hand->turn);
   } catch (...) {
     dealer_.end();

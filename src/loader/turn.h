@@ -4,6 +4,7 @@
 #include <exception>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "loader/finish.h"
@@ -27,9 +28,18 @@ struct Turn {
   std::shared_ptr<const Finish> finish{};
   /// Whatever else the pass's driver needs to put the batch together.
   std::shared_ptr<void> rest{};
+  /// How many rows those have, or 0 if single rows cannot be left out of them.
+  std::int64_t collated_rows = 0;
+  /// The places of the rows that were left out before they were put together, and why each was.
+  std::vector<std::int64_t> gaps{};
+  std::vector<std::string> faults{};
 
   /// If set, the loop gets this in the batch's place.
   std::exception_ptr error{};
+
+  std::int64_t size() const { return rows.empty() ? collated_rows : std::ssize(rows); }
+  /// Whether all its rows were left out, so that it has neither fields nor a finish.
+  bool is_void() const { return !gaps.empty() && !finish; }
 };
 
 /// An order that can only be read in sequence, on the iterating thread.

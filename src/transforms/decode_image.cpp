@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "batchtree/transforms/image_ops.h"
+#include "codecs/fallback.h"
 #include "core/fail.h"
 #include "transforms/op.h"
 #include "transforms/op_makers.h"
@@ -40,37 +41,58 @@ Tensor part_of(const Tensor& pixels, const Box& box) {
 
 codecs::Bytes bytes_of(const Tensor& file) { return std::as_bytes(file.values<const std::uint8_t>()); }
 
+RowLayout layout_of_pixels(DType dtype, const Shape& channels_last, bool batched) {
+  const Dims order{2, 0, 1};
+  return {dtype, channels_last.permuted(order), contiguous_strides(channels_last).permuted(order),
+          batched ? Format::nchw : Format::chw, batched};
+}
+
 struct EncodedImage {
+  /// The stored pixels, of which those in the region are set.
+  Tensor decoded(const Shape& shape, DType dtype, const codecs::DecodeOptions& wanted) const {
+    const codecs::FallbackRequest request{static_cast<int>(options.mode), false, wanted.reduction,
+                                          options.max_pixels};
+    const auto fits = [&](const Tensor& other) { return other.shape() == shape && other.dtype() == dtype; };
+    Tensor pixels = pooled_tensor(*scratch, shape, dtype);
+    try {
+      const codecs::Canvas canvas{pixels.data(), shape[0], shape[1], static_cast<int>(shape[2])};
+      if (codecs::decode(bytes_of(file), header, wanted, canvas)) return pixels;
+    } catch (const FileFormatError& refusal) {
+      pixels = codecs::fall_back(bytes_of(file), request, refusal);
+      if (!fits(pixels)) throw;
+      return pixels;
+    }
+    const codecs::FallbackResult their_guess = codecs::try_fallback(bytes_of(file), request);
+    const auto* const theirs = std::get_if<Tensor>(&their_guess);
+    return theirs != nullptr && fits(*theirs) ? *theirs : pixels;
+  }
+
   LazyRow row(int reduction) const {
-    const bool unchanged = mode == ImageMode::unchanged;
-    const int channels = unchanged ? header.channels : static_cast<int>(mode);
+    const bool unchanged = options.mode == ImageMode::unchanged;
+    const int channels = unchanged ? header.channels : static_cast<int>(options.mode);
     const DType dtype = unchanged ? header.dtype : DType::uint8;
     const Shape stored{(header.height + reduction - 1) / reduction,
                        (header.width + reduction - 1) / reduction, channels};
-    const Orientation turn(header.orientation);
+    const Orientation turn(orientation);
     const Shape shown = turn.transposes ? stored.permuted({1, 0, 2}) : stored;
-    const Dims channels_first{2, 0, 1};
     const auto make = [=, *this](const std::optional<Box>& needed) {
       const Box box = needed.value_or(Box{0, 0, shown[0], shown[1]});
       const Box region = turn.stored(box, stored[0], stored[1]);
-      const Tensor pixels = pooled_tensor(*scratch, stored, dtype);
-      codecs::decode(bytes_of(file), header, {region, unchanged, reduction},
-                     {pixels.data(), stored[0], stored[1], channels});
-      if (header.orientation == 1) return pixels.permute(channels_first);
+      const Tensor pixels = decoded(stored, dtype, {region, unchanged, reduction});
+      if (orientation == 1) return pixels.permute({2, 0, 1});
       const Tensor turned = pooled_tensor(*scratch, shown, dtype);
       part_of(turned, box).copy_(turn.upright(part_of(pixels, region)));
-      return turned.permute(channels_first);
+      return turned.permute({2, 0, 1});
     };
-    return {{dtype, shown.permuted(channels_first), contiguous_strides(shown).permuted(channels_first),
-             batched ? Format::nchw : Format::chw, batched},
-            make};
+    return {layout_of_pixels(dtype, shown, batched), make};
   }
 
   Tensor file;
-  codecs::ImageHeader header;
-  ImageMode mode;
+  DecodeImageOptions options;
   bool batched;
   const BufferPool* scratch;
+  codecs::ImageHeader header{};
+  int orientation = 1;
 };
 
 Op decode_op(const DecodeImageOptions& options) {
@@ -82,16 +104,26 @@ Op decode_op(const DecodeImageOptions& options) {
       fail<DTypeError>("expected the bytes of a file as flat uint8 but got {} of shape {}",
                        name(layout.dtype), to_string(layout.shape));
     }
-    const Tensor file = input.make({}).contiguous();
-    codecs::ImageHeader header = codecs::read_header(bytes_of(file));
+    EncodedImage image{input.make({}).contiguous(), options, layout.batched, context.scratch};
+    const codecs::Bytes file = bytes_of(image.file);
+    const codecs::ImageHeader& header = image.header;
+    try {
+      image.header = codecs::read_header(file);
+      if (options.apply_exif_orientation) image.orientation = codecs::read_orientation(file, header);
+    } catch (const FileFormatError& refusal) {
+      const Tensor pixels = codecs::fall_back(
+          file, {static_cast<int>(options.mode), options.apply_exif_orientation, 1, options.max_pixels},
+          refusal);
+      return LazyRow{layout_of_pixels(pixels.dtype(), pixels.shape(), layout.batched),
+                     [pixels](const std::optional<Box>&) { return pixels.permute({2, 0, 1}); }};
+    }
     if (header.height * header.width > options.max_pixels) {
       fail<FileFormatError>("the image is {} by {} pixels, and max_pixels is {}", header.width, header.height,
                             options.max_pixels);
     }
-    if (!options.apply_exif_orientation) header.orientation = 1;
-    const EncodedImage image{file, header, options.mode, layout.batched, context.scratch};
     LazyRow row = image.row(1);
-    if (options.reduced_scale && header.is_jpeg) row.reduced = std::bind_front(&EncodedImage::row, image);
+    if (options.reduced_scale && header.codec == codecs::Codec::jpeg)
+      row.reduced = std::bind_front(&EncodedImage::row, image);
     return row;
   };
   return {

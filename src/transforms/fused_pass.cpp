@@ -63,10 +63,13 @@ Tensor FusedPass::run(const Tensor& source, const RowSource& rows, const Workpla
   const std::int64_t pieces =
       std::max<std::int64_t>(1, place.threads > 1 ? std::min(nbytes / kBytesPerPiece, rows.size()) : 1);
   for_each_row(pieces, place.threads, [&](int /*thread*/, std::int64_t piece) {
-    const std::int64_t first = rows.size() * piece / pieces;
-    RowSource own = rows;
-    own.indices = rows.indices.subspan(first, rows.size() * (piece + 1) / pieces - first);
-    kernel_->run(own, place.draws.from_row(first), out + first * output_row_bytes_);
+    const std::int64_t limit = rows.size() * (piece + 1) / pieces;
+    for (std::int64_t first = rows.size() * piece / pieces, end = 0; first < limit; first = end) {
+      end = place.end_of_run(first, limit);
+      RowSource own = rows;
+      own.indices = rows.indices.subspan(first, end - first);
+      kernel_->run(own, place.draws_from(first), out + first * output_row_bytes_);
+    }
   });
   if (is_ordinary(planned_.dtype)) return result;
   return with_strings_of(source, result).to(planned_.dtype).with_format(planned_.format);

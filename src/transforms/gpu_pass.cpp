@@ -1,6 +1,5 @@
 #include "transforms/gpu_pass.h"
 
-#include <array>
 #include <numeric>
 #include <utility>
 #include <vector>
@@ -23,18 +22,33 @@ Leaf GpuPass::finished(Leaf landed) const {
   return is_packed(planned_.dtype) ? landed.to(planned_.dtype) : std::move(landed);
 }
 
-Leaf GpuPass::run(const Leaf& leaf, const Tensor& view, bool batched, Draws draws) const {
+Leaf GpuPass::run(const Leaf& leaf, const Tensor& view, bool batched, const Workplace& place) const {
   std::vector<std::int64_t> indices(batched ? view.size(0) : 0);
   std::iota(indices.begin(), indices.end(), 0);
   const RowSource rows = batched ? rows_of(view, indices) : one_row_of(view);
-  const cuda::Shipment shipment(*find_gpu(view.device()), {{&program_, rows.size(), draws}});
-  shipment.locate_rows(0, rows);
+  // An item's draws follow each other, so a batch with gaps is several.
+  std::vector<cuda::Shipment::Item> items;
+  std::vector<std::int64_t> firsts;
+  for (std::int64_t first = 0; first < rows.size() || items.empty(); first += items.back().rows) {
+    items.push_back({&program_, place.end_of_run(first, rows.size()) - first, place.draws_from(first)});
+    firsts.push_back(first);
+  }
+  const cuda::Shipment shipment(*find_gpu(view.device()), items);
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    RowSource own = rows;
+    own.indices = rows.indices.subspan(firsts[i], items[i].rows);
+    shipment.locate_rows(i, own);
+  }
   shipment.send();
   Landing landing = land(leaf.origin().kind, view.shape().first(batched ? 1 : 0), view.device());
   const cuda::Stream source_stream = stream_of_view(leaf, view);
-  shipment.unpack(
-      std::array{cuda::Shipment::Address{landing.data, landing.stream, rows.data, source_stream}});
-  shipment.check(0);
+  const std::int64_t row_bytes = element_count(planned_.row_shape) * item_size(unpacked(planned_.dtype));
+  std::vector<cuda::Shipment::Address> addresses;
+  addresses.reserve(items.size());
+  for (const std::int64_t first : firsts)
+    addresses.push_back({landing.data + first * row_bytes, landing.stream, rows.data, source_stream});
+  shipment.unpack(addresses);
+  for (std::size_t i = 0; i < items.size(); ++i) shipment.check(i);
   return finished(std::move(landing.leaf));
 }
 

@@ -23,7 +23,7 @@ class GpuPass {
   Leaf finished(Leaf landed) const;
 
   /// Every row of `leaf`, whose elements `view` shows.
-  Leaf run(const Leaf& leaf, const Tensor& view, bool batched, Draws draws) const;
+  Leaf run(const Leaf& leaf, const Tensor& view, bool batched, const Workplace& place) const;
 
  private:
   PlannedOps planned_;

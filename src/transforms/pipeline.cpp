@@ -96,8 +96,7 @@ Leaf Pipeline::run_ops(const Stage& stage, const Leaf& leaf, Format format, cons
           "{}: it runs only on the cpu but the data is on {}; keep that on the host until after it",
           placed.op->name, to_string(view->device()));
     }
-    return GpuPass({stage.ops, layout_anywhere(labelled(*view), batched_)})
-        .run(leaf, *view, batched_, place.draws);
+    return GpuPass({stage.ops, layout_anywhere(labelled(*view), batched_)}).run(leaf, *view, batched_, place);
   }
   Tensor source;
   try {

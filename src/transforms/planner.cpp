@@ -28,7 +28,8 @@ Planner::Planner(const RowLayout& input)
       shape_(input.shape),
       letters_(axis_letters(input.format)),
       batched_(input.batched),
-      holds_raw_bytes_(input.dtype == DType::uint8) {
+      holds_raw_bytes_(input.dtype == DType::uint8),
+      frame_format_(input.frame_format) {
   if (!batched_ || letters_.empty()) return;
   if (letters_.front() != 'n') {
     fail<ShapeError>("expected a format whose first axis is the batch but got {}", letters_);
@@ -136,6 +137,7 @@ void Planner::one_hot(std::int64_t classes) {
   shape_.push_back(classes);
   element_count(shape_);
   letters_.clear();
+  frame_format_ = Format::unspecified;
   holds_raw_bytes_ = false;
 }
 

@@ -18,6 +18,8 @@ struct RowLayout {
   /// Of the tensor that is given: the batch, or the sample if not `batched`.
   Format format;
   bool batched;
+  /// If the rows are windows, that of the column whose rows are their frames.
+  Format frame_format = Format::unspecified;
 
   bool operator==(const RowLayout&) const = default;
 };
@@ -35,6 +37,7 @@ class Planner {
   const std::string& letters() const { return letters_; }
   /// Of the batch, or of the sample.
   Format format() const;
+  Format frame_format() const { return frame_format_; }
   /// The shape as users see it, such as "[N, 3, 32, 32]".
   std::string describe_shape() const;
   /// Whether the values were uint8 and have not been scaled since.
@@ -74,6 +77,7 @@ class Planner {
   std::string letters_;
   bool batched_;
   bool holds_raw_bytes_;
+  Format frame_format_;
   std::uint64_t stream_ = 0;
 };
 

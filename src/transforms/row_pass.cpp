@@ -35,12 +35,17 @@ class RowWork {
         count_(dense_ != nullptr ? dense_->count : ragged_->size()),
         place_(place),
         scratch_(scratch),
-        chains_(std::max(place.threads, 1), RowChain(ops, scratch)) {}
+        chains_(std::max(place.threads, 1), RowChain(ops, scratch)) {
+    // These are not the batch's rows, so none can be left out.
+    if (std::ssize(place_.faults) != count_) place_.faults = {};
+  }
 
   std::uint8_t kind() const { return dense_ != nullptr ? dense_->kind : ragged_->model->kind(); }
 
   Tensor stacked() {
-    const RowChain::Prepared first_row = count_ > 0 ? prepare(0, 0) : prepare_none();
+    RowChain::Prepared first_row = count_ > 0 ? RowChain::Prepared() : prepare_none();
+    while (leader_ < count_ && !place_.attempt(leader_, [&] { first_row = prepare(0, leader_); })) ++leader_;
+    if (count_ > 0 && leader_ == count_) throw NoRowsLeft();
     const RowLayout& first = first_row.layout;
     Tensor batch;
     try {
@@ -48,21 +53,25 @@ class RowWork {
                             unpacked(first.dtype));
     } catch (const std::bad_alloc&) {
       // The likely cause is that large photographs have not been resized.
-      for (std::int64_t i = 1; i < count_; ++i) check_like_first(first, prepare(0, i).layout, i);
+      for (std::int64_t i = leader_ + 1; i < count_; ++i) check_like_first(first, prepare(0, i).layout, i);
       throw;
     }
     const std::int64_t row_bytes = element_count(first.shape) * item_size(batch.dtype());
     for_each_row(count_, place_.threads, [&](int thread, std::int64_t i) {
-      const RowChain::Prepared row = i == 0 ? first_row : prepare(thread, i);
-      check_like_first(first, row.layout, i);
-      in_row(i, [&] { row.write(batch.data() + i * row_bytes); });
+      std::byte* const out = batch.data() + i * row_bytes;
+      RowChain::Prepared row;
+      if (place_.attempt(i, [&] { row = i == leader_ ? first_row : prepare(thread, i); }))
+        check_like_first(first, row.layout, i);
+      // Later ops meet a failed row before the pass drops it.
+      if (!place_.attempt(i, [&] { in_row(i, [&] { row.write(out); }); }))
+        std::fill_n(out, row_bytes, std::byte{});
     });
     return batch.to(first.dtype).with_format(first.format);
   }
 
   Ragged ragged() {
     if (ragged_ != nullptr && (count_ == 0 || reach_of(ops_) == Op::Reach::element)) {
-      Ragged gathered = ragged_->gathered().loaded();
+      Ragged gathered = loaded();
       if (ops_.empty()) return gathered;
       // Such ops treat every item alike, so all the rows can pass as one.
       const Tensor values = gathered.values();
@@ -74,15 +83,36 @@ class RowWork {
     }
     std::vector<Tensor> rows(count_);
     for_each_row(count_, place_.threads, [&](int thread, std::int64_t i) {
-      const RowChain::Prepared row = prepare(thread, i);
-      const Tensor result = Tensor::empty(row.layout.shape, unpacked(row.layout.dtype));
-      in_row(i, [&] { row.write(result.data()); });
-      rows[i] = result.to(row.layout.dtype);
+      place_.attempt(i, [&] {
+        const RowChain::Prepared row = prepare(thread, i);
+        const Tensor result = Tensor::empty(row.layout.shape, unpacked(row.layout.dtype));
+        in_row(i, [&] { row.write(result.data()); });
+        rows[i] = result.to(row.layout.dtype);
+      });
     });
-    return Ragged(rows).with_kind(kind());
+    return joined(std::move(rows));
   }
 
  private:
+  /// The rows that have failed, which are not defined, are left empty.
+  Ragged joined(std::vector<Tensor> rows) const {
+    const auto sound = std::ranges::find_if(rows, &Tensor::defined);
+    if (sound == rows.end() && !rows.empty()) throw NoRowsLeft();
+    for (Tensor& row : rows) {
+      if (!row.defined()) row = sound->slice(0, {0, 0});
+    }
+    return Ragged(rows).with_kind(kind());
+  }
+
+  Ragged loaded() const {
+    if (count_ == 0 || ragged_->model->content() != Ragged::Content::files)
+      return ragged_->gathered().loaded();
+    std::vector<Tensor> files(count_);
+    for (std::int64_t i = 0; i < count_; ++i) place_.attempt(i, [&] { files[i] = read(ragged_->rows[i]); });
+    const Ragged all = joined(std::move(files));
+    return Ragged::from_offsets(all.values(), all.offsets(), Ragged::Content::bytes).with_kind(kind());
+  }
+
   Tensor read(const RaggedRows::Row& row) const {
     if (row.column->content() != Ragged::Content::files) return row.column->row(row.index);
     Tensor file;
@@ -98,7 +128,7 @@ class RowWork {
                             : LazyRow::of(read(ragged_->rows[i]), Format::unspecified, true);
     if (row.layout.dtype == DType::string)
       fail<DTypeError>("{}: expected numbers but got strings", ops_.front().op->name);
-    return in_row(i, [&] { return chains_[thread].prepare(row, place_.draws.from_row(i)); });
+    return in_row(i, [&] { return chains_[thread].prepare(row, place_.draws_from(i)); });
   }
 
   RowChain::Prepared prepare_none() {
@@ -129,7 +159,7 @@ class RowWork {
         (channels != std::string_view::npos &&
          layout.shape[static_cast<int>(channels) - 1] != first.shape[static_cast<int>(channels) - 1]);
     fail<ShapeError>(
-        "{} gives {} {} but {} gives {} {}; {}", row_name(0), name(first.dtype), to_string(first.shape),
+        "{} gives {} {} but {} gives {} {}; {}", row_name(leader_), name(first.dtype), to_string(first.shape),
         row_name(i), name(layout.dtype), to_string(layout.shape),
         differ_in_mode
             ? "give DecodeImage a mode such as RGB"
@@ -140,7 +170,9 @@ class RowWork {
   const DenseRows* dense_;
   const RaggedRows* ragged_;
   std::int64_t count_;
-  const Workplace& place_;
+  /// The first row that could be prepared, which the others must be like.
+  std::int64_t leader_ = 0;
+  Workplace place_;
   const BufferPool& scratch_;
   /// One for each thread.
   std::vector<RowChain> chains_;

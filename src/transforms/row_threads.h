@@ -2,11 +2,16 @@
 
 #include <cstdint>
 #include <functional>
+#include <span>
+#include <string>
 
 #include "batchtree/core/random.h"
 #include "core/buffer_pool.h"
 
 namespace batchtree {
+
+/// Where a row stood before the rows at `gaps`, which rise, were left out.
+std::int64_t place_among(std::span<const std::int64_t> gaps, std::int64_t row);
 
 /// What ops may use for one batch.
 struct Workplace {
@@ -14,7 +19,33 @@ struct Workplace {
   const BufferPool& pool;
   /// How many threads may share the batch's rows, counting the one that calls.
   int threads = 1;
+  /// The places, rising, of the rows that have been left out of the batch. The others keep their draws.
+  std::span<const std::int64_t> gaps{};
+  /// Empty if a row that fails is to throw. Otherwise for each row why it has failed, or nothing.
+  std::span<std::string> faults{};
+
+  /// Those of a row and of the rows after it, up to `end_of_run(row)`.
+  Draws draws_from(std::int64_t row) const { return draws.from_row(place_among(gaps, row)); }
+  /// The first row after this one that follows a gap, or else `limit`.
+  std::int64_t end_of_run(std::int64_t row, std::int64_t limit) const;
+
+  /// Does a row's work unless the row has failed already, and returns whether it is still sound.
+  template <class Work>
+  bool attempt(std::int64_t row, const Work& work) const {
+    if (!faults.empty() && !faults[row].empty()) return false;
+    try {
+      work();
+      return true;
+    } catch (...) {
+      note_fault_or_rethrow(row);
+      return false;
+    }
+  }
+  void note_fault_or_rethrow(std::int64_t row) const;
 };
+
+/// Thrown to the pass once every row has its fault, since then not even the batch's shape is known.
+struct NoRowsLeft : std::exception {};
 
 /// Calls `work(thread, row)` for each row, where `thread` is below `threads` and is 0 on the calling one. The
 /// caller gets the warnings, and the error of the first row that has one, as if it had done them all in

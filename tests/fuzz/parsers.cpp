@@ -6,8 +6,8 @@
 #include <map>
 
 #include "batchtree/batchtree.h"
-#include "codecs/exif.h"
 #include "codecs/image.h"
+#include "codecs/metadata.h"
 #include "io/base/arrays.h"
 #include "io/formats.h"
 #include "io/idx/idx.h"
@@ -75,10 +75,10 @@ void fuzz_cifar(std::string_view input) {
   use({datasets::cifar100(folder, {.train = false})});
 }
 
-/// EXIF is the one part of an image that we parse. The rest checks how we drive libjpeg and libpng.
+/// Of an image we parse only the metadata. The rest checks how we drive libjpeg, libpng and libwebp.
 void fuzz_image(std::string_view input) {
   const Bytes file = copy_of(input);
-  const int orientation = codecs::exif_orientation({file.data, input.size()});
+  const int orientation = codecs::orientation_in({std::string(input), std::string(input)});
   if (orientation < 1 || orientation > 8) std::abort();
   const Transform decode =
       transforms::DecodeImage({.mode = static_cast<transforms::ImageMode>(input.size() % 5),

@@ -15,7 +15,7 @@ import numpy as np
 import safetensors.torch
 import tensordict
 import torch
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 import batchtree as bt
 
@@ -98,7 +98,16 @@ def image_samples(_folder):
     yield exif.tobytes()
     for mode in ("RGB", "L", "CMYK"):
         yield from (written(image.convert(mode).save, "JPEG", exif=exif, progressive=each) for each in (0, 1))
-    yield from (written(image.convert(mode).save, "PNG", exif=exif) for mode in ("RGBA", "P", "1", "LA"))
+    yield from (
+        written(image.convert(mode).save, "PNG", exif=exif) for mode in ("RGBA", "P", "1", "LA", "I;16")
+    )
+    texts = PngImagePlugin.PngInfo()
+    texts.add_itxt("XML:com.adobe.xmp", 'tiff:Orientation="3"', zip=True)
+    texts.add_text("Raw profile type exif", "\nexif\n32\n" + exif.tobytes().hex(), zip=True)
+    yield written(image.save, "PNG", pnginfo=texts)
+    for options in ({}, {"lossless": True}, {"save_all": True, "append_images": [image.rotate(30)]}):
+        yield written(image.save, "WEBP", **options)
+        yield written(Image.merge("LA", image.split()[:2]).save, "WEBP", exif=exif, **options)
 
 
 def state_samples(_folder):

@@ -35,6 +35,11 @@ class Ragged {
   static Ragged from_strings(std::span<const std::string_view> strings, Content content = Content::text);
   static Ragged from_strings(const std::vector<std::string>& strings, Content content = Content::text);
 
+  /// Rows that are what these files hold. None is opened until its row is read, so relative paths are joined
+  /// to the working directory now. Throws `ArgumentError` for a path that is empty or has a null byte.
+  static Ragged from_files(std::span<const std::string_view> paths);
+  static Ragged from_files(const std::vector<std::string>& paths);
+
   std::int64_t size() const noexcept { return offsets_.shape()[0] - 1; }
   DType dtype() const noexcept { return values_.dtype(); }
   Content content() const noexcept { return content_; }

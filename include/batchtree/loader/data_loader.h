@@ -53,6 +53,14 @@ enum class Uneven : std::uint8_t {
   exact,
 };
 
+/// What to do about a row that cannot be read, decoded or taken through its ops.
+enum class OnError : std::uint8_t {
+  /// Throw at its batch.
+  raise,
+  /// Leave it out of its batch, warn, and count it in `stats()`. A batch with no rows left is not given.
+  skip,
+};
+
 struct LoaderOptions {
   std::int64_t batch_size = 1;
   bool shuffle = false;
@@ -71,6 +79,7 @@ struct LoaderOptions {
   Uneven uneven = Uneven::pad;
   /// Where the batches go. Functions and `batch_transform` see them before they are moved.
   std::optional<Device> device{};
+  OnError on_error = OnError::raise;
 };
 
 /// A range of batches. Each `begin()` starts a pass over the next epoch. The batches depend on the seed

@@ -55,6 +55,8 @@ struct LoaderStats {
   double batch_transform_seconds = 0;
   /// In reading rows and running leading ops, added over all threads.
   double prepare_seconds = 0;
+  /// The rows that `OnError::skip` has left out.
+  std::int64_t skipped = 0;
 };
 
 }  // namespace batchtree

@@ -29,8 +29,8 @@ struct DecodeImageOptions {
   std::int64_t max_pixels = kDefaultMaxPixels;
 };
 
-/// The bytes of a JPEG or PNG file to uint8 [channels, height, width]. Only the region that later crops keep
-/// is decoded. A broken file throws `FileFormatError`.
+/// The bytes of a JPEG, PNG or WebP file to uint8 [channels, height, width]. Only the region that later crops
+/// keep is decoded. A broken file throws `FileFormatError`.
 struct DecodeImage : Transform {
   explicit DecodeImage(const DecodeImageOptions& options = {});
 };

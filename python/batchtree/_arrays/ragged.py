@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from batchtree import _core
@@ -21,6 +22,29 @@ def shared(rows: Any) -> Ragged | None:
     if arrow is not None and isinstance(rows, arrow.Array | arrow.ChunkedArray):
         return from_arrow(rows)
     return from_jagged(rows) if _core.is_torch_tensor(rows) and rows.is_nested else None
+
+
+def from_files(paths: Any) -> Ragged:
+    column = paths if isinstance(paths, Ragged) else shared(paths)
+    if column is not None:
+        if column.content == "arrays" and len(column):
+            raise _core.DTypeError(f"Ragged: expected paths but got {column!r}")
+        return _core.files_at(column)
+    if (
+        isinstance(paths, str | bytes | Mapping)
+        or not isinstance(paths, Iterable)
+        or len(getattr(paths, "shape", [0])) != 1
+    ):
+        raise _core.DTypeError(f"Ragged: expected a list or a column of paths but got {type(paths).__name__}")
+    encoded: list[bytes] = []
+    for path in paths.tolist() if hasattr(paths, "tolist") else paths:
+        try:
+            encoded.append(os.fsencode(path))
+        except (TypeError, UnicodeError):
+            raise _core.DTypeError(
+                f"Ragged: expected a path in row {len(encoded)} but got {path!r:.80}"
+            ) from None
+    return _core.files_at(Ragged(encoded))
 
 
 def from_jagged(tensor: Any) -> Ragged:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import itertools
 import os
 import sys
@@ -28,6 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--columns", nargs="+", metavar="NAME", help="the columns of a table to keep")
     parser.add_argument("--compress", action="store_true", help="compress an npz file")
+    parser.add_argument(
+        "--max-side", type=int, metavar="N", help="shrink the images that are wider or higher than this"
+    )
     parser.add_argument("--memmap", action="store_true", help="make OUT one of tensordict's memmap folders")
     parser.add_argument(
         "--shard-bytes", type=int, default=_core.shard_bytes, metavar="N", help="the size of a shard"
@@ -41,6 +45,8 @@ def run(options: argparse.Namespace) -> None:
         raise _core.ArgumentError("only an npz file can be compressed")
     if options.shard_bytes != _core.shard_bytes and (options.memmap or not is_folder):
         print("batchtree: --shard-bytes has no effect, since OUT is no sharded dataset", file=sys.stderr)
+    if options.max_side is not None:
+        data = _shrinking(data, options.max_side)
     replaced = _replaced(target)
     with progress_bar() as show:
         if is_folder and not options.memmap:
@@ -54,6 +60,26 @@ def run(options: argparse.Namespace) -> None:
             _core.save_file(tree, data.is_array, encoded, target, options.compress, show)
     if replaced:
         print(printable(f"batchtree: replaced the {replaced} that was at {target!r}"), file=sys.stderr)
+
+
+def _shrinking(data: source.Source, max_side: int) -> source.Source:
+    fields = source.fields_of(next(iter(data.parts())))
+    keys = [key for key, field in fields.items() if source.holds_image_files(field)]
+    if len(keys) != 1:
+        # Blending would spoil a mask, and leaving it out would part it from its image.
+        raise _core.ArgumentError(f"--max-side needs one field of image files, but there are {len(keys)}")
+    # Enough that the threads seldom wait for each other.
+    step = 32 * _core.get_num_threads()
+
+    def parts() -> Iterator[Any]:
+        done = 0
+        for part in (_with_rows(data, part) for part in data.parts()):
+            for start in range(0, max(len(part), 1), step):
+                rows = part[start : start + step].copy()
+                yield rows.set(keys[0], _core.shrunk_images(rows.get(keys[0]), max_side, done + start))
+            done += len(part)
+
+    return dataclasses.replace(data, parts=parts)
 
 
 def _replaced(target: str) -> str | None:

@@ -1,18 +1,20 @@
-"""Draw the first rows of an image field as a grid."""
+"""Draw rows of an image field as a grid, some of each class."""
 
 from __future__ import annotations
 
 import argparse
+import json
 import math
+import warnings
 from typing import Any
 
 import numpy as np
 
 from batchtree import _core, transforms
 from batchtree._base.paths import expanded
-from batchtree._cli import source
+from batchtree._cli import captions, sampling, source
 from batchtree._dict.keys import key_parts
-from batchtree._trees import joins
+from batchtree._trees.summary import printable
 
 _GAP = 2
 _THUMBNAIL = 128
@@ -31,31 +33,63 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     if options.rows < 1 or not options.output.lower().endswith(".png"):
         raise _core.ArgumentError("expected a positive number of rows and an output that ends in .png")
-    data = _first_rows(source.read(options.path), options.rows)
-    fields = {".".join(key_parts(key)): leaf for key, leaf in source.fields_of(data).items()}
-    names = [options.field] if options.field is not None else sorted(fields, key=lambda name: name != "image")
-    images = next(
-        (found for name in names if (found := _images(fields.get(name), options.rows)) is not None), None
+    data = source.read(options.path)
+    first = next(iter(data.parts()))
+    key = _image_key(first, options)
+    labels: list[Any] = []
+    if first.batch_size and str(getattr(first.get(key), "format", "")) not in ("chw", "hwc", "chwn"):
+        pictures, labels = sampling.across_classes(data, key, options.rows, _picture)
+        if not pictures:
+            raise _core.FileFormatError(f"{options.path!r} has no image that can be read")
+        images = _as_bytes(np.stack(pictures))
+    else:
+        images = _as_bytes(_images(first.get(key), options.rows))
+    classes = _classes(data)
+    names = [printable(str(classes.get(label, label))) for label in labels]
+    across = math.ceil(math.sqrt(len(images)))
+    _core.save_png(_grid(captions.added(images, names), across), expanded(options.output, "preview"))
+    # The picture may have no room for a name, or no letters for it.
+    for start in range(0, len(names) if classes else 0, across):
+        print(*names[start : start + across], sep="  |  ")
+
+
+def _image_key(part: Any, options: argparse.Namespace) -> Any:
+    keys = {".".join(key_parts(key)): key for key in source.fields_of(part)}
+    for name in (
+        [options.field] if options.field is not None else sorted(keys, key=lambda name: name != "image")
+    ):
+        field = part.get(keys[name]) if name in keys else None
+        if source.holds_image_files(field) or (
+            isinstance(field, _core.Tensor) and _images(field, 1) is not None
+        ):
+            return keys[name]
+    wanted = "no field" if options.field is None else f"no field {options.field!r}"
+    raise _core.ArgumentError(
+        f"{options.path!r} has {wanted} that holds images; the fields are {list(keys)[:20]}"
     )
-    if images is None:
-        wanted = "no field" if options.field is None else f"no field {options.field!r}"
-        raise _core.ArgumentError(
-            f"{options.path!r} has {wanted} that holds images; the fields are {list(fields)[:20]}"
-        )
-    _core.save_png(_grid(_as_bytes(images)), expanded(options.output, "preview"))
 
 
-def _first_rows(data: source.Source, rows: int) -> Any:
-    parts = iter(data.parts())
-    first = next(parts)
-    while first.batch_size and len(first) < rows and (more := next(parts, None)) is not None:
-        first = joins.cat([first, more[: rows - len(first)]])
-    return first
+def _classes(data: source.Source) -> dict[Any, Any]:
+    try:
+        names = json.loads(data.metadata.get("classes", "[]"))
+    except (ValueError, RecursionError):
+        return {}
+    return dict(enumerate(names)) if isinstance(names, list) else {}
+
+
+def _picture(one_row: Any, number: int) -> Any:
+    """With channels last, or None if it is broken."""
+    try:
+        return _images(one_row, 1)[0]
+    except (_core.FileFormatError, OSError) as error:
+        (cause,) = _core.broken_images(one_row, number) or [error]
+        warnings.warn(f"left out {cause}", stacklevel=1)
+        return None
 
 
 def _images(field: Any, rows: int) -> Any:
     """The first rows with channels last, or None if they are not images."""
-    if source.holds_image_files(field):
+    if isinstance(field, _core.Ragged) and field.content in ("files", "bytes"):
         steps = [
             transforms.DecodeImage(apply_exif_orientation=True),
             transforms.Resize(_THUMBNAIL),
@@ -89,9 +123,8 @@ def _as_bytes(images: Any) -> Any:
     return np.rint(np.nan_to_num((values - low) / (high - low or 1)).clip(0, 1) * 255).astype(np.uint8)
 
 
-def _grid(images: Any) -> Any:
+def _grid(images: Any, across: int) -> Any:
     count, height, width, channels = images.shape
-    across = math.ceil(math.sqrt(count))
     down = math.ceil(count / across)
     cells = np.pad(images, ((0, across * down - count), (0, _GAP), (0, _GAP), (0, 0)))
     grid = cells.reshape(down, across, height + _GAP, width + _GAP, channels).swapaxes(1, 2)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import os
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -13,6 +14,10 @@ from batchtree._base.paths import expanded
 from batchtree._dict import TensorDict, encoding
 from batchtree._io import table_files
 from batchtree.datasets import image_folder
+
+_IMAGE_START = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|BM....\0{4}|II\*\0|MM\0\*|GIF8[79]a|P[56]\s", re.DOTALL
+)
 
 
 @dataclasses.dataclass
@@ -63,7 +68,6 @@ def holds_image_files(field: Any) -> bool:
     """Whether any of its first rows looks like one, since some may be broken."""
     if not isinstance(field, _core.Ragged):
         return False
-    signatures = (b"\xff\xd8\xff", b"\x89PNG")
     return field.content == "files" or (
-        field.content == "bytes" and any(row.startswith(signatures) for row in field[:64])
+        field.content == "bytes" and any(_IMAGE_START.match(row) for row in field[:64])
     )

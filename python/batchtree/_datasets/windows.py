@@ -48,22 +48,30 @@ class Windows(Versioned):
 
     def _current_ends(self) -> Any:
         """Booleans, integers or None."""
-        ends, dataset = self.ends, self.dataset
+        ends = self.ends
         if _is_key(ends):
-            if isinstance(dataset, TensorDataset):
-                return dataset._as_dict()[ends] != 0
-            if isinstance(dataset, ArrayDict):
-                return value_at(dataset.arrays, (ends,) if isinstance(ends, str) else ends) != 0
-            if isinstance(dataset, ShardedDataset):
-                return dataset[ends] != 0
-            if (tree := records.either_as_dict(dataset)) is None:
-                raise _core.DTypeError(
-                    f"Windows: a {type(dataset).__name__} has no field {ends!r}; give ends as an array"
+            if not _are_flags(column := self._field(ends)):
+                raise _core.ArgumentError(
+                    f"Windows: expected flags of 0 and 1 for ends, but field {ends!r} has other values; "
+                    "for episode ids, give ends=np.flatnonzero(np.diff(ids)) + 1"
                 )
-            return tree[ends] != 0
+            return column != 0
         # Rising integers cannot all be 0 or 1, unless both readings agree.
-        are_flags = ends is not None and len(ends) == len(dataset) and not ((ends != 0) * (ends != 1)).sum()
-        return ends != 0 if are_flags else ends
+        return ends != 0 if ends is not None and len(ends) == len(self.dataset) and _are_flags(ends) else ends
+
+    def _field(self, key: Any) -> Any:
+        dataset = self.dataset
+        if isinstance(dataset, TensorDataset):
+            return dataset._as_dict()[key]
+        if isinstance(dataset, ArrayDict):
+            return value_at(dataset.arrays, (key,) if isinstance(key, str) else key)
+        if isinstance(dataset, ShardedDataset):
+            return dataset[key]
+        if (tree := records.either_as_dict(dataset)) is None:
+            raise _core.DTypeError(
+                f"Windows: a {type(dataset).__name__} has no field {key!r}; give ends as an array"
+            )
+        return tree[key]
 
     def _read_starts(self) -> _core.WindowStarts:
         self._starts = _core.WindowStarts(len(self.dataset), self.length, self.stride, self._current_ends())
@@ -101,6 +109,12 @@ def reread_windows(dataset: Any) -> None:
     """Has the `Windows` in it read their episode ends afresh."""
     for windows in windows_in(dataset):
         windows._read_starts()
+
+
+def _are_flags(values: Any) -> bool:
+    return _core.is_array(values) and (
+        str(values.dtype).endswith("bool") or not ((values != 0) * (values != 1)).sum()
+    )
 
 
 def _has_rows_of_numbers(ends: Any) -> bool:

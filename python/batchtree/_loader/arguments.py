@@ -63,7 +63,11 @@ def check_device(device: Any, framework: str | None) -> None:
         raise ArgumentError(f"DataLoader: NumPy arrays cannot be on device {str(device)!r}")
 
 
-def check_extras(batch_transform: Any, generator: Any, framework: Any, uneven: Any, native: Any) -> None:
+def check_extras(
+    batch_transform: Any, generator: Any, framework: Any, uneven: Any, native: Any, on_error: Any
+) -> None:
+    if not isinstance(on_error, str) or on_error not in ("raise", "skip"):
+        raise ArgumentError(f'DataLoader: on_error must be "raise" or "skip", not {on_error!r}')
     if native is not None and not isinstance(native, bool):
         raise ArgumentError(f"DataLoader: native must be True, False or None, not {native!r}")
     if batch_transform is not None and not callable(batch_transform):

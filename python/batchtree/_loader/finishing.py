@@ -14,6 +14,7 @@ from batchtree._base.seeds import draw_seed
 from batchtree._loader.moving import moved
 from batchtree._loader.readers import quickest
 from batchtree._loader.row_collation import RowCollate
+from batchtree._loader.skipping import only_rows
 from batchtree._transforms.mixing import Mix
 from batchtree._transforms.steps import Step, Transform, is_random, to_steps
 from batchtree._trees.fields import (
@@ -38,6 +39,7 @@ class Finish:
     shown_as: str | None
     """The kind of array that callables see, if not each field's own."""
     device: Any = None
+    skips: bool = False
 
     def steps(self) -> list[tuple[Any, list[Step]]]:
         if self.transforms is None:
@@ -126,9 +128,10 @@ class Finishing:
             fields.append((spelled(path), steps, number, formats.get(number)))
         return _core.Finish(fields, self._batched, self._finish.shown_as)
 
-    def join(self, rest: tuple[Any, Any], values: list[Any], first: int) -> Any:
+    def join(self, rest: tuple[Any, Any], values: list[Any], first: int, kept: list[int]) -> Any:
         """`values` are the fields of `split` after their steps, and then the masks that those made."""
         (batch, found), finish = rest, self._finish
+        batch = only_rows(batch, kept) if kept else batch
         masks, made = [], iter(values[len(found) :])
         for (path, number), (_, steps), value in zip(found, self.steps, values, strict=False):
             try:

@@ -55,6 +55,7 @@ class DataLoader(Generic[Sample_co]):
     uneven: When the rows do not divide among the ranks: "pad", "drop", or "exact" for each row once.
     device: Where the batches go, such as "cuda". Callables see them before they are moved.
     native: True raises unless the engine itself can read the dataset, and False always reads it in Python.
+    on_error: With "skip", a row that cannot be read or decoded is left out of its batch, with a warning.
 
     `shuffle="blocks"` reads a few hundred stretches of rows at a time, for files larger than memory.
 
@@ -104,6 +105,7 @@ class DataLoader(Generic[Sample_co]):
         uneven: str = "pad",
         device: Any = None,
         native: bool | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
     ) -> None:
         if isinstance(sampler, ByLength) and batch_sampler is None:
             sampler, batch_sampler, batch_size = None, sampler, 1 if batch_size is None else batch_size
@@ -111,7 +113,7 @@ class DataLoader(Generic[Sample_co]):
         shuffle = self._apply_shuffle(shuffle)
         check_workers(num_workers, timeout, prefetch_factor, persistent_workers)
         check_batching(self.dataset, batch_size, shuffle, sampler, batch_sampler, drop_last)
-        check_extras(batch_transform, generator, framework, uneven, native)
+        check_extras(batch_transform, generator, framework, uneven, native, on_error)
         check_device(device, framework)
         _core.thread_count(num_threads)
         if isinstance(collate_fn, PortableCollate) and transforms is None and batch_transform is None:
@@ -140,10 +142,12 @@ class DataLoader(Generic[Sample_co]):
         self.batch_transform = batch_transform
         self.framework = framework or self._own_framework
         self.shard = checked_shard(shard)
-        self.uneven = uneven
+        self.uneven, self.on_error = uneven, on_error
         self.native = self._is_native = native
         own_transforms = dict(transforms) if isinstance(transforms, Mapping) else transforms
-        self._finish = Finish(own_transforms, batch_transform, self.framework, self._own_framework, device)
+        self._finish = Finish(
+            own_transforms, batch_transform, self.framework, self._own_framework, device, on_error == "skip"
+        )
         self._has_seed = seed is not None
 
         order: Order = sampler if isinstance(sampler, Blocks | Weighted | WithReplacement) else bool(shuffle)
@@ -274,7 +278,7 @@ class DataLoader(Generic[Sample_co]):
 
         The loop spent `loop_seconds` on its own work and `wait_seconds` waiting for its `batches`. That wait
         went on `read_seconds`, `step_seconds` by field, and `batch_transform_seconds`. `prepare_seconds` is
-        the engine's work on all threads.
+        the engine's work on all threads. `skipped` counts the rows that `on_error="skip"` left out.
 
         >>> loader = DataLoader(np.arange(6), 2)
         >>> len(list(loader)), loader.stats()["batches"]
@@ -282,7 +286,8 @@ class DataLoader(Generic[Sample_co]):
         """
         stats = self._order.schedule.stats()
         times = ("loop", "wait", "read", "step", "batch_transform", "prepare")
-        return {name: getattr(stats, name) for name in ("batches", *(f"{time}_seconds" for time in times))}
+        names = ("batches", "skipped", *(f"{time}_seconds" for time in times))
+        return {name: getattr(stats, name) for name in names}
 
     def __getstate__(self) -> tuple[int, dict[str, Any]]:
         own, finish, attributes = self._order, self._finish, dict(vars(self))
@@ -303,6 +308,7 @@ class DataLoader(Generic[Sample_co]):
         arguments |= {name: getattr(own, name) for name in ("generator", "shard", "uneven")}
         arguments |= {"dataset": self.dataset, "collate_fn": self._collate(), "native": self._is_native}
         arguments |= {"seed": own.known_seed if self._has_seed else None, **order}
+        arguments |= {"on_error": "skip"} if finish.skips else {}
         state = {"seed": own.known_seed, "is_provisional": own.is_provisional, "place": own.place()}
         return 2, {"arguments": arguments, "attributes": attributes, "state": state}
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import operator
 import sys
 from collections.abc import Callable, Sized
 from typing import Any, Self
@@ -17,6 +19,7 @@ from batchtree._loader.orders import Dealing, Keyed, Sequenced, Turns
 from batchtree._loader.readers import Here, Reader, Relayed, feed, quickest
 from batchtree._loader.sampler import EpochSampler
 from batchtree._loader.shards import check_ranks_differ
+from batchtree._loader.skipping import ForgivingDataset, collate_survivors, init_forgiving_worker
 from batchtree._loader.sources import is_iterable, python_fingerprint, row_count, subset_hash
 from batchtree._trees.fields import spelled, with_masks
 
@@ -190,7 +193,7 @@ class _Start:
     def _gathering(
         self, source: _core.Source, structure: type[Any], order: Any, finishing: Finishing
     ) -> _core.Pass:
-        setup, finish = self._setup, self._setup.finish
+        finish = self._setup.finish
         gather = _core.Gather(
             source, finishing.steps, finish.shown_as, finish.field_framework, finish.field_device()
         )
@@ -202,36 +205,45 @@ class _Start:
             structure, present = TensorDict, lambda batch, first: finishing.whole(_plain(batch), first)
         elif (masks := gather.mask_keys()) and (structure is object or issubclass(structure, tuple)):
             structure = list if structure is object else with_masks(structure, masks)
-        steps, progress = finishing.steps, self._progress
-        return _core.Pass(order, gather, steps, structure, present, progress, setup.num_threads, setup.pool)
+        return _core.Pass(order, gather, finishing.steps, structure, present, *self._engine())
+
+    def _engine(self) -> tuple[_core.Progress, int, _core.BufferPool, bool]:
+        return self._progress, self._setup.num_threads, self._setup.pool, self._setup.finish.skips
 
     def _collating(self, turns: Turns | None, finishing: Finishing) -> _core.Pass:
         setup, finish = self._setup, self._setup.finish
         collate = finish.taking_rows(setup.collate) if setup.is_default_collate else quickest(setup.collate)
+        dataset, workers = None if is_iterable(setup.dataset) else setup.dataset, dict(setup.workers or {})
+        if finish.skips:
+            collate = functools.partial(
+                collate_survivors, collate, setup.is_batched, setup.is_default_collate
+            )
+            if dataset is not None:
+                dataset = ForgivingDataset(dataset)
+                workers["worker_init_fn"] = functools.partial(
+                    init_forgiving_worker, workers.get("worker_init_fn")
+                )
         if setup.workers is not None:
-            turns, reader = self._in_workers(setup.workers | {"collate_fn": collate}, turns)
+            turns, reader = self._in_workers(dataset, workers | {"collate_fn": collate}, turns)
         else:
             if turns is None:
                 turns = self._turns()
                 self._draw()
-            reader = Here(
-                None if is_iterable(setup.dataset) else setup.dataset, collate, batched=setup.is_batched
-            )
+            reader = Here(dataset, collate, batched=setup.is_batched)
         is_plain = not finish.changes_batches() and not finishing.changes_whole()
         finishing.formats = setup.formats() if finishing.steps else ()
         # Reading ahead on this thread would change the order of the user's random numbers.
         has_ops = any(isinstance(step, _core.Op) for _, steps in finishing.steps for step in steps[:1])
+        split = _unsplit if is_plain else finishing.split
         return _core.Pass(
-            feed(turns, reader, _unsplit if is_plain else finishing.split),
+            feed(turns, reader, operator.methodcaller("split", split) if finish.skips else split),
             has_ops and setup.workers is not None and setup.workers["num_workers"] > 0,
             finish.field_framework,
             None if is_plain else finishing.join,
-            self._progress,
-            setup.num_threads,
-            setup.pool,
+            *self._engine(),
         )
 
-    def _in_workers(self, options: dict[str, Any], turns: Turns | None) -> tuple[Turns, Reader]:
+    def _in_workers(self, dataset: Any, options: dict[str, Any], turns: Turns | None) -> tuple[Turns, Reader]:
         try:
             from batchtree._loader.workers import InWorkers, Workers, WorkerStream
         except ModuleNotFoundError as error:
@@ -251,7 +263,7 @@ class _Start:
             stream = WorkerStream(workers, setup.dataset, *setup.batching)
             return self._turns(stream), Relayed(has_callables=setup.finish.has_callables())
         turns = turns or self._turns()
-        return turns, InWorkers(workers, setup.dataset, turns, batched=setup.is_batched)
+        return turns, InWorkers(workers, dataset, turns, batched=setup.is_batched)
 
 
 _NO_STEPS = _core.Finish([], True, None)

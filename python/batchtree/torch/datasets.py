@@ -23,7 +23,7 @@ def cifar100(folder: str | os.PathLike[str], train: bool = True, *, framework: s
 def image_folder(
     root: str | os.PathLike[str], *, allow_empty: bool = False, framework: str = "torch"
 ) -> TensorDict:
-    """The JPEG and PNG files below each folder in `root`, with the classes and the order of torchvision."""
+    """The images below each folder in `root`, with the classes and the order of torchvision."""
     folder: TensorDict = batchtree.datasets._image_folder(TensorDict, root, allow_empty, framework)
     return folder
 

@@ -21,6 +21,7 @@ void bind_orders(nb::module_& module);
 void bind_readers(nb::module_& module);
 void bind_pass(nb::module_& module);
 void bind_files(nb::module_& module);
+void bind_images(nb::module_& module);
 void bind_sharded(nb::module_& module);
 
 }  // namespace batchtree::python

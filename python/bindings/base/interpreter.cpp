@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "bindings/base/gil.h"
 #include "core/fail.h"
 
 namespace batchtree::python {
@@ -26,9 +27,7 @@ std::shared_ptr<void> hold(nb::handle object) {
 
 void release(nb::handle reference) {
   if (!nb::is_alive()) return;
-  const PyGILState_STATE state = PyGILState_Ensure();
-  reference.dec_ref();
-  PyGILState_Release(state);
+  if (const Visit visit; visit.is_let_in()) reference.dec_ref();
 }
 
 nb::handle imported(const char* module) {

@@ -206,6 +206,15 @@ void bind_ragged(nb::module_& module) {
           nb::sig("def from_arrow(array: object) -> Ragged"),
           "Over the memory of Arrow's lists, strings or binary.")
       .def_static(
+          "from_files", [](nb::handle paths) { return in_ragged_module("from_files", paths); }, "paths"_a,
+          nb::sig("def from_files(paths: object) -> Ragged"),
+          "Rows that are the bytes of these files. None is opened until its row is read.\n\n"
+          "It takes a list, an array or a table's column, of `str` or of paths. Relative ones\n"
+          "are joined to the working directory now.\n\n"
+          ">>> files = Ragged.from_files([\"a.txt\", Path(\"b.txt\")])\n"
+          ">>> Path(\"b.txt\").write_text(\"late\"), files[1]\n"
+          "(4, b'late')")
+      .def_static(
           "from_jagged", [](nb::handle tensor) { return in_ragged_module("from_jagged", tensor); },
           "tensor"_a, nb::sig("def from_jagged(tensor: object) -> Ragged"),
           "Over the memory of a nested torch tensor.")
@@ -245,6 +254,15 @@ void bind_ragged(nb::module_& module) {
       .def("__reduce__", [](const Handle& self) { return in_ragged_module("reduce_ragged", self.h); })
       .def("__repr__", [](const Ragged& self) { return describe(self); });
 
+  module.def(
+      "files_at",
+      [](const Ragged& paths) {
+        followed(paths);
+        std::vector<std::string_view> texts(paths.size());
+        for (std::int64_t row = 0; row < paths.size(); ++row) texts[row] = paths.text(row);
+        return Ragged::from_files(texts).with_kind(kNumPyRows);
+      },
+      "paths"_a);
   module.def(
       "cat_ragged",
       [](const std::vector<Ragged>& parts) {

@@ -2,6 +2,8 @@
 #include "loader/pass.h"
 
 #include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include <array>
 #include <utility>
@@ -12,6 +14,7 @@
 #include "bindings/dict/records.h"
 #include "bindings/loader/data_view.h"
 #include "bindings/loader/readers.h"
+#include "bindings/loader/steps.h"
 #include "bindings/loader/watch.h"
 #include "dict/key_messages.h"
 #include "tensor/dispatch.h"
@@ -39,12 +42,13 @@ struct KeptError : std::exception {};
 
 /// The order is an `Epoch`, or a function of `Feed::turn`'s arguments. That returns None, a turn, or the
 /// exception that the loop is to get in the batch's place. A turn's payload is its rows for a `Gather`.
-/// Otherwise it is a `Finish`, the values of its fields, and whatever else `present` needs.
+/// Otherwise it is a `Finish`, the values of its fields, and whatever else `present` needs; and
+/// perhaps the turn's `collated_rows`, `gaps` and `faults`. The `Finish` is None if no rows are left.
 class PyPass final : Pass::Driver, Feed {
  public:
   /// `present(batch, first)` takes the batch as a `structure`, and gives it as the loop is to get it.
   PyPass(nb::object order, nb::object reader, nb::object steps, nb::object structure, nb::object present,
-         std::shared_ptr<Progress> progress, int num_threads, const BufferPool& pool)
+         std::shared_ptr<Progress> progress, int num_threads, const BufferPool& pool, bool skips)
       : order_(std::move(order)),
         reader_(std::move(reader)),
         steps_(std::move(steps)),
@@ -56,18 +60,21 @@ class PyPass final : Pass::Driver, Feed {
     using Order = std::variant<Epoch, Feed*>;
     pass_.emplace(nb::isinstance<Epoch>(order_) ? Order(nb::cast<const Epoch&>(order_))
                                                 : Order(static_cast<Feed*>(this)),
-                  gather_->gather, std::move(progress), num_threads, pool);
+                  gather_->gather, std::move(progress), num_threads, pool,
+                  skips ? OnError::skip : OnError::raise);
     if (pass_->works_ahead()) watch_->borrow();
   }
 
-  /// `present(rest, values, first)` takes the fields that have steps, and then their masks.
+  /// `present(rest, values, first, kept)` takes the fields that have steps, and then their masks. `kept`
+  /// lists the rows that those still have, unless they have them all.
   PyPass(nb::object feed, bool reads_ahead, nb::handle framework, nb::object present,
-         std::shared_ptr<Progress> progress, int num_threads, const BufferPool& pool)
+         std::shared_ptr<Progress> progress, int num_threads, const BufferPool& pool, bool skips)
       : order_(std::move(feed)),
         present_(std::move(present)),
         framework_(to_framework(framework)),
         collated_(reads_ahead) {
-    pass_.emplace(static_cast<Feed*>(this), collated_, std::move(progress), num_threads, pool);
+    pass_.emplace(static_cast<Feed*>(this), collated_, std::move(progress), num_threads, pool,
+                  skips ? OnError::skip : OnError::raise);
   }
 
   /// Null at the end.
@@ -103,7 +110,14 @@ class PyPass final : Pass::Driver, Feed {
       if (gather_ != nullptr) {
         turn.rows =
             with_context("sampler", [&] { return calling_python([&] { return to_row_list(payload); }); });
-      } else {
+        return turn;
+      }
+      if (nb::len(payload) > 3) {
+        turn.collated_rows = nb::cast<std::int64_t>(payload[3]);
+        turn.gaps = nb::cast<std::vector<std::int64_t>>(payload[4]);
+        turn.faults = nb::cast<std::vector<std::string>>(payload[5]);
+      }
+      if (!nb::object(payload[0]).is_none()) {
         const auto& finish = nb::cast<const PyFinish&>(payload[0]);
         turn.finish = finish.finish;
         turn.fields = finish.leaves_of(nb::cast<nb::list>(payload[1]));
@@ -119,8 +133,29 @@ class PyPass final : Pass::Driver, Feed {
   void wait(Prefetcher& ahead) override {
     while (!ahead.ready()) {
       without_gil([&] { return ahead.wait_briefly(); });
+      try {
+        // Ctrl-C may have come to Python code that this thread ran for a later batch.
+        if (const std::exception_ptr error = ahead.take_own_error()) std::rethrow_exception(error);
+      } catch (...) {
+        if (is_interrupt()) {
+          ahead.spoil();
+          throw;
+        }
+      }
       if (PyErr_CheckSignals() != 0) throw nb::python_error();
     }
+  }
+
+  Leaf gather(const Leaf& leaf, const Rows& rows) const override {
+    if (kind_of(leaf) != Kind::sequence) return leaf.gather(rows);
+    return calling_python([&] {
+      const nb::tuple all(give_object(leaf));
+      if (std::cmp_not_equal(all.size(), rows.axis_size()))
+        fail<ShapeError>("expected an item for each of {} rows but got {}", rows.axis_size(), all.size());
+      nb::list some;
+      for (const std::int64_t row : rows.indices()) some.append(all[row]);
+      return sequence_leaf(some);
+    });
   }
 
   bool is_interrupt() const override {
@@ -152,8 +187,11 @@ class PyPass final : Pass::Driver, Feed {
     }
     if (gather_ == nullptr) {
       const nb::handle rest = held(batch.turn.rest);
-      presented_ = present_.is_none() ? nb::borrow(rest)
-                                      : call_out(present_, rest, listed(batch), nb::int_(batch.turn.first));
+      nb::list kept;
+      for (const std::int64_t row : batch.kept) kept.append(row);
+      presented_ = present_.is_none()
+                       ? nb::borrow(rest)
+                       : call_out(present_, rest, listed(batch), nb::int_(batch.turn.first), kept);
       return;
     }
     nb::object made = structured(batch);
@@ -208,6 +246,20 @@ class PyPass final : Pass::Driver, Feed {
 /// loop, so no interrupt can come there.
 class Batches {
  public:
+  Batches() = default;
+  Batches(const Batches&) = delete;
+  Batches& operator=(const Batches&) = delete;
+  // The garbage collector may run inside Python code on one of the pass's threads, which cannot wait for
+  // itself.
+  ~Batches() {
+    if (!pass_ || !PoolThread::is_current()) return;
+    const auto drop = [](void* pass) {
+      Py_DECREF(static_cast<PyObject*>(pass));
+      return 0;
+    };
+    Py_AddPendingCall(drop, pass_.release().ptr());
+  }
+
   static nb::object next(const nb::pointer_and_handle<Batches>& self) {
     if (std::exchange(self.p->is_busy_, true))
       fail<ArgumentError>("the iterator is already making a batch, on another thread or further up this one");
@@ -258,13 +310,13 @@ class Batches {
 void bind_pass(nb::module_& module) {
   nb::class_<PyPass>(module, "Pass", nb::type_slots(traversing_slots<PyPass>()))
       .def(nb::init<nb::object, nb::object, nb::object, nb::object, nb::object, std::shared_ptr<Progress>,
-                    int, const BufferPool&>(),
+                    int, const BufferPool&, bool>(),
            "order"_a, "reader"_a, "steps"_a, "structure"_a, "present"_a.none(), "progress"_a, "num_threads"_a,
-           "pool"_a)
+           "pool"_a, "skips"_a = false)
       .def(nb::init<nb::object, bool, nb::handle, nb::object, std::shared_ptr<Progress>, int,
-                    const BufferPool&>(),
+                    const BufferPool&, bool>(),
            "feed"_a, "reads_ahead"_a, "framework"_a.none(), "present"_a.none(), "progress"_a, "num_threads"_a,
-           "pool"_a)
+           "pool"_a, "skips"_a = false)
       .def("next", [](PyPass& self) {
         const nb::object batch = self.next();
         return batch ? batch : nb::none();

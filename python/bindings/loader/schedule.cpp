@@ -38,6 +38,7 @@ void bind_state_and_stats(nb::module_& module) {
 
   nb::class_<LoaderStats>(module, "LoaderStats")
       .def_ro("batches", &LoaderStats::batches)
+      .def_ro("skipped", &LoaderStats::skipped)
       .def_ro("loop_seconds", &LoaderStats::loop_seconds)
       .def_ro("wait_seconds", &LoaderStats::wait_seconds)
       .def_ro("read_seconds", &LoaderStats::read_seconds)

@@ -3,6 +3,7 @@
 #include "batchtree/io/image_folder.h"
 #include "batchtree/transforms/image_ops.h"
 #include "core/fail.h"
+#include "core/host.h"
 #include "core/parallel.h"
 #include "io/base/mappings.h"
 
@@ -18,6 +19,7 @@ std::vector<std::string> broken_images(const Ragged& images, std::int64_t first_
         io::passed_over(file.nbytes());
         decode(file);
       } catch (const Error& error) {
+        if (dynamic_cast<const HostFault*>(&error) != nullptr) throw;
         messages[row] = images.content() == Ragged::Content::files
                             ? fmt::format("{:?}: {}", images.text(row), error.what())
                             : fmt::format("row {}: {}", first_row + row, error.what());

@@ -1,5 +1,7 @@
 #include "batchtree/io/image_folder.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <cctype>
@@ -12,9 +14,10 @@
 namespace batchtree::datasets {
 namespace {
 
-constexpr auto kImageSuffixes = std::to_array<std::string_view>({".jpg", ".jpeg", ".png"});
-constexpr auto kOtherImageSuffixes = std::to_array<std::string_view>(
-    {".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp", ".gif", ".heic", ".avif"});
+// Those that torchvision lists.
+constexpr auto kImageSuffixes = std::to_array<std::string_view>(
+    {".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp"});
+constexpr auto kOtherImageSuffixes = std::to_array<std::string_view>({".gif", ".heic", ".avif", ".jfif"});
 
 struct FolderListing {
   std::vector<std::string> folders, files;
@@ -87,16 +90,16 @@ ImageFolder image_folder(const std::filesystem::path& root, const ImageFolderOpt
       }
     }
     if (paths.size() == labels.size() && !options.allow_empty) {
-      fail_in_folder(fmt::format(
-          "the class {:?} in {:?} has no .jpg, .jpeg or .png file; remove it, or give allow_empty",
-          classes[label], root.string()));
+      fail_in_folder(
+          fmt::format("the class {:?} in {:?} has no file that ends in {}; remove it, or give allow_empty",
+                      classes[label], root.string(), fmt::join(kImageSuffixes, " ")));
     }
     labels.resize(paths.size(), label);
   }
   if (!left_out.empty()) {
-    warn(fmt::format("image_folder: only JPEG and PNG can be decoded, which leaves out {:?}{}",
-                     left_out.front(),
-                     left_out.size() > 1 ? fmt::format(" and {} more", left_out.size() - 1) : ""));
+    warn(fmt::format(
+        "image_folder: as torchvision does, it leaves out {:?}{}; Ragged.from_files takes any list",
+        left_out.front(), left_out.size() > 1 ? fmt::format(" and {} more", left_out.size() - 1) : ""));
   }
   const Leaf images = Ragged::from_strings(paths, Ragged::Content::files);
   return {TensorDict({{"image", images}, {"label", Tensor::from_values(labels)}}, {std::ssize(labels)}),

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "support.h"
+#include "loader/reading.h"
 
 namespace batchtree::test {
 namespace {
@@ -73,7 +73,31 @@ TEST(ImageFolder, IsDecodedAndResizedByALoader) {
 
   std::ofstream(root / "dog" / "a.PNG") << "text";
   EXPECT_THAT(message_of<FileFormatError>([&] { loader.begin(); }), HasSubstr("dog/a.PNG"));
+
+  const Ragged listed = Ragged::from_files({root / "dog" / "a.PNG", root / "cat" / "b.jpg", root / "none"});
+  DataLoader skipping(
+      TensorDict({{"image", listed}, {"row", counting({3})}}, {3}),
+      {.batch_size = 2, .transforms = {{"image", transforms::DecodeImage()}}, .on_error = OnError::skip});
+  EXPECT_THAT(read_column(skipping, "row"), ElementsAre(1));
+  EXPECT_EQ(skipping.stats().skipped, 2);
   std::filesystem::remove_all(root);
+}
+
+class Flaky final : public Dataset {
+ public:
+  std::int64_t length() const override { return 7; }
+  std::vector<FieldInfo> fields() const override { return {{"0", DType::int64}}; }
+  std::vector<Tensor> item(std::int64_t index) const override {
+    if (index == 1 || index == 2 || index == 3) throw std::runtime_error("unreadable");
+    return {Tensor::from_values(index)};
+  }
+};
+
+TEST(OnError, LeavesOutTheItemsThatADatasetCannotGive) {
+  DataLoader loader(std::make_shared<Flaky>(), {.batch_size = 2, .on_error = OnError::skip});
+  EXPECT_THAT(read_column(loader, "0"), ElementsAre(0, 4, 5, 6));
+  EXPECT_EQ(loader.stats().skipped, 3);
+  EXPECT_EQ(loader.stats().batches, 3);
 }
 
 }  // namespace

@@ -25,15 +25,16 @@ def channels_first(image):
     return np.atleast_3d(np.array(image)).transpose(2, 0, 1)
 
 
+def png_chunk(name, data):
+    return struct.pack(">I", len(data)) + name + data + struct.pack(">I", zlib.crc32(name + data))
+
+
 def png(width, height, depth, color_type, lines, *, interlaced=False):
     """For what Pillow reads but does not write."""
-
-    def chunk(name, data):
-        return struct.pack(">I", len(data)) + name + data + struct.pack(">I", zlib.crc32(name + data))
-
     header = struct.pack(">IIBBBBB", width, height, depth, color_type, 0, 0, interlaced)
     pixels = zlib.compress(b"".join(b"\0" + line for line in lines))
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", pixels) + chunk(b"IEND", b"")
+    chunks = (b"IHDR", header), (b"IDAT", pixels), (b"IEND", b"")
+    return b"\x89PNG\r\n\x1a\n" + b"".join(png_chunk(*chunk) for chunk in chunks)
 
 
 def interlaced_png(image):
@@ -87,4 +88,35 @@ def every_kind():
         "palette": encoded(image.quantize(200), "PNG"),
         "small palette": encoded(image.quantize(13), "PNG", transparency=2),
         "16 bits": png(image.width, image.height, 16, 2, [line.tobytes() for line in deep]),
+    }
+
+
+@functools.cache
+def further_kinds():
+    """What only a folder from the wild has. Pillow decodes those from "bmp" on for us."""
+    image, plain, lossless = photograph(), every_kind()["4:2:0"], every_kind()["png"]
+    frames = {"save_all": True, "append_images": [image.rotate(40)]}
+    grey = np.array(image.convert("L"))
+    scans = every_kind()["progressive"].split(b"\xff\xda")
+    return {
+        "webp": encoded(image, "WEBP"),
+        "odd webp": encoded(photograph(73, 97), "WEBP", quality=20),
+        "lossless webp": encoded(image, "WEBP", lossless=True),
+        "alpha webp": encoded(with_alpha(image), "WEBP"),
+        "animated webp": encoded(with_alpha(image), "WEBP", **frames),
+        "animated png": encoded(image, "PNG", **frames),
+        "two pictures": encoded(image, "MPO", **frames),
+        "2 bits": png(100, 75, 2, 0, [line[:25].tobytes() for line in grey]),
+        "16-bit grey": encoded(Image.fromarray(grey.astype(np.uint16)), "PNG"),
+        "16-bit grey alpha": png(100, 75, 16, 4, [line.tobytes() for line in np.array(with_alpha(image))]),
+        "16-bit alpha": png(100, 75, 16, 6, [line.tobytes() * 2 for line in np.array(with_alpha(image))]),
+        "bmp": encoded(image, "BMP"),
+        "tiff": encoded(with_alpha(image), "TIFF", compression="tiff_lzw"),
+        "one-bit tiff": encoded(image.convert("1"), "TIFF"),
+        "gif": encoded(image, "GIF", **frames),
+        "ppm": encoded(image, "PPM"),
+        "pgm": encoded(image.convert("L"), "PPM"),
+        "ends early": plain[: len(plain) // 2] + b"\xff\xd9",
+        "wrong checksum": lossless[:-16] + bytes(4) + lossless[-12:],
+        **{f"{count} scans": b"\xff\xda".join(scans[: count + 1]) + b"\xff\xd9" for count in (1, 2, 7)},
     }

@@ -1,9 +1,13 @@
 """`Ragged`, alone and as a field."""
 
 import copy
+import os
 import pickle
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 import torch
@@ -209,3 +213,56 @@ def test_a_loader_gathers_rows_and_lists_strings():
             assert text == [each.decode() for each in raw] == [TEXTS[row] for row in rows]
     assert next(iter(bt.DataLoader(table(), 3)))["text"] == TEXTS[:3]
     assert next(iter(bt.DataLoader({"text": bt.Ragged(TEXTS)}, 3))) == {"text": TEXTS[:3]}
+
+
+COLUMNS = {
+    "list": list,
+    "paths": lambda names: tuple(map(Path, names)),
+    "bytes": lambda names: map(os.fsencode, names),
+    "numpy": np.array,
+    "objects": lambda names: np.array([Path(name) for name in names], object),
+    "pandas": lambda names: pd.DataFrame({"file": names}, index=[5, 3, 4])["file"],
+    "polars": pl.Series,
+    "arrow": lambda names: pa.chunked_array([names[:1], names[1:]]),
+    "categories": lambda names: pa.array(names).dictionary_encode(),
+    "text": bt.Ragged,
+}
+
+
+@pytest.mark.parametrize("column", COLUMNS)
+def test_files_are_read_only_when_their_rows_are(column, tmp_path, monkeypatch):
+    names = ["a.bin", str(tmp_path / "猫"), "missing"]
+    monkeypatch.chdir(tmp_path)
+    pickled = pickle.dumps(bt.Ragged.from_files(COLUMNS[column](names)))
+    Path("a.bin").write_bytes(b"one")
+    Path("猫").write_bytes(b"")
+    monkeypatch.chdir("/")
+    files = pickle.loads(pickled)
+    assert (files.content, len(files), files[:2].tolist()) == ("files", 3, [b"one", b""])
+    with pytest.raises(FileNotFoundError, match="missing"):
+        files[2]
+
+
+def test_files_may_be_none_or_have_names_that_are_not_text(tmp_path):
+    path = tmp_path / os.fsdecode(b"latin\xe9")
+    path.write_bytes(b"x")
+    assert bt.Ragged.from_files([path]).tolist() == [b"x"]
+    assert (len(bt.Ragged.from_files([])), bt.Ragged.from_files([]).content) == (0, "files")
+
+
+@pytest.mark.parametrize(
+    ("paths", "message"),
+    [
+        ("a.jpg", "a list or a column of paths but got str"),
+        (pd.DataFrame({"file": ["a"]}), "got DataFrame"),
+        (pd.Series(["a", None]), "row 1"),
+        (pa.array(["a", None]), "row 1 is null"),
+        (pa.array([[1]]), "expected paths"),
+        (["a", ""], "row 1"),
+        (["a\0"], "row 0"),
+        ([3], "row 0"),
+    ],
+)
+def test_what_is_no_path_is_refused(paths, message):
+    with pytest.raises(bt.Error, match=message):
+        bt.Ragged.from_files(paths)

@@ -7,12 +7,14 @@ import pickle
 import random
 import runpy
 import struct
+import sys
+import zlib
 
 import numpy as np
 import pytest
 import torch
 import torchvision
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 from sklearn.datasets import load_sample_image
 from torch.utils import data as torch_data
 
@@ -20,7 +22,9 @@ import batchtree as bt
 import batchtree.torch as btt
 from batchtree import transforms as T
 from support import ROOT, assert_same
-from support.images import channels_first, encoded, every_kind, photograph, png
+from support.images import channels_first, encoded, every_kind, further_kinds, photograph, png, png_chunk
+
+KINDS = every_kind() | further_kinds()
 
 
 def pillows(file, mode="RGB"):
@@ -32,21 +36,45 @@ def assert_within(levels, actual, expected):
     assert np.abs(actual.astype(int) - expected).max() <= levels
 
 
-@pytest.mark.parametrize("kind", every_kind())
+@pytest.mark.parametrize("kind", KINDS)
 def test_decoding_agrees_with_pillow(kind):
-    file = every_kind()[kind]
-    for ours, theirs in (("RGB", "RGB"), ("GRAY", "L"), ("RGB_ALPHA", "RGBA"), ("GRAY_ALPHA", "LA")):
+    file = KINDS[kind]
+    assert_same(T.DecodeImage()(file), pillows(file))
+    for ours, theirs in (("GRAY", "L"), ("RGB_ALPHA", "RGBA"), ("GRAY_ALPHA", "LA")):
         assert_within(1, T.DecodeImage(ours)(file), pillows(file, theirs))
-    if kind not in ("one bit", "16 bits"):
+    if kind not in ("one bit", "one-bit tiff", "16 bits", "16-bit alpha", "16-bit grey alpha"):
         op = T.DecodeImage(torchvision.io.ImageReadMode.UNCHANGED)
         assert_within(1, op(file), channels_first(Image.open(io.BytesIO(file))))
 
 
-def test_sixteen_bits_are_scaled_or_kept():
+def test_sixteen_bit_grey_is_kept_or_clipped_as_pillow_does_with_a_warning():
     depth = np.arange(0, 60000, 100, np.uint16).reshape(1, 20, 30)
     file = encoded(Image.fromarray(depth[0]), "PNG")
     assert_same(T.DecodeImage("UNCHANGED")(file), depth)
-    assert_same(T.DecodeImage()(file), (depth >> 8).astype(np.uint8).repeat(3, 0))
+    for mode in ("RGB", "L", "RGBA", "LA"):
+        with pytest.warns(UserWarning, match="clipped at 255"):
+            assert_same(T.DecodeImage(mode)(file), pillows(file, mode))
+
+
+@pytest.mark.parametrize("kind", ["4:2:0", "progressive", "png"])
+def test_a_file_that_was_cut_short_is_read_if_pillow_is_told_to(kind, monkeypatch):
+    file = KINDS[kind][: len(KINDS[kind]) * 2 // 3]
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    assert_same(T.DecodeImage()(file), pillows(file))
+    assert T.Compose([T.DecodeImage(reduced_scale=True), T.Resize((9, 9))])(file).shape == (3, 9, 9)
+
+
+def test_without_pillow_our_own_formats_are_read(monkeypatch):
+    names = list(KINDS)
+    ours = {kind: T.DecodeImage()(KINDS[kind]) for kind in names[: names.index("bmp")]}
+    monkeypatch.setitem(sys.modules, "PIL", None)
+    for kind, expected in ours.items():
+        assert_same(T.DecodeImage()(KINDS[kind]), expected)
+    with pytest.raises(bt.FileFormatError, match=r'begins with "BM.*Pillow .* not installed'):
+        T.DecodeImage()(KINDS["bmp"])
+    for kind, side in itertools.product(["1 scans", "2 scans"], range(8, 72, 8)):
+        crop = T.CenterCrop(side)
+        assert_same(T.Compose([T.DecodeImage(), crop])(KINDS[kind]), crop(T.DecodeImage()(KINDS[kind])))
 
 
 CROPS = [
@@ -61,16 +89,16 @@ CROPS = [
 ]
 
 
-@pytest.mark.parametrize("kind", every_kind())
+@pytest.mark.parametrize("kind", KINDS)
 def test_decoding_a_region_changes_no_pixel(kind):
-    file = every_kind()[kind]
+    file = KINDS[kind]
     whole = np.stack([T.DecodeImage()(file)] * 24)
     for seed, steps in enumerate(CROPS):
         expected = T.Compose(steps).batched(bt.Tensor(whole, format="nchw"), seed=seed).numpy()
         assert_same(T.Compose([T.DecodeImage(), *steps]).batched([file] * 24, seed=seed), expected)
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG"])
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])
 @pytest.mark.parametrize("orientation", range(10))
 def test_exif_orientation_is_applied_on_request(orientation, format):
     exif = Image.Exif()
@@ -85,6 +113,50 @@ def test_exif_orientation_is_applied_on_request(orientation, format):
     assert_same(
         T.Compose([op, crop]).batched([file] * 4, seed=0), crop.batched(np.stack([upright] * 4), seed=0)
     )
+
+
+def exif_of(orientation, kind=3):
+    """With the tag as a short, or as another of TIFF's kinds of number."""
+    value = struct.pack("<I", 26 if kind == 5 else orientation)
+    return (
+        b"II*\0"
+        + struct.pack("<IHHHI", 8, 1, 0x0112, kind, 1)
+        + value
+        + struct.pack("<III", 0, orientation, 1)
+    )
+
+
+def png_with(*chunks, is_late=False):
+    plain = KINDS["png"]
+    at = len(plain) - 12 if is_late else 33
+    return plain[:at] + b"".join(png_chunk(*chunk) for chunk in chunks) + plain[at:]
+
+
+XMP, PROFILE = (
+    b'<rdf:Description tiff:Orientation="6"/>',
+    b"\nexif\n  34\n" + exif_of(8).hex("\n", 9).encode(),
+)
+TURNED = {
+    "jpeg's xmp": lambda: encoded(photograph(), xmp=XMP),
+    "webp's xmp": lambda: encoded(photograph(), "WEBP", xmp=b"<tiff:Orientation>5</tiff:Orientation>"),
+    "exif before xmp": lambda: encoded(photograph(), xmp=XMP, exif=b"Exif\0\0" + exif_of(7)),
+    "signed": lambda: encoded(photograph(), exif=b"Exif\0\0" + exif_of(6, kind=8)),
+    "ratio": lambda: encoded(photograph(), exif=b"Exif\0\0" + exif_of(6, kind=5)),
+    "late exif": lambda: png_with((b"eXIf", exif_of(6)), is_late=True),
+    "text": lambda: png_with((b"tEXt", b"XML:com.adobe.xmp\0" + XMP)),
+    "packed text": lambda: png_with(
+        (b"iTXt", b"XML:com.adobe.xmp\0\1\0en\0\0" + zlib.compress(XMP)), is_late=True
+    ),
+    "profile": lambda: png_with((b"zTXt", b"Raw profile type exif\0\0" + zlib.compress(PROFILE))),
+}
+
+
+@pytest.mark.parametrize("place", TURNED)
+def test_orientation_is_found_wherever_pillow_finds_it(place):
+    file = TURNED[place]()
+    upright = ImageOps.exif_transpose(Image.open(io.BytesIO(file)))
+    assert upright.size == (75, 100)
+    assert_same(T.DecodeImage(apply_exif_orientation=True)(file), channels_first(upright))
 
 
 @pytest.mark.parametrize("op", [T.Resize((40, 50)), T.Resize((100, 120)), T.RandomResizedCrop(24)])
@@ -107,8 +179,9 @@ def test_an_image_past_the_limit_is_refused():
             T.DecodeImage()(file)
     with pytest.raises(bt.FileFormatError, match="limit for a side"):
         T.DecodeImage()(png(10**8, 1, 8, 2, []))
-    with pytest.raises(bt.FileFormatError, match="100 by 75 pixels"):
-        T.DecodeImage(max_pixels=7499)(small)
+    for kind in ("4:2:0", "webp", "bmp"):
+        with pytest.raises(bt.FileFormatError, match="100 by 75 pixels"):
+            T.DecodeImage(max_pixels=7499)(KINDS[kind])
     assert T.DecodeImage(max_pixels=7500)(small).shape == (3, 75, 100)
 
 
@@ -120,18 +193,21 @@ def test_a_jpeg_of_endless_scans_is_refused():
         T.DecodeImage()(file[:first_scan] + repeated * 600 + file[first_scan:])
 
 
-@pytest.mark.parametrize("kind", ["4:2:0", "progressive", "png", "interlaced"])
+@pytest.mark.parametrize(
+    "kind", ["4:2:0", "progressive", "png", "interlaced", "webp", "lossless webp", "bmp"]
+)
 def test_a_file_that_was_cut_short_fails_whatever_the_crop(kind):
-    file = every_kind()[kind]
+    file = KINDS[kind]
     for length in (0, 3, 30, len(file) // 2, len(file) - 40):
         with pytest.raises(bt.FileFormatError):
             T.Compose([T.DecodeImage(), T.CenterCrop(2)])(file[:length])
 
 
+@pytest.mark.filterwarnings("ignore")
 def test_damaged_files_decode_or_raise():
     draws, failures = random.Random(0), 0
     op = T.Compose([T.DecodeImage(apply_exif_orientation=True, max_pixels=10**6), T.RandomResizedCrop(8)])
-    for file in list(every_kind().values()) * 60:
+    for file in list(KINDS.values()) * 30:
         damaged = bytearray(file)
         for _ in range(draws.randint(1, 4)):
             damaged[draws.randrange(min(draws.choice([200, 700, 10**6]), len(file)))] = draws.randrange(256)
@@ -177,6 +253,18 @@ def test_a_folder_has_torchvisions_classes_and_order(folder, monkeypatch):
     assert_same(ours["label"], np.array(theirs.targets))
     for row, (image, _) in zip(ours, theirs, strict=True):
         assert_within(1, T.DecodeImage()(row["image"]), channels_first(image))
+
+
+def test_a_folder_has_every_row_that_torchvision_has(tmp_path):
+    (tmp_path / "a").mkdir()
+    suffixes = itertools.cycle(torchvision.datasets.folder.IMG_EXTENSIONS)
+    for (kind, file), suffix in zip(further_kinds().items(), suffixes, strict=False):
+        (tmp_path / "a" / (kind + suffix.upper())).write_bytes(file)
+    steps = {"image": [T.DecodeImage(), T.CenterCrop(71)]}
+    loader = bt.DataLoader(bt.datasets.image_folder(tmp_path), 2, transforms=steps, num_threads=3)
+    theirs = torchvision.datasets.ImageFolder(tmp_path, torchvision.transforms.CenterCrop(71))
+    expected = np.stack([channels_first(image) for image, _ in theirs])
+    assert_same(np.concatenate([batch["image"] for batch in loader]), expected)
 
 
 def test_a_folder_is_batched_alike_on_any_path(folder):
@@ -238,10 +326,10 @@ def test_what_a_folder_lacks_is_said(folder):
     with pytest.raises(FileNotFoundError, match="has no folders"):
         bt.datasets.image_folder(folder / "Zebra")
     (folder / "dog").mkdir()
-    (folder / "dog/a.webp").touch()
+    (folder / "dog/a.gif").touch()
     with pytest.raises(FileNotFoundError, match='class "dog"'):
         bt.datasets.image_folder(folder)
-    with pytest.warns(UserWarning, match=r"leaves out .*a\.webp"):
+    with pytest.warns(UserWarning, match=r"leaves out .*a\.gif"):
         assert "dog" in bt.datasets.image_folder(folder, allow_empty=True).classes
 
 

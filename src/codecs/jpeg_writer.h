@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "batchtree/tensor/tensor.h"
+
+namespace batchtree {
+
+/// A JPEG file's content, from uint8 of shape [height, width, channels] with 1 or 3 channels. `exif` has no
+/// prefix.
+std::string encode_jpeg(const Tensor& pixels, int quality, std::string_view exif = {});
+
+}  // namespace batchtree
