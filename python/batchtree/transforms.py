@@ -8,17 +8,23 @@ Random ops of one kind that are given the same `stream` name make the same draws
 """
 
 from batchtree._base.publishing import publish
+from batchtree._transforms import augmenting as _augmenting
 from batchtree._transforms import color as _color
 from batchtree._transforms import composing as _composing
+from batchtree._transforms import conversions as _conversions
 from batchtree._transforms import decoding as _decoding
+from batchtree._transforms import functions as _functions
 from batchtree._transforms import geometry as _geometry
 from batchtree._transforms import mixing as _mixing
 from batchtree._transforms import padding as _padding
 from batchtree._transforms import spatial as _spatial
 from batchtree._transforms import values as _values
+from batchtree._transforms.augmenting import *
 from batchtree._transforms.color import *
 from batchtree._transforms.composing import *
+from batchtree._transforms.conversions import *
 from batchtree._transforms.decoding import *
+from batchtree._transforms.functions import *
 from batchtree._transforms.geometry import *
 from batchtree._transforms.mixing import *
 from batchtree._transforms.padding import *
@@ -27,9 +33,12 @@ from batchtree._transforms.steps import Transform
 from batchtree._transforms.values import *
 
 __all__ = ["Transform"]
+__all__ += _augmenting.__all__
 __all__ += _color.__all__
 __all__ += _composing.__all__
+__all__ += _conversions.__all__
 __all__ += _decoding.__all__
+__all__ += _functions.__all__
 __all__ += _geometry.__all__
 __all__ += _mixing.__all__
 __all__ += _padding.__all__

@@ -30,6 +30,8 @@ struct LazyRow {
 struct RowContext {
   RandomKey key;
   const BufferPool* scratch;
+  /// The `Leaf::Origin::kind` of the field, for an op that shows the row to another language.
+  std::uint8_t kind = 0;
 };
 
 /// An uninitialised tensor of an unpacked dtype. Its buffer's size is rounded up, so that tensors whose

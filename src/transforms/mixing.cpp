@@ -1,12 +1,16 @@
 // The ops that mix the rows of a batch.
 #include <algorithm>
+#include <array>
 #include <cmath>
 
+#include "backends/cpu/float_color_loops.h"
 #include "batchtree/tensor/arithmetic.h"
 #include "batchtree/transforms/batch_transform.h"
 #include "batchtree/transforms/ops.h"
 #include "core/distributions.h"
 #include "core/fail.h"
+#include "core/parallel_arithmetic.h"
+#include "tensor/dispatch.h"
 #include "transforms/fused_pass.h"
 
 namespace batchtree::transforms {
@@ -29,7 +33,36 @@ void with_previous_rows(const Tensor& out, const Tensor& source, const Combine& 
   combine(out.slice(0, {.stop = 1}), source.slice(0, {.start = -1}));
 }
 
-Tensor blended(const Tensor& rows, double share) {
+bool is_plainly_stored(const Tensor& rows) {
+  return rows.device().is_cpu() && is_ordinary(rows.dtype()) && rows.numel() > 0;
+}
+
+/// Faulting in fresh memory costs more than the mixing, so the results of earlier batches are reused.
+Tensor result_like(const Tensor& rows, const BufferPool& pool) {
+  // The batch in the loop's hands, and the one that it is about to drop.
+  pool.make_room_for(2 * rows.nbytes());
+  return tensor_over(pool.take(rows.nbytes()), rows.shape(), rows.dtype()).with_format(rows.format());
+}
+
+Tensor blended_in_one_pass(const Tensor& rows, double share, const BufferPool& pool) {
+  Tensor out = result_like(rows, pool);
+  const auto* const from = reinterpret_cast<const float*>(rows.data());
+  auto* const to = reinterpret_cast<float*>(out.data());
+  const std::array weights{static_cast<float>(share), static_cast<float>(1 - share)};
+  const std::int64_t count = rows.size(0), size = rows.numel() / count;
+  const auto weigh = cpu::select_float_color().weigh;
+  parallel_arithmetic(count, rows.numel(), [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t row = begin; row < end; ++row) {
+      const std::array lines{from + row * size, from + ((row == 0 ? count : row) - 1) * size};
+      weigh(lines, weights.data(), to + row * size, size);
+    }
+  });
+  return out;
+}
+
+Tensor blended(const Tensor& rows, double share, const BufferPool& pool) {
+  if (is_plainly_stored(rows) && rows.dtype() == DType::float32 && rows.is_contiguous())
+    return blended_in_one_pass(rows, share, pool);
   const Tensor out = rows * share;
   // A few rows at a time, so that their product stays in cache.
   const std::int64_t count =
@@ -67,7 +100,7 @@ TensorDict mixed(std::string_view op, const TensorDict& batch, const MixOptions&
     double share = symmetric_beta(key.at(0), options.alpha);
     TensorDict result = batch.copy();
     result.set(options.images, mix_images(images, share));
-    result.set(options.labels, blended(labels, share));
+    result.set(options.labels, blended(labels, share, BufferPool(backend_for({}))));
     return result;
   } catch (...) {
     rethrow_with_context(op);
@@ -76,21 +109,26 @@ TensorDict mixed(std::string_view op, const TensorDict& batch, const MixOptions&
 
 }  // namespace
 
-MixUp::MixUp(MixOptions options) : options_(checked_mix("MixUp", std::move(options))) {}
+MixUp::MixUp(MixOptions options)
+    : options_(checked_mix("MixUp", std::move(options))),
+      results_(std::make_shared<BufferPool>(backend_for({}))) {}
 
 TensorDict MixUp::operator()(const TensorDict& batch, RandomKey key) const {
-  return mixed("MixUp", batch, options_, key, [](const Tensor& images, double share) {
+  return mixed("MixUp", batch, options_, key, [&](const Tensor& images, double share) {
     if (!is_floating(images.dtype())) fail<DTypeError>("expected floats but got {}", name(images.dtype()));
-    return blended(images, share);
+    return blended(images, share, *results_);
   });
 }
 
-CutMix::CutMix(MixOptions options) : options_(checked_mix("CutMix", std::move(options))) {}
+CutMix::CutMix(MixOptions options)
+    : options_(checked_mix("CutMix", std::move(options))),
+      results_(std::make_shared<BufferPool>(backend_for({}))) {}
 
 TensorDict CutMix::operator()(const TensorDict& batch, RandomKey key) const {
   return mixed("CutMix", batch, options_, key, [&](const Tensor& images, double& share) {
     const Planner axes(layout_anywhere(images, true));
-    const Tensor out = images.clone();
+    const Tensor out =
+        is_plainly_stored(images) ? result_like(images, *results_).copy_(images) : images.clone();
     Tensor to = out;
     Tensor from = images;
     for (const int axis : {axes.height_axis() + 1, axes.width_axis() + 1}) {

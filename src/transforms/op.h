@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "batchtree/transforms/padding.h"
 #include "batchtree/transforms/transform.h"
@@ -15,10 +16,11 @@
 namespace batchtree {
 
 /// An op only describes itself to a planner. The work is done by the backend that compiles the plan. One
-/// that cannot fuse has `on_row` or `padding` instead, and runs on the CPU.
+/// that cannot fuse has `on_row`, `branches` or `padding` instead, and runs on the CPU.
 struct Op {
   /// How much of a row it looks at: each element alone, the whole, or the whole and then it sets the size.
   enum class Reach : std::uint8_t { element, row, size };
+  using Branch = std::vector<std::shared_ptr<const Op>>;
 
   std::string_view name;
   std::function<void(Planner&)> describe;
@@ -31,7 +33,19 @@ struct Op {
   std::optional<transforms::PadSequenceOptions> padding{};
   /// Whether it may come first on rows of text, bytes or files.
   bool takes_bytes = false;
+  /// A row goes through the one that `choose` gives for its key.
+  std::vector<Branch> branches{};
+  std::function<std::size_t(RandomKey)> choose{};
+
+  /// Where its random numbers start among those of a row, if it stands at `place`.
+  std::uint64_t stream_at(std::uint64_t place) const {
+    // Its kind counts too, or a crop and a flip of one name would go hand in hand.
+    return stream.empty() ? place : RandomKey().named(name).named(stream).bits();
+  }
 };
+
+/// Throws `ArgumentError`, naming the op, unless `p` is from 0 to 1.
+void check_probability(std::string_view op, double p);
 
 inline Transform::Step step_of(Op op) { return std::make_shared<const Op>(std::move(op)); }
 

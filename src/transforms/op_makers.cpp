@@ -8,7 +8,12 @@ namespace batchtree {
 namespace {
 
 constexpr std::array kOpFamilies{
+    augment_op_makers,       //
+    blur_op_makers,          //
+    choosing_op_makers,      //
     color_jitter_op_makers,  //
+    color_op_makers,         //
+    conversion_op_makers,    //
     decode_op_makers,        //
     format_op_makers,        //
     padding_op_makers,       //

@@ -54,7 +54,12 @@ Transform make_op(std::string_view name, const OpArguments& given);
 
 // Each family's table is at the end of the file that defines its ops.
 
+std::vector<OpMaker> augment_op_makers();
+std::vector<OpMaker> blur_op_makers();
+std::vector<OpMaker> choosing_op_makers();
 std::vector<OpMaker> color_jitter_op_makers();
+std::vector<OpMaker> color_op_makers();
+std::vector<OpMaker> conversion_op_makers();
 std::vector<OpMaker> decode_op_makers();
 std::vector<OpMaker> format_op_makers();
 std::vector<OpMaker> padding_op_makers();

@@ -1,17 +1,25 @@
-#include "batchtree/transforms/per_row.h"
+#include "transforms/per_row.h"
 
 #include <utility>
 
 #include "core/fail.h"
-#include "transforms/op.h"
 
 namespace batchtree::transforms {
 namespace {
 
-Op per_row_op(PerRow::RowFunction function, const PerRowOptions& options) {
+Op keyed_row_op(PerRow::RowFunction function, const PerRowOptions& options) {
   if (!function) fail<ArgumentError>("PerRow: the function is empty");
+  return per_row_op([function = std::move(function)](
+                        const Tensor& row, const RowContext& context) { return function(row, context.key); },
+                    options);
+}
+
+}  // namespace
+
+Op per_row_op(std::function<Tensor(const Tensor& row, const RowContext&)> function,
+              const PerRowOptions& options) {
   auto on_row = [function = std::move(function)](const LazyRow& input, const RowContext& context) {
-    const Tensor result = function(input.make({}), context.key);
+    const Tensor result = function(input.make({}), context);
     if (!result.defined() || !is_numeric(result.dtype()) || !result.device().is_cpu())
       fail<DTypeError>("expected the function to give numbers on the cpu but got {}", describe(result));
     const bool keeps_axes = result.rank() == input.layout.shape.size();
@@ -26,9 +34,7 @@ Op per_row_op(PerRow::RowFunction function, const PerRowOptions& options) {
           .takes_bytes = true};
 }
 
-}  // namespace
-
 PerRow::PerRow(RowFunction function, const PerRowOptions& options)
-    : Transform(step_of(per_row_op(std::move(function), options))) {}
+    : Transform(step_of(keyed_row_op(std::move(function), options))) {}
 
 }  // namespace batchtree::transforms

@@ -37,9 +37,7 @@ Pipeline::Pipeline(const Transform& transform, std::uint64_t field_position, boo
   std::uint64_t stream = field_position << 32;
   for (const Transform::Step& step : transform.steps()) {
     if (const auto* op = std::get_if<std::shared_ptr<const Op>>(&step)) {
-      // The op's kind counts too, or a crop and a flip of one name would go hand in hand.
-      const std::uint64_t named = RandomKey().named((*op)->name).named((*op)->stream).bits();
-      stages_.back().ops.push_back({*op, (*op)->stream.empty() ? stream : named});
+      stages_.back().ops.push_back({*op, (*op)->stream_at(stream)});
       if ((*op)->is_random) stream += kStreamsPerOp;
     } else {
       stages_.push_back({.function = std::get<Transform::Function>(step)});

@@ -25,6 +25,16 @@ std::pair<std::int64_t, std::int64_t> traced_span(const plan::AxisMap& map, std:
   return {begin, std::max<std::int64_t>(end - begin, 1)};
 }
 
+std::shared_ptr<const std::vector<PlacedOp>> placed_branch(const Op::Branch& branch, RandomKey place) {
+  auto placed = std::make_shared<std::vector<PlacedOp>>();
+  std::uint64_t random_ops = 0;
+  for (const std::shared_ptr<const Op>& op : branch) {
+    placed->push_back({op, op->stream_at(place.at(random_ops).bits())});
+    if (op->is_random) ++random_ops;
+  }
+  return placed;
+}
+
 }  // namespace
 
 class RowChain::Fused {
@@ -78,40 +88,62 @@ class RowChain::Fused {
   Shape size_;
 };
 
-RowChain::RowChain(std::span<const PlacedOp> ops, const BufferPool& scratch) : scratch_(&scratch) {
+RowChain::RowChain(std::span<const PlacedOp> ops, const BufferPool& scratch, std::uint8_t kind)
+    : scratch_(&scratch), kind_(kind) {
   const PlacedOp* alone = nullptr;
   while (true) {
-    const auto end =
-        std::ranges::find_if(ops, [](const PlacedOp& placed) { return bool(placed.op->on_row); });
-    links_.push_back({alone, {ops.begin(), end}});
+    const auto end = std::ranges::find_if(ops, [](const PlacedOp& placed) { return !placed.op->describe; });
+    Link& link = links_.emplace_back(Link{alone, {ops.begin(), end}});
+    for (std::size_t i = 0; alone != nullptr && i < alone->op->branches.size(); ++i) {
+      const auto branch = placed_branch(alone->op->branches[i], RandomKey(alone->stream).at(i));
+      link.branches.emplace_back(*branch, scratch, kind).own_ops_ = branch;
+    }
     if (end == ops.end()) return;
     alone = &*end;
     ops = {end + 1, ops.end()};
   }
 }
 
-RowChain::Prepared RowChain::prepare(LazyRow row, Draws draws) {
+const std::shared_ptr<const RowChain::Fused>& RowChain::Link::kernel_for(const RowLayout& layout) {
+  auto found =
+      std::ranges::find_if(kernels, [&](const auto& kernel) { return kernel && kernel->input == layout; });
+  if (found == kernels.end()) *--found = std::make_shared<Fused>(fusing, layout);
+  std::rotate(kernels.begin(), found, found + 1);
+  return kernels.front();
+}
+
+LazyRow RowChain::fuse(Link& link, LazyRow row, Draws draws) const {
+  if (link.fusing.empty()) return row;
+  const std::shared_ptr<const Fused>& fused = link.kernel_for(row.layout);
+  if (is_packed(fused->output.dtype))
+    fail<DTypeError>("a packed dtype such as {} must come last", name(fused->output.dtype));
+  return {fused->output,
+          [fused, make = std::move(row.make), draws, scratch = scratch_](const std::optional<Box>&) {
+            Tensor result = pooled_tensor(*scratch, fused->output.shape, fused->output.dtype);
+            fused->run(make, draws, result.data());
+            return result;
+          }};
+}
+
+LazyRow RowChain::lead(LazyRow row, Draws draws) {
   for (Link& link : links_) {
     if (link.alone != nullptr) {
       const Op& op = *link.alone->op;
-      row = with_context(op.name,
-                         [&] { return op.on_row(row, {draws.of_row(0).at(link.alone->stream), scratch_}); });
+      const RandomKey key = draws.of_row(0).at(link.alone->stream);
+      row = with_context(op.name, [&] {
+        if (op.on_row) return op.on_row(row, {key, scratch_, kind_});
+        RowChain& branch = link.branches[op.choose(key)];
+        return branch.fuse(branch.links_.back(), branch.lead(std::move(row), draws), draws);
+      });
     }
-    const bool is_last = &link == &links_.back();
-    if (link.fusing.empty() && !is_last) continue;
-    if (!link.latest || link.latest->input != row.layout)
-      link.latest = std::make_shared<Fused>(link.fusing, row.layout);
-    if (is_last) break;
-    if (is_packed(link.latest->output.dtype))
-      fail<DTypeError>("a packed dtype such as {} must come last", name(link.latest->output.dtype));
-    row = {link.latest->output, [fused = link.latest, make = std::move(row.make), draws,
-                                 scratch = scratch_](const std::optional<Box>&) {
-             Tensor result = pooled_tensor(*scratch, fused->output.shape, fused->output.dtype);
-             fused->run(make, draws, result.data());
-             return result;
-           }};
+    if (&link != &links_.back()) row = fuse(link, std::move(row), draws);
   }
-  const std::shared_ptr<const Fused>& last = links_.back().latest;
+  return row;
+}
+
+RowChain::Prepared RowChain::prepare(LazyRow row, Draws draws) {
+  row = lead(std::move(row), draws);
+  const std::shared_ptr<const Fused>& last = links_.back().kernel_for(row.layout);
   return {last->output, [fused = last, make = std::move(row.make), draws](std::byte* out) {
             fused->run(make, draws, out);
           }};

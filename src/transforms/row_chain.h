@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <memory>
 #include <span>
@@ -14,8 +15,8 @@ namespace batchtree {
 /// and the latest kernels are kept, so it belongs to one thread.
 class RowChain {
  public:
-  /// The ops and the pool outlive it.
-  RowChain(std::span<const PlacedOp> ops, const BufferPool& scratch);
+  /// The ops and the pool outlive it. `kind` is for the `RowContext`.
+  RowChain(std::span<const PlacedOp> ops, const BufferPool& scratch, std::uint8_t kind);
 
   /// A row of which all but the values is known.
   struct Prepared {
@@ -35,11 +36,23 @@ class RowChain {
     const PlacedOp* alone = nullptr;
     /// The ops that follow it.
     std::span<const PlacedOp> fusing{};
-    std::shared_ptr<const Fused> latest{};
+    /// If `alone` chooses, a chain for each of its branches.
+    std::vector<RowChain> branches{};
+    /// The latest first. Random ops may give rows in a few layouts, in any order.
+    std::array<std::shared_ptr<const Fused>, 4> kernels{};
+
+    const std::shared_ptr<const Fused>& kernel_for(const RowLayout& layout);
   };
 
+  /// All but the ops that fuse at the end.
+  LazyRow lead(LazyRow row, Draws draws);
+  LazyRow fuse(Link& link, LazyRow row, Draws draws) const;
+
   std::vector<Link> links_;
+  /// Those of a branch, which the links point into.
+  std::shared_ptr<const std::vector<PlacedOp>> own_ops_;
   const BufferPool* scratch_;
+  std::uint8_t kind_;
 };
 
 }  // namespace batchtree

@@ -35,7 +35,7 @@ class RowWork {
         count_(dense_ != nullptr ? dense_->count : ragged_->size()),
         place_(place),
         scratch_(scratch),
-        chains_(std::max(place.threads, 1), RowChain(ops, scratch)) {
+        chains_(std::max(place.threads, 1), RowChain(ops, scratch, kind())) {
     // These are not the batch's rows, so none can be left out.
     if (std::ssize(place_.faults) != count_) place_.faults = {};
   }

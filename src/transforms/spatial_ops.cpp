@@ -135,10 +135,6 @@ Op random_crop_op(const Size& size, const RandomCropOptions& options) {
           .reach = Op::Reach::size};
 }
 
-void check_probability(std::string_view op, double p) {
-  if (!(p >= 0 && p <= 1)) fail<ArgumentError>("{}: expected p from 0 to 1 but got {}", op, p);
-}
-
 Op flip_op(std::string_view name, int (Planner::*find_axis)() const, double p, const RandomOptions& options) {
   check_probability(name, p);
   const auto describe = [=](Planner& planner) {

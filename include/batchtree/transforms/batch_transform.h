@@ -3,6 +3,7 @@
 #include <concepts>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <type_traits>
 #include <utility>
@@ -11,6 +12,8 @@
 #include "batchtree/dict/tensor_dict.h"
 
 namespace batchtree {
+
+class BufferPool;
 
 /// A function from batch to batch. It may also take a `RandomKey`, which a loader derives from its seed, the
 /// epoch and the batch's position, so that what is drawn from it resumes exactly.
@@ -59,6 +62,7 @@ class MixUp {
 
  private:
   MixOptions options_;
+  std::shared_ptr<const BufferPool> results_;
 };
 
 /// Pastes one rectangle of each row into the next, and blends their labels by its area.
@@ -69,6 +73,7 @@ class CutMix {
 
  private:
   MixOptions options_;
+  std::shared_ptr<const BufferPool> results_;
 };
 
 }  // namespace transforms

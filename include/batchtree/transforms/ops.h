@@ -158,6 +158,16 @@ struct OneHot : Transform {
   explicit OneHot(std::int64_t num_classes);
 };
 
+/// Puts the channels first if the format has them last. Throws for rows that seem to, but have no format.
+struct ToImage : Transform {
+  ToImage();
+};
+
+/// `ToImage`, and then uint8 as float32 from 0 to 1.
+struct ToTensor : Transform {
+  ToTensor();
+};
+
 struct Compose : Transform {
   explicit Compose(const std::vector<Transform>& transforms) : Transform(transforms) {}
 };

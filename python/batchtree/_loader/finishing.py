@@ -15,8 +15,10 @@ from batchtree._loader.moving import moved
 from batchtree._loader.readers import quickest
 from batchtree._loader.row_collation import RowCollate
 from batchtree._loader.skipping import only_rows
-from batchtree._transforms.mixing import Mix
-from batchtree._transforms.steps import Step, Transform, is_random, to_steps
+from batchtree._transforms.foreign import warn_of_shared_draws
+from batchtree._transforms.native import Step, is_random, showing_rows_as
+from batchtree._transforms.pictures import for_ops, names_its_axes
+from batchtree._transforms.steps import Transform, mixes_rows, to_steps
 from batchtree._trees.fields import (
     Path,
     converted,
@@ -52,7 +54,7 @@ class Finish:
         steps = []
         for field, step in self.transforms.items():
             try:
-                steps.append((field, to_steps(step)))
+                steps.append((field, showing_rows_as(to_steps(step), self.shown_as)))
             except _core.Error as error:
                 _core.add_context(error, f"transforms: field {field!r}: ")
                 raise
@@ -60,10 +62,10 @@ class Finish:
 
     def draws_for_batch(self) -> bool:
         """Whether `batch_transform` is a random op, which then takes its draws from the loader's seed."""
-        call = type(self.batch_transform).__call__
-        return call is Mix.__call__ or (
-            call is Transform.__call__ and is_random(to_steps(self.batch_transform))
-        )
+        if not isinstance(self.batch_transform, Transform):
+            return False
+        steps = to_steps(self.batch_transform)
+        return mixes_rows(steps) or is_random(steps)
 
     def is_random(self) -> bool:
         return self.draws_for_batch() or any(is_random(steps) for _, steps in self.steps())
@@ -75,7 +77,9 @@ class Finish:
 
     def taking_rows(self, collate: Callable[[Any], Any]) -> Callable[[Any], Any]:
         """A default `collate`, made to let rows of different lengths reach the ops that take them."""
-        fields = tuple(field for field, steps in self.steps() if _core.takes_rows(steps))
+        fields = tuple(
+            (field, names_its_axes(steps)) for field, steps in self.steps() if _core.takes_rows(steps)
+        )
         return RowCollate(quickest(collate), fields) if fields else quickest(collate)
 
     def changes_batches(self) -> bool:
@@ -105,6 +109,8 @@ class Finishing:
         self._draws = finish.draws_for_batch()
         # The engine only borrows the callables in here.
         self.steps = finish.steps()
+        if batched:
+            warn_of_shared_draws([step for _, steps in self.steps for step in steps])
         # Where a batch has yet to go.
         self.device = finish.device_now()
         self._pin = _pinner() if pins and self.device in (None, "cpu") else None
@@ -118,7 +124,11 @@ class Finishing:
         found = tuple(find_field(batch, field) for field, _ in self.steps)
         if found not in self._layouts:
             self._layouts[found] = self._layout(found)
-        return self._layouts[found], [value_at(batch, path) for path, _ in found], (batch, found)
+        values = [
+            for_ops(value_at(batch, path), steps)
+            for (path, _), (_, steps) in zip(found, self.steps, strict=True)
+        ]
+        return self._layouts[found], values, (batch, found)
 
     def _layout(self, found: tuple[tuple[Path, int], ...]) -> _core.Finish:
         fields, formats = [], dict(enumerate(self.formats))
@@ -161,7 +171,7 @@ class Finishing:
         try:
             if not self._draws:
                 batch = transform(batch)
-            elif self._batched or isinstance(transform, Mix):
+            elif self._batched or mixes_rows(to_steps(transform)):
                 batch = transform.batched(batch, seed=self._progress.batch_seed(first))
             else:
                 batch = _core.apply(to_steps(transform), batch, False, self._progress.batch_seed(first))

@@ -6,7 +6,10 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from batchtree import _core
+from batchtree._transforms.pictures import channels_first, is_picture
 from batchtree._trees.fields import find_field, path_name, replaced, value_at
 
 
@@ -15,16 +18,20 @@ class RowCollate:
     """Makes a `Ragged` of each of `fields` that `collate` could not stack, and leaves the rest to it."""
 
     collate: Callable[[Any], Any]
-    fields: tuple[Any, ...]
+    fields: tuple[tuple[Any, bool], ...]
+    """Each with whether its ops take pictures with the channels last."""
 
     def __call__(self, samples: Any) -> Any:
         # What `__getitems__` returns may be a batch already.
         if not isinstance(samples, list) or not samples:
             return self.collate(samples)
         ragged = {}
-        for field in self.fields:
+        for field, wants_channels_last in self.fields:
             path = () if _is_row(samples[0]) else find_field(samples[0], field)[0]
             rows = [value_at(sample, path) for sample in samples]
+            if is_picture(rows[0]):
+                rows = [np.array(row if wants_channels_last else channels_first(row)) for row in rows]
+                samples = [replaced(sample, path, row) for sample, row in zip(samples, rows, strict=True)]
             if all(map(_core.is_array, rows)) and len({tuple(row.shape) for row in rows}) == 1:
                 continue
             try:

@@ -27,6 +27,11 @@ class Mix(Transform):
         op: Any = type(self)._make(float(alpha), num_classes)
         self._define([op], alpha=float(alpha), num_classes=num_classes, labels_getter=labels_getter)
 
+    @property
+    def _mixes_rows(self) -> bool:
+        # A subclass that overrides `__call__` means something else than its base.
+        return type(self).__call__ is Mix.__call__
+
     def __call__(self, *batch: Any) -> Any:
         """Takes a batch, or its images and labels as two arguments."""
         return self.batched(batch[0] if len(batch) == 1 else batch)

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+import copy
+import inspect
+from typing import Any, TypeVar
 
 from batchtree import _core
-from batchtree._base.seeds import checked_seed, draw_seed
+from batchtree._base.seeds import checked_seed
 from batchtree._base.versions import PICKLE_VERSION, check_pickle_version
+from batchtree._transforms.applying import apply_to_array, apply_to_sample, draw_seed_for
+from batchtree._transforms.foreign import as_step, warn_of_shared_draws
+from batchtree._transforms.native import NativeStep, Step
+from batchtree._trees.fields import field_paths, value_at
 
-Step = _core.Op | Callable[[Any], Any]
+_T = TypeVar("_T", bound="Transform")
 
 
 class Transform:
@@ -34,24 +39,41 @@ class Transform:
 
     def _define_op(self, name: str, /, **arguments: Any) -> None:
         """The engine's op of that name reads the same arguments that this one shows and pickles."""
-        stream = arguments.get("stream")
-        if stream is not None and not (isinstance(stream, str) and stream):
-            raise _core.DTypeError(f"stream must be a name or None, not {stream!r:.40}")
-        self._define([_core.Op.make(name, arguments)], **arguments)
+        self._define([NativeStep(name, arguments)], **arguments)
+
+    def _define_again(self, arguments: dict[str, Any]) -> None:
+        # A subclass may have an `__init__` of its own, with other arguments.
+        op: Any = next(cls for cls in type(self).__mro__ if Transform in cls.__bases__)
+        if op.__module__.startswith("batchtree.") and (arguments or not inspect.signature(op).parameters):
+            op.__init__(self, **arguments)
 
     _steps: list[Step]
     _argument_names: tuple[str, ...] = ()
 
-    def __call__(self, sample: Any) -> Any:
-        """Transforms one sample, with one random draw for all of it, as torchvision does."""
-        return _apply(self._steps, sample, batched=False, seed=None)
+    def __call__(self, sample: Any, *labels: Any) -> Any:
+        """Transforms one sample, with one random draw for all of it, as torchvision does.
+
+        A choice among `MixUp` and `CutMix` takes a batch instead, or its images and then its labels.
+        """
+        if mixes_rows(self._steps):
+            return mix_with(self._steps, (sample, *labels) if labels else sample, None)
+        if labels:
+            raise _core.ArgumentError(
+                f"{type(self).__name__}: expected one sample but got {1 + len(labels)}; to move an image and "
+                "its mask alike, give their ops in a loader the same stream="
+            )
+        return apply_to_sample(self._steps, sample)
 
     def batched(self, batch: Any, *, seed: int | None = None) -> Any:
         """Transforms a batch with separate draws for each row, as a loader does.
 
         If `PadSequence` is to make a mask, the result is the pair of the batch and the mask.
         """
-        return _apply(to_steps(self), batch, batched=True, seed=seed)
+        steps = to_steps(self)
+        if mixes_rows(steps):
+            return mix_with(steps, batch, seed)
+        warn_of_shared_draws(steps)
+        return apply_to_array(steps, batch, batched=True, seed=seed)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self._argument_names:
@@ -72,11 +94,23 @@ class Transform:
     def __setstate__(self, state: tuple[int, dict[str, Any], dict[str, Any]]) -> None:
         check_pickle_version(state[0], type(self).__name__)
         _, arguments, others = state
-        # A subclass may have an `__init__` of its own, with other arguments.
-        op: Any = next(cls for cls in type(self).__mro__ if Transform in cls.__bases__)
-        if arguments:
-            op.__init__(self, **arguments)
+        self._define_again(arguments)
         self.__dict__.update(others)
+        if "_arithmetic" in others:
+            self._steps = [
+                step.with_argument("arithmetic", others["_arithmetic"])
+                if isinstance(step, NativeStep)
+                else step
+                for step in self._steps
+            ]
+
+
+def with_arithmetic(op: _T, arithmetic: str) -> _T:
+    """A copy of an op of the engine's that gives uint8 the bits of "pillow", "pillow-12" or "torch"."""
+    marked = copy.copy(op)
+    vars(marked)["_arithmetic"] = arithmetic
+    # A copy is made from its state, which makes the engine's op anew.
+    return copy.copy(marked)
 
 
 def to_steps(step: Any) -> list[Step]:
@@ -94,14 +128,17 @@ def to_steps(step: Any) -> list[Step]:
         raise _core.DTypeError(f"expected an op but got the class {step.__name__}; call it to make one")
     if not callable(step):
         raise _core.DTypeError(f"expected an op or a callable as a step but got {type(step).__name__}")
-    return [step]
+    return [as_step(step)]
 
 
-def is_random(steps: list[Step]) -> bool:
-    return any(isinstance(step, _core.Op) and step.is_random for step in steps)
+def mixes_rows(steps: list[Step]) -> bool:
+    """Whether they are `MixUp`, `CutMix` or choices among those, which take a batch with its labels."""
+    return bool(steps) and all(getattr(step, "_mixes_rows", False) for step in steps)
 
 
-def _apply(steps: list[Step], array: Any, *, batched: bool, seed: int | None) -> Any:
+def mix_with(steps: list[Any], batch: Any, seed: int | None) -> Any:
     if seed is None:
-        seed = draw_seed(None, from_torch=_core.is_torch_tensor(array)) if is_random(steps) else 0
-    return _core.apply(steps, array, batched, checked_seed(seed))
+        seed = draw_seed_for(value_at(batch, next(iter(field_paths(batch)), ())))
+    for number, step in enumerate(steps):
+        batch = step.batched(batch, seed=(checked_seed(seed) + number) % 2**64)
+    return batch

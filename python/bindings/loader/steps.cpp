@@ -22,6 +22,14 @@ Leaf to_result(const nb::object& result, bool batched, bool feeds_rows) {
   return sequence_leaf(result);
 }
 
+/// Pictures get their channels first, if they are for the op at `next`.
+nb::object for_step(nb::object result, nb::handle steps, std::size_t next) {
+  if (array_kind(result) || !imported("PIL.Image")) return result;
+  static nb::handle for_ops;
+  return call_out(from_package(for_ops, "batchtree._transforms.pictures", "for_ops"), result, steps,
+                  nb::int_(next));
+}
+
 std::string callable_name(nb::handle callable) {
   const nb::object name = nb::getattr(callable, "__name__", nb::none());
   return nb::isinstance<nb::str>(name) ? std::string(text_of(name)) : class_name(callable);
@@ -53,10 +61,12 @@ Transform to_transform(const nb::list& steps, bool batched, std::optional<Kind> 
       parts.push_back(nb::cast<const Transform&>(step));
       continue;
     }
-    const Transform::Function call = [step, batched, feeds_rows = takes_rows(steps, parts.size() + 1),
+    const Transform::Function call = [step, all = nb::handle(steps), next = parts.size() + 1, batched,
+                                      feeds_rows = takes_rows(steps, parts.size() + 1),
                                       kind = std::exchange(shown_as, {})](const Leaf& leaf) {
       return calling_python([&] {
-        return to_result(call_out(step, batch_object(converted(leaf, kind))), batched, feeds_rows);
+        return to_result(for_step(call_out(step, batch_object(converted(leaf, kind))), all, next), batched,
+                         feeds_rows);
       });
     };
     parts.emplace_back(

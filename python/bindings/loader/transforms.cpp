@@ -6,10 +6,12 @@
 #include "batchtree/transforms/image_ops.h"
 #include "bindings/base/bindings.h"
 #include "bindings/base/enums.h"
+#include "bindings/base/gil.h"
 #include "bindings/dict/py_dict.h"
 #include "bindings/loader/steps.h"
 #include "core/fail.h"
 #include "transforms/op_makers.h"
+#include "transforms/per_row.h"
 #include "transforms/pipeline.h"
 
 namespace batchtree::python {
@@ -47,14 +49,35 @@ class Keywords final : public OpArguments {
     return all;
   }
 
- private:
   nb::handle at(Name name) const {
     PyObject* const found = PyDict_GetItemString(values_.ptr(), name);
     return found != nullptr ? found : Py_None;
   }
 
+ private:
   nb::dict values_;
 };
+
+/// The function is held weakly, and the op's Python object keeps it alive. A function that refers back to its
+/// op would otherwise make a cycle that the garbage collector cannot see.
+Transform python_per_row(const Keywords& given) {
+  const auto call = [function = hold(nb::weakref(given.at("function"))),
+                     shown_as = to_framework(given.at("shown_as"))](const Tensor& row,
+                                                                    const RowContext& context) {
+    // The row may be the dataset's own memory, and functions do write to what they are given.
+    const Leaf copy(row.clone(), {.kind = shown_as ? static_cast<std::uint8_t>(*shown_as) : context.kind});
+    return with_gil([&] {
+      const nb::object alive = call_out(held(function));
+      if (alive.is_none()) fail<ArgumentError>("the op no longer exists");
+      // The result is read after the GIL has gone, when Python could change it.
+      return to_leaf(call_out(alive, give_object(copy), nb::int_(context.key.bits()))).to_tensor().clone();
+    });
+  };
+  Op op =
+      ops::per_row_op(call, {given.has("gives_one_shape") && given.flag("gives_one_shape"), given.stream()});
+  op.is_random = given.flag("is_random");
+  return Transform(step_of(std::move(op)));
+}
 
 nb::object apply(const nb::list& steps, nb::handle array, bool batched, std::optional<std::uint64_t> seed) {
   std::vector<Leaf> masks;
@@ -86,9 +109,12 @@ nb::tuple mix(const BatchTransform& op, nb::handle images, nb::handle labels, st
 
 void bind_transforms(nb::module_& module) {
   nb::class_<Transform> op(module, "Op");
-  op.def_static(
-        "make",
-        [](const std::string& name, const nb::dict& arguments) { return make_op(name, Keywords(arguments)); },
+  op.def(
+        "__init__",
+        [](Transform* self, const std::string& name, const nb::dict& arguments) {
+          const Keywords given(arguments);
+          new (self) Transform(name == "PerRow" ? python_per_row(given) : make_op(name, given));
+        },
         "name"_a, "arguments"_a)
       .def_prop_ro("is_random", &Transform::is_random)
       .def_prop_ro("mask_keys", [](const Transform& self) {

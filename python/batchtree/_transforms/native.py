@@ -1,0 +1,66 @@
+"""An op of the engine's, together with what Python needs to know of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from batchtree import _core
+
+Step = _core.Op | Callable[[Any], Any]
+
+
+class NativeStep(_core.Op):
+    """The engine's op of this name. One that chooses has lists of steps as its argument "branches".
+
+    If there is Python code in it, `on_sample` does its work on one sample, which may then be any object.
+    """
+
+    def __init__(
+        self, name: str, arguments: dict[str, Any], on_sample: Callable[[Any], Any] | None = None
+    ) -> None:
+        stream = arguments.get("stream")
+        if stream is not None and not (isinstance(stream, str) and stream):
+            raise _core.DTypeError(f"stream must be a name or None, not {stream!r:.40}")
+        super().__init__(name, arguments)
+        self.name, self.arguments, self.on_sample = name, arguments, on_sample
+        self._variants: dict[tuple[str, str], NativeStep] = {}
+
+    def with_argument(self, name: str, value: str) -> NativeStep:
+        """The same, with an argument that its class does not show, here and in its branches."""
+        if (name, value) not in self._variants:
+            arguments = self.arguments | {name: value}
+            if "branches" in arguments:
+                arguments["branches"] = [
+                    [step.with_argument(name, value) for step in branch] for branch in arguments["branches"]
+                ]
+            if name == "arithmetic" and value != "torch" and "antialias" in arguments:
+                # Pillow always antialiases, and has only the exact kind of nearest.
+                arguments["antialias"] = True
+                if arguments["interpolation"] == "nearest":
+                    arguments["interpolation"] = "nearest-exact"
+            self._variants[name, value] = NativeStep(self.name, arguments, self.on_sample)
+        return self._variants[name, value]
+
+
+def native_steps(steps: Sequence[Step]) -> Iterator[NativeStep]:
+    """Also those inside others."""
+    for step in steps:
+        if isinstance(step, NativeStep):
+            yield step
+            for branch in step.arguments.get("branches", ()):
+                yield from native_steps(branch)
+
+
+def showing_rows_as(steps: list[Step], framework: str | None) -> list[Step]:
+    """The steps, with their functions of rows given that framework's arrays."""
+    return [
+        step.with_argument("shown_as", framework)
+        if framework and isinstance(step, NativeStep) and step.on_sample
+        else step
+        for step in steps
+    ]
+
+
+def is_random(steps: Sequence[Step]) -> bool:
+    return any(isinstance(step, _core.Op) and step.is_random for step in steps)
