@@ -1,8 +1,7 @@
-"""Rows of varying size, through batchtree's loader and through torch's, in one run."""
+"""Rows of varying size, through batchtree's loader, torch's and its peers, in one run."""
 
 from __future__ import annotations
 
-import math
 import random
 import tempfile
 from collections.abc import Callable
@@ -18,15 +17,19 @@ from torch.utils import data as torch_data
 
 import batchtree.torch as bt
 from batchtree import transforms as T
+from limit import jpeg_limit_for
 from parts import chosen_parts
-from timing import rates
+from peers import photo_peers
+from peers.photos import BATCH_SIZE, HEIGHT, MEAN, SIDE, STD, WIDTH, check_on_ramps, random_box, write_ramps
+from timing import Trial, best_rates, whole_trials
 from workloads import Epoch
 
-ROUNDS = 3
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+__all__ = ["MEAN", "STD", "write_photographs"]
 
-# The rows in an epoch, batchtree's loaders, and torch's.
-Contest = tuple[int, dict[str, Epoch], dict[str, Epoch]]
+ROUNDS = 5
+
+# What measures each contender.
+Contest = dict[str, list[Trial]]
 
 
 def tokens(_folder: Path, rows: int = 200_000) -> Contest:
@@ -46,11 +49,13 @@ def tokens(_folder: Path, rows: int = 200_000) -> Contest:
         loader = torch_data.DataLoader(sequences, 64, shuffle=True, collate_fn=pad, **options)
         return lambda: loader
 
-    return (
-        rows,
-        {"batchtree": ours(), "batchtree, 0 threads": ours(num_threads=0)},
-        {"torch, 0 workers": theirs(), "torch, 2 workers": theirs(num_workers=2, persistent_workers=True)},
-    )
+    epochs = {
+        "batchtree": ours(),
+        "batchtree, 0 threads": ours(num_threads=0),
+        "torch, 0 workers": theirs(),
+        "torch, 2 workers": theirs(num_workers=2, persistent_workers=True),
+    }
+    return whole_trials(epochs, rows, {1})
 
 
 def write_photographs(folder: Path, count: int) -> None:
@@ -59,20 +64,9 @@ def write_photographs(folder: Path, count: int) -> None:
     for label, photograph in enumerate(load_sample_images().images):
         (folder / str(label)).mkdir()
         for number in range(count // 2):
-            top, left = places.integers(np.subtract(photograph.shape[:2], (375, 500)) + 1)
-            crop = Image.fromarray(photograph[top : top + 375, left : left + 500])
+            top, left = places.integers(np.subtract(photograph.shape[:2], (HEIGHT, WIDTH)) + 1)
+            crop = Image.fromarray(photograph[top : top + HEIGHT, left : left + WIDTH])
             crop.save(folder / str(label) / f"{number}.jpg", quality=90)
-
-
-def random_box(width: int, height: int) -> tuple[int, int, int, int]:
-    """torchvision's draw for `RandomResizedCrop`, without its calls to torch."""
-    for _ in range(10):
-        area, ratio = width * height * random.uniform(0.08, 1), (4 / 3) ** random.uniform(-1, 1)
-        columns, rows = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
-        if columns <= width and rows <= height:
-            left, top = random.randint(0, width - columns), random.randint(0, height - rows)
-            return left, top, left + columns, top + rows
-    return 0, 0, width, height
 
 
 class WithPillow(torch_data.Dataset[tuple[torch.Tensor, int]]):
@@ -90,37 +84,54 @@ class WithPillow(torch_data.Dataset[tuple[torch.Tensor, int]]):
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
         with Image.open(self.paths[index]) as file:
-            image = file.crop(random_box(*file.size)).resize((224, 224), Image.Resampling.BILINEAR)
+            image = file.crop(random_box(*file.size)).resize((SIDE, SIDE), Image.Resampling.BILINEAR)
         if random.random() < 0.5:
             image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         pixels = torch.from_numpy(np.array(image)).permute(2, 0, 1).contiguous()
         return pixels.float().sub_(self.shift).mul_(self.factor), int(self.paths[index].parent.name)
 
 
-def images(folder: Path, rows: int = 2048) -> Contest:
-    """JPEG files read, decoded, cropped to 224 x 224, flipped and normalised, 64 a batch."""
-    write_photographs(folder, rows)
+def photo_epochs(folder: Path) -> dict[str, Epoch]:
     data = bt.datasets.image_folder(folder)
 
     def ours(**options: Any) -> Epoch:
         steps = [
             T.DecodeImage(),
-            T.RandomResizedCrop(224),
+            T.RandomResizedCrop(SIDE),
             T.RandomHorizontalFlip(),
             T.ToDtype(torch.float32, scale=True),
             T.Normalize(MEAN, STD),
         ]
-        loader = bt.DataLoader(data, 64, shuffle=True, transforms={"image": steps}, **options)
-        return lambda: loader
+        loader = bt.DataLoader(data, BATCH_SIZE, shuffle=True, transforms={"image": steps}, **options)
+        return lambda: ([batch["image"], batch["label"]] for batch in loader)
 
     theirs = torch_data.DataLoader(
-        WithPillow(folder), 64, shuffle=True, num_workers=2, persistent_workers=True
+        WithPillow(folder), BATCH_SIZE, shuffle=True, num_workers=2, persistent_workers=True
     )
-    return (
-        rows,
-        {"batchtree": ours(), "batchtree, 0 threads": ours(num_threads=0)},
-        {"torch, 2 workers": lambda: theirs},
-    )
+    # Its workers are forked now, before the peers have started their threads.
+    for _ in theirs:
+        pass
+    return {
+        "batchtree": ours(),
+        "batchtree, 0 threads": ours(num_threads=0),
+        "torch, 2 workers": lambda: theirs,
+    } | photo_peers(folder)
+
+
+def images(folder: Path, rows: int = 2048) -> Contest:
+    """JPEG files read, decoded, cropped to 224 x 224, flipped and normalised, 64 a batch."""
+    with tempfile.TemporaryDirectory() as ramps:
+        write_ramps(Path(ramps))
+        for name, epoch in photo_epochs(Path(ramps)).items():
+            try:
+                check_on_ramps(epoch)
+            except AssertionError as error:
+                error.add_note(f"in an epoch of {name}")
+                raise
+    write_photographs(folder, rows)
+    files = [path.read_bytes() for path in folder.glob("*/*.jpg")]
+    limit = jpeg_limit_for(files, lambda: random_box(WIDTH, HEIGHT))
+    return {"libjpeg-turbo alone": [limit]} | whole_trials(photo_epochs(folder), rows, {1})
 
 
 CONTESTS: dict[str, Callable[[Path], Contest]] = {"tokens": tokens, "images": images}
@@ -128,15 +139,13 @@ CONTESTS: dict[str, Callable[[Path], Contest]] = {"tokens": tokens, "images": im
 
 def main() -> None:
     chosen = chosen_parts(__doc__, CONTESTS, "workload")
-    print(f"{'workload':10}{'contender':22}{'rows/s':>11}{'/ best of torch':>17}")
+    print(f"{'workload':10}{'contender':22}{'rows/s':>11}{'batchtree / it':>17}")
     for name in chosen:
         torch.manual_seed(0)
         with tempfile.TemporaryDirectory() as folder:
-            rows, ours, theirs = CONTESTS[name](Path(folder))
-            measured = rates(ours | theirs, rows, {1}, ROUNDS)
-        best = max(measured[contender] for contender in theirs)
+            measured = best_rates(CONTESTS[name](Path(folder)), ROUNDS)
         for contender, rate in measured.items():
-            print(f"{name:10}{contender:22}{rate:11,.0f}{rate / best:16.2f}x", flush=True)
+            print(f"{name:10}{contender:22}{rate:11,.0f}{measured['batchtree'] / rate:16.2f}x", flush=True)
 
 
 if __name__ == "__main__":

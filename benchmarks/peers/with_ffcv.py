@@ -9,20 +9,24 @@ import math
 import multiprocessing
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from ffcv import fields, transforms
 from ffcv.fields.base import ARG_TYPE
+from ffcv.fields.decoders import IntDecoder, RandomResizedCropRGBImageDecoder
 from ffcv.loader import Loader, OrderOption
 from ffcv.pipeline import PipelineSpec
 from ffcv.pipeline.allocation_query import AllocationQuery
 from ffcv.pipeline.operation import Operation
 from ffcv.writer import DatasetWriter
 from numba import prange
+from PIL import Image
 
+from peers import photos
 from peers.common import BORDER, CORES, Batch, arrays_of, finisher, padded_planes, stored_part, whole_epoch
 from workloads import Epoch, Workload
 
@@ -34,7 +38,7 @@ COMPILED: list[Any] = []
 
 
 class Rows:
-    def __init__(self, arrays: list[np.ndarray]) -> None:
+    def __init__(self, arrays: Sequence[Any]) -> None:
         self.arrays = arrays
 
     def __len__(self) -> int:
@@ -47,7 +51,7 @@ class Rows:
 class File:
     """A file in FFCV's format, which lasts as long as this object."""
 
-    def __init__(self, arrays: list[np.ndarray], layout: dict[str, Any]) -> None:
+    def __init__(self, arrays: Sequence[Any], layout: dict[str, Any]) -> None:
         self.folder = tempfile.TemporaryDirectory()
         self.path = f"{self.folder.name}/rows.beton"
         # The writer draws a progress bar.
@@ -84,11 +88,9 @@ def compile_now(loader: Any) -> None:
     stop(running)
 
 
-def loaded(work: Workload, file: File, workers: int, **options: Any) -> Epoch:
+def loaded(batch_size: int, file: File, workers: int, **options: Any) -> Epoch:
     with torch_threads_kept():
-        loader = Loader(
-            file.path, work.batch_size, workers, order=OrderOption.RANDOM, drop_last=False, **options
-        )
+        loader = Loader(file.path, batch_size, workers, order=OrderOption.RANDOM, drop_last=False, **options)
         compile_now(loader)
     # It opens the file again when it runs.
     loader.file = file
@@ -125,7 +127,7 @@ def as_it_comes(name: str, work: Workload) -> Epoch:
         layout["image"] = fields.RGBImageField(write_mode="raw")
         steps["image"] = [transforms.RandomTranslate(BORDER), transforms.RandomHorizontalFlip()]
     pipelines = {key: [field.get_decoder_class()(), *steps.get(key, [])] for key, field in layout.items()}
-    batches = loaded(work, File(arrays, layout), CORES, pipelines=pipelines)
+    batches = loaded(work.batch_size, File(arrays, layout), CORES, pipelines=pipelines)
 
     def one_pass() -> Iterator[Batch]:
         # Its own normalisation takes only RGB, and leaves the channels last.
@@ -250,7 +252,7 @@ def with_kernels(name: str, work: Workload) -> dict[str, Epoch]:
     file = File(arrays, layout)
 
     def on(workers: int) -> Epoch:
-        batches = loaded(work, file, workers, pipelines=pipelines, custom_fields=layout)
+        batches = loaded(work.batch_size, file, workers, pipelines=pipelines, custom_fields=layout)
         return lambda: ([torch.from_numpy(part) for part in parts] for parts in batches())
 
     return {"FFCV: custom kernels": on(1), "FFCV: custom kernels on threads": on(CORES)}
@@ -258,3 +260,34 @@ def with_kernels(name: str, work: Workload) -> dict[str, Epoch]:
 
 def epochs(name: str, work: Workload) -> dict[str, Epoch]:
     return {"FFCV: as it comes": as_it_comes(name, work)} | with_kernels(name, work)
+
+
+class Pictures:
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self.paths = paths
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        with Image.open(self.paths[row]) as picture:
+            return np.array(picture)
+
+
+def photo_epochs(folder: Path) -> dict[str, Epoch]:
+    """From its own file, into which it encodes the photographs anew. Its channels stay last in memory."""
+    paths, labels = zip(*photos.rows_in(folder), strict=True)
+    layout = {"image": fields.RGBImageField("jpg", jpeg_quality=90), "label": fields.IntField()}
+    steps = [
+        RandomResizedCropRGBImageDecoder((photos.SIDE, photos.SIDE)),
+        transforms.RandomHorizontalFlip(),
+        transforms.NormalizeImage(photos.SHIFT, photos.SPREAD, np.float32),
+    ]
+    file = File([Pictures(paths), labels], layout)
+    batches = loaded(photos.BATCH_SIZE, file, CORES, pipelines={"image": steps, "label": [IntDecoder()]})
+
+    def epoch() -> Iterator[Batch]:
+        for images, numbers in batches():
+            yield [torch.from_numpy(images).permute(0, 3, 1, 2), torch.from_numpy(numbers[:, 0])]
+
+    return {"FFCV": epoch}

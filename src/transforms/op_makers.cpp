@@ -8,6 +8,7 @@ namespace batchtree {
 namespace {
 
 constexpr std::array kOpFamilies{
+    affine_op_makers,        //
     augment_op_makers,       //
     blur_op_makers,          //
     choosing_op_makers,      //

@@ -54,6 +54,7 @@ Transform make_op(std::string_view name, const OpArguments& given);
 
 // Each family's table is at the end of the file that defines its ops.
 
+std::vector<OpMaker> affine_op_makers();
 std::vector<OpMaker> augment_op_makers();
 std::vector<OpMaker> blur_op_makers();
 std::vector<OpMaker> choosing_op_makers();

@@ -141,4 +141,22 @@ void Planner::one_hot(std::int64_t classes) {
   holds_raw_bytes_ = false;
 }
 
+void check_fill(const Planner& planner, const std::vector<double>& fill) {
+  if (fill.size() > 1) {
+    const bool has_channels = !planner.letters().empty() || planner.shape().size() > 2;
+    if (!has_channels || std::ssize(fill) != planner.shape()[planner.channel_axis()]) {
+      fail<ShapeError>("{} fill values do not match the channels of shape {}", fill.size(),
+                       planner.describe_shape());
+    }
+  }
+  const DType dtype = planner.dtype();
+  check_castable(DType::float64, dtype);
+  for (const double value : fill) {
+    if (is_integer(dtype) && !(value >= static_cast<double>(lowest_value(dtype)) &&
+                               value <= static_cast<double>(highest_value(dtype)))) {
+      fail<ArgumentError>("fill {} is outside the range of {}", value, name(dtype));
+    }
+  }
+}
+
 }  // namespace batchtree

@@ -81,4 +81,7 @@ class Planner {
   std::uint64_t stream_ = 0;
 };
 
+/// Throws unless there is one value, or one for each channel, and the row's dtype can hold them.
+void check_fill(const Planner& planner, const std::vector<double>& fill);
+
 }  // namespace batchtree

@@ -3,9 +3,9 @@
 #include <utility>
 
 #include "backends/cpu/resample.h"
-#include "batchtree/tensor/functions.h"
 #include "batchtree/transforms/image_ops.h"
 #include "core/fail.h"
+#include "transforms/interpolation.h"
 #include "transforms/op.h"
 #include "transforms/op_makers.h"
 
@@ -19,24 +19,39 @@ void check_resized_side(std::string_view op, std::int64_t side) {
     fail<ArgumentError>("{}: expected a size from 1 to 2^24 but got {}", op, side);
 }
 
-cpu::Filter filter_for(Interpolation interpolation, bool antialias) {
-  if (interpolation == Interpolation::nearest) return cpu::Filter::nearest;
-  if (interpolation == Interpolation::nearest_exact) return cpu::Filter::nearest_exact;
-  return antialias ? cpu::Filter::triangle_antialiased : cpu::Filter::triangle;
-}
+struct ResizeMethod {
+  ResizeMethod(std::string_view op, Interpolation interpolation, bool antialiases, Arithmetic bits)
+      : filter(filter_for(interpolation)), antialias(antialiases), arithmetic(bits) {
+    if (!antialias && filter > cpu::Filter::cubic)
+      fail<ArgumentError>("{}: the interpolation {} needs antialias", op, name_of(interpolation));
+  }
+
+  cpu::Weighing for_dtype(DType dtype) const {
+    const bool picks = filter <= cpu::Filter::nearest_exact;
+    // Pillow always antialiases.
+    const bool like_pillow = dtype == DType::uint8 && arithmetic != Arithmetic::torch && (antialias || picks);
+    const bool has_loop = picks || dtype == DType::uint8 || dtype == DType::float32;
+    const DType wider = item_size(dtype) > 2 ? DType::float64 : DType::float32;
+    return {filter, antialias, has_loop ? dtype : wider, like_pillow};
+  }
+
+  cpu::Filter filter;
+  bool antialias;
+  Arithmetic arithmetic;
+};
 
 /// Stretches a box of a row to a new size.
 class Resizer {
  public:
-  Resizer(LazyRow input, cpu::Filter filter, const BufferPool* scratch)
-      : input_(std::move(input)), filter_(filter), scratch_(scratch) {
+  Resizer(LazyRow input, const ResizeMethod& method, const BufferPool* scratch)
+      : input_(std::move(input)),
+        weighing_(method.for_dtype(input_.layout.dtype)),
+        arithmetic_(method.arithmetic),
+        scratch_(scratch) {
     const Planner axes(input_.layout);
-    const DType dtype = axes.dtype();
-    if (!is_real(dtype) || is_packed(dtype))
-      fail<DTypeError>("expected unpacked real numbers but got {}", name(dtype));
+    check_pixels(axes);
     order_ = order_ending_with(axes.shape().size(), {axes.height_axis(), axes.width_axis()});
     shape_ = axes.shape().permuted(order_);
-    if (element_count(shape_) == 0) fail<ShapeError>("shape {} has no pixels", axes.describe_shape());
   }
 
   Box whole() const { return {0, 0, shape_[shape_.size() - 2], shape_[shape_.size() - 1]}; }
@@ -59,41 +74,47 @@ class Resizer {
 
   Tensor operator()(const std::optional<Box>& needed) const {
     const DType dtype = input_.layout.dtype;
-    const bool picks = filter_ == cpu::Filter::nearest || filter_ == cpu::Filter::nearest_exact;
-    const bool has_loop =
-        picks || dtype == DType::uint8 || dtype == DType::float32 || dtype == DType::float64;
-    const Box box = has_loop ? needed.value_or(whole()) : whole();
-    const cpu::AxisTaps down(filter_, down_, box.top, box.height),
-        across(filter_, across_, box.left, box.width);
+    const Box box = weighing_.dtype == dtype ? needed.value_or(whole()) : whole();
+    const cpu::AxisTaps down(weighing_, down_, box.top, box.height),
+        across(weighing_, across_, box.left, box.width);
     const Box read{down.begin(), across.begin(), down.end() - down.begin(), across.end() - across.begin()};
     Tensor source = input_.make(read)
                         .permute(order_)
                         .slice(-2, {read.top, read.bottom()})
                         .slice(-1, {read.left, read.right()});
-    if (!has_loop) source = source.to(item_size(dtype) > 2 ? DType::float64 : DType::float32);
+    if (weighing_.dtype != dtype) source = source.to(weighing_.dtype);
     Tensor result = pooled_tensor(*scratch_, shape_, source.dtype());
     write(source.reshape({-1, read.height, read.width}), down, across,
           result.data() + (box.top * across_.size + box.left) * item_size(result.dtype()));
-    if (!has_loop && !is_floating(dtype))
-      result = pointwise_function("round").compute(std::array{Operand(result)});
-    return result.to(dtype).permute(order_.inverse());
+    return rounded_to(result, dtype).permute(order_.inverse());
   }
 
  private:
+  // Only uint8 is rounded between the two changes. For the rest, changing the height first is less work.
+  bool changes_width_first() const {
+    if (weighing_.dtype != DType::uint8 || weighing_.only_picks()) return false;
+    if (!weighing_.like_pillow) return true;
+    const auto height = static_cast<double>(down_.size), width = static_cast<double>(across_.size);
+    if (arithmetic_ == Arithmetic::pillow_12) return !(down_.extent > std::max(100 * across_.extent, height));
+    return down_.extent - height <= std::max(2 * (across_.extent - width), 0.0);
+  }
+
   void write(Tensor planes, const cpu::AxisTaps& down, const cpu::AxisTaps& across, std::byte* to) const {
     const std::int64_t count = planes.size(0), size = item_size(planes.dtype());
     const bool is_interleaved = planes.strides()[0] == 1 && planes.strides()[2] == count;
     if (!is_interleaved && planes.strides()[2] != 1) planes = planes.clone();
     const std::int64_t channels = is_interleaved ? count : 1, to_plane = down_.size * across_.size;
     for (std::int64_t plane = 0; plane < count; plane += channels) {
-      cpu::resample({planes.dtype(), channels, planes.data() + plane * planes.strides()[0] * size,
-                     planes.strides()[1], to + plane * to_plane * size, across_.size, to_plane},
-                    down, across);
+      cpu::resample(
+          {planes.dtype(), channels, planes.data() + plane * planes.strides()[0] * size, planes.strides()[1],
+           to + plane * to_plane * size, across_.size, to_plane, changes_width_first()},
+          down, across, *scratch_);
     }
   }
 
   LazyRow input_;
-  cpu::Filter filter_;
+  cpu::Weighing weighing_;
+  Arithmetic arithmetic_;
   const BufferPool* scratch_;
   /// Puts height and width last. `shape_` is in this order: the input's at first, and then the result's.
   Dims order_;
@@ -101,10 +122,11 @@ class Resizer {
   cpu::Stretch down_{}, across_{};
 };
 
-Op resize_op(const std::function<Size(const Box&)>& size_for, const ResizeOptions& options) {
-  const cpu::Filter filter = filter_for(options.interpolation, options.antialias);
+Op resize_op(const std::function<Size(const Box&)>& size_for, const ResizeOptions& options,
+             Arithmetic arithmetic) {
+  const ResizeMethod method("Resize", options.interpolation, options.antialias, arithmetic);
   const auto on_row = [=](const LazyRow& input, const RowContext& context) {
-    Resizer resizer(input, filter, context.scratch);
+    Resizer resizer(input, method, context.scratch);
     const Box whole = resizer.whole();
     const Size size = size_for(whole);
     return size.height == whole.height && size.width == whole.width ? input
@@ -113,27 +135,32 @@ Op resize_op(const std::function<Size(const Box&)>& size_for, const ResizeOption
   return {.name = "Resize", .describe = {}, .reach = Op::Reach::size, .on_row = on_row};
 }
 
-Op resize_to_op(const Size& size, const ResizeOptions& options) {
+Op resize_to_op(const Size& size, const ResizeOptions& options, Arithmetic arithmetic) {
   check_resized_side("Resize", size.height);
   check_resized_side("Resize", size.width);
   if (options.max_size) fail<ArgumentError>("Resize: max_size goes only with a size for the shorter side");
-  return resize_op([=](const Box&) { return size; }, options);
+  return resize_op([=](const Box&) { return size; }, options, arithmetic);
 }
 
-Op resize_shorter_op(std::int64_t side, const ResizeOptions& options) {
-  check_resized_side("Resize", side);
-  if (options.max_size && *options.max_size <= side)
+Op resize_in_proportion_op(std::optional<std::int64_t> side, const ResizeOptions& options,
+                           Arithmetic arithmetic) {
+  if (!side && !options.max_size) fail<ArgumentError>("Resize: without a size it needs max_size");
+  check_resized_side("Resize", side ? *side : *options.max_size);
+  if (side && options.max_size && *options.max_size <= *side) {
     fail<ArgumentError>("Resize: max_size is {}, and must be greater than the size {}", *options.max_size,
-                        side);
+                        *side);
+  }
   const auto size_for = [=](const Box& image) {
     const auto scaled = [](std::int64_t value, std::int64_t over, std::int64_t under) {
       return static_cast<std::int64_t>(static_cast<double>(value) * static_cast<double>(over) /
                                        static_cast<double>(under));
     };
-    std::int64_t shorter = side;
-    std::int64_t longer =
-        scaled(side, std::max(image.height, image.width), std::min(image.height, image.width));
-    if (options.max_size && longer > *options.max_size) {
+    std::int64_t shorter = std::min(image.height, image.width), longer = std::max(image.height, image.width);
+    if (side) {
+      longer = scaled(*side, longer, shorter);
+      shorter = *side;
+    }
+    if (!side || (options.max_size && longer > *options.max_size)) {
       shorter = std::max<std::int64_t>(scaled(*options.max_size, shorter, longer), 1);
       longer = *options.max_size;
     }
@@ -142,7 +169,7 @@ Op resize_shorter_op(std::int64_t side, const ResizeOptions& options) {
                        image.width, longer);
     return image.width <= image.height ? Size(longer, shorter) : Size(shorter, longer);
   };
-  return resize_op(size_for, options);
+  return resize_op(size_for, options, arithmetic);
 }
 
 Box random_box(const Box& image, const RandomResizedCropOptions& options, RandomKey key) {
@@ -167,7 +194,7 @@ Box random_box(const Box& image, const RandomResizedCropOptions& options, Random
   return {(image.height - rows) / 2, (image.width - columns) / 2, rows, columns};
 }
 
-Op resized_crop_op(const Size& size, const RandomResizedCropOptions& options) {
+Op resized_crop_op(const Size& size, const RandomResizedCropOptions& options, Arithmetic arithmetic) {
   check_resized_side("RandomResizedCrop", size.height);
   check_resized_side("RandomResizedCrop", size.width);
   if (const auto [low, high] = options.scale; !(0 <= low && low <= high && std::isfinite(high)))
@@ -175,8 +202,9 @@ Op resized_crop_op(const Size& size, const RandomResizedCropOptions& options) {
                         high);
   if (const auto [low, high] = options.ratio; !(0 < low && low <= high && std::isfinite(high)))
     fail<ArgumentError>("RandomResizedCrop: expected a rising, positive ratio but got ({}, {})", low, high);
+  const ResizeMethod method("RandomResizedCrop", options.interpolation, options.antialias, arithmetic);
   const auto on_row = [=](const LazyRow& input, const RowContext& context) {
-    Resizer resizer(input, filter_for(options.interpolation, options.antialias), context.scratch);
+    Resizer resizer(input, method, context.scratch);
     const Box box = random_box(resizer.whole(), options, context.key);
     return std::move(resizer).row(box, size);
   };
@@ -188,41 +216,38 @@ Op resized_crop_op(const Size& size, const RandomResizedCropOptions& options) {
           .on_row = on_row};
 }
 
-}  // namespace
-
-Interpolation parse_interpolation(std::string_view text) {
-  if (text == "bilinear") return Interpolation::bilinear;
-  if (text == "nearest") return Interpolation::nearest;
-  if (text == "nearest-exact") return Interpolation::nearest_exact;
-  fail<ArgumentError>("interpolation {:?} is not one of bilinear, nearest, nearest-exact", text);
+Transform make_resize(const OpArguments& given) {
+  const ResizeOptions options{parse_interpolation(given.text("interpolation")),
+                              given.optional_integer("max_size"), given.flag("antialias")};
+  const bool has_both_sides = given.has("size") && given.integers("size").size() != 1;
+  return Transform(step_of(has_both_sides ? resize_to_op(given.size("size"), options, arithmetic_of(given))
+                                          : resize_in_proportion_op(given.optional_integer("size"), options,
+                                                                    arithmetic_of(given))));
 }
 
+Transform make_resized_crop(const OpArguments& given) {
+  const RandomResizedCropOptions options{given.bounds("scale"), given.bounds("ratio"),
+                                         parse_interpolation(given.text("interpolation")),
+                                         given.flag("antialias"), given.stream()};
+  return Transform(step_of(resized_crop_op(given.size("size"), options, arithmetic_of(given))));
+}
+
+}  // namespace
+
 Resize::Resize(std::int64_t shorter_side, const ResizeOptions& options)
-    : Transform(step_of(resize_shorter_op(shorter_side, options))) {}
+    : Transform(step_of(resize_in_proportion_op(shorter_side, options, Arithmetic::pillow))) {}
 
 Resize::Resize(const Size& size, const ResizeOptions& options)
-    : Transform(step_of(resize_to_op(size, options))) {}
+    : Transform(step_of(resize_to_op(size, options, Arithmetic::pillow))) {}
+
+Resize::Resize(std::nullopt_t, const ResizeOptions& options)
+    : Transform(step_of(resize_in_proportion_op(std::nullopt, options, Arithmetic::pillow))) {}
 
 RandomResizedCrop::RandomResizedCrop(const Size& size, const RandomResizedCropOptions& options)
-    : Transform(step_of(resized_crop_op(size, options))) {}
+    : Transform(step_of(resized_crop_op(size, options, Arithmetic::pillow))) {}
 
 }  // namespace batchtree::transforms
 
 std::vector<batchtree::OpMaker> batchtree::resize_op_makers() {
-  using namespace transforms;
-  return {
-      {"Resize",
-       [](const OpArguments& given) -> Transform {
-         const ResizeOptions options{parse_interpolation(given.text("interpolation")),
-                                     given.optional_integer("max_size"), given.flag("antialias")};
-         return given.integers("size").size() == 1 ? Resize(given.integer("size"), options)
-                                                   : Resize(given.size("size"), options);
-       }},
-      {"RandomResizedCrop",
-       [](const OpArguments& given) -> Transform {
-         return RandomResizedCrop(given.size("size"), {given.bounds("scale"), given.bounds("ratio"),
-                                                       parse_interpolation(given.text("interpolation")),
-                                                       given.flag("antialias"), given.stream()});
-       }},
-  };
+  return {{"RandomResizedCrop", transforms::make_resized_crop}, {"Resize", transforms::make_resize}};
 }

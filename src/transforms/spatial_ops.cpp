@@ -40,24 +40,6 @@ void check_padding(std::string_view op, const Padding& padding, const PadOptions
   }
 }
 
-void check_fill(const Planner& planner, const std::vector<double>& fill) {
-  if (fill.size() > 1) {
-    const bool has_channels = !planner.letters().empty() || planner.shape().size() > 2;
-    if (!has_channels || std::ssize(fill) != planner.shape()[planner.channel_axis()]) {
-      fail<ShapeError>("{} fill values do not match the channels of shape {}", fill.size(),
-                       planner.describe_shape());
-    }
-  }
-  const DType dtype = planner.dtype();
-  check_castable(DType::float64, dtype);
-  for (const double value : fill) {
-    if (is_integer(dtype) && !(value >= static_cast<double>(lowest_value(dtype)) &&
-                               value <= static_cast<double>(highest_value(dtype)))) {
-      fail<ArgumentError>("fill {} is outside the range of {}", value, name(dtype));
-    }
-  }
-}
-
 void pad_axis(Planner& planner, int axis, std::int64_t before, std::int64_t after,
               const PadOptions& options) {
   if (before == 0 && after == 0) return;

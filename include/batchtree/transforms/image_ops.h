@@ -35,7 +35,9 @@ struct DecodeImage : Transform {
   explicit DecodeImage(const DecodeImageOptions& options = {});
 };
 
-enum class Interpolation : std::uint8_t { bilinear, nearest, nearest_exact };
+/// On uint8 each gives Pillow's bits, and `nearest_exact` is Pillow's nearest. Other dtypes get torch's
+/// result, and so does uint8 when it is resized with `nearest` or without antialiasing.
+enum class Interpolation : std::uint8_t { bilinear, nearest, nearest_exact, bicubic, lanczos, box, hamming };
 Interpolation parse_interpolation(std::string_view text);
 
 struct ResizeOptions {
@@ -49,6 +51,8 @@ struct Resize : Transform {
   /// Keeps the proportions.
   explicit Resize(std::int64_t shorter_side, const ResizeOptions& options = {});
   explicit Resize(const Size& size, const ResizeOptions& options = {});
+  /// Keeps the proportions, and gives the longer side `max_size`.
+  Resize(std::nullopt_t, const ResizeOptions& options);
 };
 
 struct RandomResizedCropOptions {
@@ -62,6 +66,42 @@ struct RandomResizedCropOptions {
 
 struct RandomResizedCrop : Transform {
   explicit RandomResizedCrop(const Size& size, const RandomResizedCropOptions& options = {});
+};
+
+struct RandomRotationOptions {
+  /// Nearest, bilinear, or for uint8 also bicubic.
+  Interpolation interpolation = Interpolation::nearest;
+  /// Enlarges the result to hold the whole image, if that turns about its middle.
+  bool expand = false;
+  /// (x, y) in pixels from the top left corner. The default is the middle.
+  std::optional<std::array<double, 2>> center{};
+  /// For what lies outside the image. Without one that is 0 too, but the edges of floats are less dark.
+  std::optional<PerChannel> fill = PerChannel(0.0);
+  std::string stream{};
+};
+
+/// Turns counter-clockwise, by an angle between the two `degrees`.
+struct RandomRotation : Transform {
+  explicit RandomRotation(const std::array<double, 2>& degrees, const RandomRotationOptions& options = {});
+};
+
+struct RandomAffineOptions {
+  /// The longest shifts, as shares of the width and of the height. They are rounded to whole pixels.
+  std::array<double, 2> translate{0, 0};
+  /// The bounds of the factor, and of the two angles in degrees.
+  std::array<double, 2> scale{1, 1};
+  std::array<double, 2> shear_x{0, 0};
+  std::array<double, 2> shear_y{0, 0};
+  /// These three are as in `RandomRotationOptions`.
+  Interpolation interpolation = Interpolation::nearest;
+  std::optional<PerChannel> fill = PerChannel(0.0);
+  std::optional<std::array<double, 2>> center{};
+  std::string stream{};
+};
+
+/// Shears, scales, turns clockwise and shifts, and keeps the size.
+struct RandomAffine : Transform {
+  explicit RandomAffine(const std::array<double, 2>& degrees, const RandomAffineOptions& options = {});
 };
 
 /// The bounds of each factor. Hue's is a share of a full turn, from -0.5 to 0.5.

@@ -13,77 +13,6 @@ HWY_BEFORE_NAMESPACE();
 namespace batchtree::cpu::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
-template <class D, class T>
-HWY_INLINE hn::Vec<D> load_as_float(D d, const T* from) {
-  if constexpr (std::is_same_v<T, float>) {
-    return hn::LoadU(d, from);
-  } else {
-    return hn::ConvertTo(d,
-                         hn::PromoteTo(hn::Rebind<std::int32_t, D>(), hn::LoadU(hn::Rebind<T, D>(), from)));
-  }
-}
-
-template <class D, class T>
-HWY_INLINE void store_rounded(D d, hn::Vec<D> sum, T* to) {
-  if constexpr (std::is_same_v<T, float>) {
-    hn::StoreU(sum, d, to);
-  } else {
-    const hn::Rebind<T, D> narrow;
-    const auto rounded = hn::ConvertTo(hn::Rebind<std::int32_t, D>(), hn::Add(sum, hn::Set(d, 0.5F)));
-    hn::StoreU(hn::DemoteTo(narrow, rounded), narrow, to);
-  }
-}
-
-// The last block overlaps the one before it.
-template <int kVectors, class D, class T>
-HWY_INLINE void blend_line(D d, const T* from, std::int64_t stride, const Tap tap, T* to,
-                           std::int64_t width) {
-  const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
-  for (std::int64_t next = 0; next < width; next += kVectors * lanes) {
-    const std::int64_t x = std::min(next, width - kVectors * lanes);
-    // Not a std::array, whose constructor GCC compiles for another target than that of NEON's vectors.
-    hn::Vec<D> sums[kVectors];
-    const auto first = hn::Set(d, static_cast<float>(tap.weights[0]));
-    for (int i = 0; i < kVectors; ++i) sums[i] = hn::Mul(first, load_as_float(d, from + x + i * lanes));
-    for (std::int64_t line = 1; line < tap.count; ++line) {
-      const auto weight = hn::Set(d, static_cast<float>(tap.weights[line]));
-      for (int i = 0; i < kVectors; ++i)
-        sums[i] = hn::Add(sums[i], hn::Mul(weight, load_as_float(d, from + line * stride + x + i * lanes)));
-    }
-    for (int i = 0; i < kVectors; ++i) store_rounded(d, sums[i], to + x + i * lanes);
-  }
-}
-
-template <class T>
-void blend_lines(const Blend& given) {
-  const Blend blend = given;
-  const hn::ScalableTag<float> d;
-  const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
-  auto* to = reinterpret_cast<T*>(blend.to);
-  for (const Tap& tap : blend.taps) {
-    const T* from = reinterpret_cast<const T*>(blend.from) + (tap.first - blend.origin) * blend.from_stride;
-    if constexpr (std::is_same_v<T, double>) {
-      for (std::int64_t x = 0; x < blend.width; ++x) to[x] = tap.weights[0] * from[x];
-      for (std::int64_t line = 1; line < tap.count; ++line) {
-        for (std::int64_t x = 0; x < blend.width; ++x)
-          to[x] += tap.weights[line] * from[line * blend.from_stride + x];
-      }
-    } else if (blend.width >= 4 * lanes) {
-      blend_line<4>(d, from, blend.from_stride, tap, to, blend.width);
-    } else if (blend.width >= lanes) {
-      blend_line<1>(d, from, blend.from_stride, tap, to, blend.width);
-    } else {
-      blend_line<1>(hn::CappedTag<float, 1>(), from, blend.from_stride, tap, to, blend.width);
-    }
-    to += blend.width;
-  }
-}
-
-BlendLoop blend_loop(DType dtype) {
-  if (dtype == DType::uint8) return blend_lines<std::uint8_t>;
-  return dtype == DType::float32 ? blend_lines<float> : blend_lines<double>;
-}
-
 template <class D>
 HWY_INLINE hn::Vec<D> gray_at(D d, const ColorPlanes& planes, std::int64_t at) {
   const float* red = planes.data + at;
@@ -189,10 +118,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace batchtree::cpu {
 
-HWY_EXPORT(blend_loop);
 HWY_EXPORT(color_loop);
 
-BlendLoop select_blend(DType dtype) { return HWY_DYNAMIC_DISPATCH(blend_loop)(dtype); }
 ColorLoop select_color() { return HWY_DYNAMIC_DISPATCH(color_loop)(); }
 
 }  // namespace batchtree::cpu

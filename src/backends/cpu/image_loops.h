@@ -6,31 +6,8 @@
 
 #include "batchtree/core/dtype.h"
 
-/// The loops of resizing and of changing colours.
+/// The loops of changing colours.
 namespace batchtree::cpu {
-
-/// One output line as a weighted sum of `count` neighbouring source lines.
-struct Tap {
-  std::int64_t first;
-  std::int64_t count;
-  const double* weights;
-};
-
-/// Writes a line of `width` elements for each tap. Source line `origin` is at `from`. Strides are in
-/// elements.
-struct Blend {
-  const std::byte* from;
-  std::int64_t from_stride;
-  std::int64_t origin;
-  std::byte* to;
-  std::int64_t width;
-  std::span<const Tap> taps;
-};
-
-/// For uint8, which is rounded to the nearest, float32 and float64. The weights are not negative and add up
-/// to 1.
-using BlendLoop = void (*)(const Blend& blend);
-BlendLoop select_blend(DType dtype);
 
 enum class Adjustment : std::uint8_t { brightness, contrast, saturation, hue };
 

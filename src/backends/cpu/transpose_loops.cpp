@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <type_traits>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/transpose_loops.cpp"
@@ -72,36 +73,53 @@ void merge_channels(const Typed<T> m) {
 template <class T>
 constexpr std::int64_t kSide = 16 / sizeof(T);
 
-// Transposes a square of 16-byte lines in registers. Only `rows` lines are read and `columns` written.
-template <class T>
-HWY_INLINE void transpose_square(const Typed<T>& m, std::int64_t r, std::int64_t c, std::int64_t rows,
-                                 std::int64_t columns) {
+// Transposes squares of 16-byte lines in registers: one for each 16 bytes of `d`, side by side in the source.
+// Only `rows` lines are read and `columns` written.
+template <class D, class T>
+HWY_INLINE void transpose_squares(D d, const Typed<T>& m, std::int64_t r, std::int64_t c, std::int64_t rows,
+                                  std::int64_t columns) {
   constexpr std::int64_t kN = kSide<T>;
-  const hn::FixedTag<T, kN> d;
-  hn::Vec<decltype(d)> lines[kN];
+  const hn::FixedTag<T, kN> line;
+  hn::Vec<D> lines[kN];
   for (std::int64_t i = 0; i < kN; ++i) {
     lines[i] = hn::LoadU(d, m.from + (r + std::min(i, rows - 1)) * m.from_stride + c);
   }
   for (std::int64_t round = 1; round < kN; round *= 2) {
-    hn::Vec<decltype(d)> before[kN];
+    hn::Vec<D> before[kN];
     for (std::int64_t i = 0; i < kN; ++i) before[i] = lines[i];
     for (std::int64_t i = 0; i < kN / 2; ++i) {
       lines[2 * i] = hn::InterleaveLower(d, before[i], before[i + kN / 2]);
       lines[2 * i + 1] = hn::InterleaveUpper(d, before[i], before[i + kN / 2]);
     }
   }
-  for (std::int64_t i = 0; i < columns; ++i) hn::StoreU(lines[i], d, m.to + (c + i) * m.to_stride + r);
+  for (std::int64_t i = 0; i < columns; ++i) {
+    T* const to = m.to + (c + i) * m.to_stride + r;
+    if constexpr (std::is_same_v<hn::Vec<D>, hn::Vec<decltype(line)>>) {
+      hn::StoreU(lines[i], line, to);
+    } else {
+      hn::StoreU(hn::LowerHalf(line, lines[i]), line, to);
+      hn::StoreU(hn::UpperHalf(line, lines[i]), line, to + kN * m.to_stride);
+    }
+  }
+}
+
+template <class T>
+HWY_INLINE void transpose_square(const Typed<T>& m, std::int64_t r, std::int64_t c, std::int64_t rows,
+                                 std::int64_t columns) {
+  transpose_squares(hn::FixedTag<T, kSide<T>>(), m, r, c, rows, columns);
 }
 
 // Blocks keep the lines of both sides in cache.
-template <class T>
+template <class T, int kSquares>
 void transpose_large(const Typed<T> m) {
   constexpr std::int64_t kN = kSide<T>;
   constexpr std::int64_t kBlock = 64;
+  const hn::CappedTag<T, kSquares * kN> d;
+  const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
   for (std::int64_t block = 0; block < m.rows; block += kBlock) {
-    for (std::int64_t c = 0; c < m.columns; c += kN) {
+    for (std::int64_t c = 0; c < m.columns; c += lanes) {
       for (std::int64_t r = block; r < std::min(block + kBlock, m.rows); r += kN) {
-        transpose_square(m, std::min(r, m.rows - kN), std::min(c, m.columns - kN), kN, kN);
+        transpose_squares(d, m, std::min(r, m.rows - kN), std::min(c, m.columns - lanes), kN, kN);
       }
     }
   }
@@ -141,7 +159,8 @@ auto loop_for(const Typed<T>& m) -> void (*)(Typed<T>) {
     if (m.rows == 3) return merge_channels<T, 3>;
     if (m.rows == 4) return merge_channels<T, 4>;
   }
-  if (m.rows >= kSide<T> && m.columns >= kSide<T>) return transpose_large<T>;
+  if (m.rows >= kSide<T> && m.columns >= 2 * kSide<T>) return transpose_large<T, 2>;
+  if (m.rows >= kSide<T> && m.columns >= kSide<T>) return transpose_large<T, 1>;
   if (packed_source && m.rows >= kSide<T>) return transpose_few_columns<T>;
   if (packed_destination && m.columns >= kSide<T>) return transpose_few_rows<T>;
   return nullptr;

@@ -6,6 +6,7 @@ import struct
 import zlib
 
 import numpy as np
+import torch
 from PIL import Image
 from sklearn.datasets import load_sample_image
 
@@ -13,6 +14,10 @@ from sklearn.datasets import load_sample_image
 @functools.cache
 def photograph(height=75, width=100, top=150, left=200):
     return Image.fromarray(load_sample_image("china.jpg")[top : top + height, left : left + width])
+
+
+def noise(*shape):
+    return torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
 
 
 def encoded(image, format="JPEG", **options):

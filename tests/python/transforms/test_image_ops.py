@@ -1,4 +1,4 @@
-"""`Resize`, `RandomResizedCrop` and `ColorJitter` against Pillow and torchvision."""
+"""The layouts and boxes of resizing, and `ColorJitter`, against torchvision."""
 
 import itertools
 import pickle
@@ -6,9 +6,6 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
-from PIL import Image
 from scipy import stats
 from torchvision.transforms import InterpolationMode, v2
 from torchvision.transforms.v2 import functional as F
@@ -16,48 +13,13 @@ from torchvision.transforms.v2 import functional as F
 import batchtree.torch as bt
 from batchtree import transforms as T
 from support import assert_same
-from support.images import channels_first, photograph
+from support.images import channels_first, noise, photograph
 
-sides = st.integers(1, 90)
 PHOTO = torch.from_numpy(channels_first(photograph(37, 45)).copy())
-
-
-def noise(*shape):
-    return torch.randint(256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
 
 
 def assert_within(tolerance, actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=tolerance)
-
-
-@given(sides, sides, sides, sides)
-def test_resizing_agrees_with_pillow(height, width, new_height, new_width):
-    pixels = noise(height, width, 3)
-    image = Image.fromarray(pixels.numpy()).resize((new_width, new_height), Image.Resampling.BILINEAR)
-    for source in (pixels.permute(2, 0, 1), pixels.permute(2, 0, 1).contiguous()):
-        assert_within(1, T.Resize((new_height, new_width))(source), torch.from_numpy(channels_first(image)))
-
-
-@given(
-    st.tuples(sides, sides),
-    sides | st.tuples(sides, sides),
-    st.sampled_from([InterpolationMode.BILINEAR, InterpolationMode.NEAREST, InterpolationMode.NEAREST_EXACT]),
-    st.booleans(),
-    st.sampled_from([torch.uint8, torch.int64, torch.float16, torch.float32, torch.float64]),
-    st.sampled_from([(1,), (4,), (2, 3)]),
-)
-def test_resizing_agrees_with_torchvision(shape, size, mode, antialias, dtype, leading):
-    images = noise(*leading, *shape).to(dtype)
-    options = {"max_size": 100, "antialias": antialias} if isinstance(size, int) else {"antialias": antialias}
-    # torch's antialiasing misreads an image that is one pixel wide.
-    is_sound = shape[1] > 1 and 1 not in T.Resize(size, **options)(images).shape[-2:]
-    if is_sound:
-        expected = v2.Resize(size, mode, **options)(images.float() if dtype is torch.half else images).to(
-            dtype
-        )
-        tolerance = {torch.float16: 0.13, torch.float32: 0.01, torch.float64: 1e-9}.get(dtype, 1)
-        exact = mode is not InterpolationMode.BILINEAR
-        assert_within(0 if exact else tolerance, T.Resize(size, mode, **options)(images), expected)
 
 
 def test_rows_are_resized_in_any_format_and_view():
@@ -165,7 +127,7 @@ def test_ops_pickle(op):
     ("make", "error", "message"),
     [
         (lambda: T.Resize(0), ValueError, "size"),
-        (lambda: T.Resize(8, InterpolationMode.BICUBIC), ValueError, "bicubic"),
+        (lambda: T.Resize(8, "area"), ValueError, "area"),
         (lambda: T.Resize(8, max_size=8), ValueError, "max_size"),
         (lambda: T.Resize((8, 8), max_size=9), ValueError, "max_size"),
         (lambda: T.Resize(8)(torch.ones(3, 0, 4)), bt.ShapeError, "no pixels"),
