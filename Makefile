@@ -67,6 +67,7 @@ bench: build build/peers/installed
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/training.py
 	$(BIN)/python benchmarks/programs.py
+	$(BIN)/python benchmarks/augmentations.py
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/tensor.py
 	$(BIN)/python benchmarks/dicts.py

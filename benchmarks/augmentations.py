@@ -40,7 +40,7 @@ def comparison(ours: Callable[[], Any], theirs: Callable[[], Any], rows: int) ->
 
 
 def compare_op(name: str, pixels: np.ndarray, rows: int) -> str:
-    """On one thread, from the interleaved pixels that a decoder gives. torchvision gets them as a PIL image."""
+    """On one thread, from the interleaved pixels that a decoder gives. torchvision gets a PIL image."""
     ours, theirs = getattr(T, name)(*OPS[name]), getattr(v2, name)(*OPS[name])
     batch, picture = np.stack([pixels] * rows).transpose(0, 3, 1, 2), Image.fromarray(pixels)
     return comparison(lambda: ours.batched(batch), lambda: [theirs(picture) for _ in range(rows)], rows)

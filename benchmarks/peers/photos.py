@@ -32,7 +32,7 @@ def shuffled_batches(rows: list[Row]) -> Iterator[list[Row]]:
 
 
 def random_box(width: int, height: int) -> tuple[int, int, int, int]:
-    """torchvision's draw for `RandomResizedCrop` as (left, top, right, bottom), without its calls to torch."""
+    """torchvision's draw for `RandomResizedCrop` as (left, top, right, bottom), without torch."""
     for _ in range(10):
         area, ratio = width * height * random.uniform(0.08, 1), (4 / 3) ** random.uniform(-1, 1)
         columns, rows = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
@@ -53,7 +53,7 @@ def write_ramps(folder: Path) -> None:
 
 
 def check_on_ramps(epoch: Epoch) -> None:
-    """Asserts that an epoch over those pictures holds shuffled, normalised random crops, half of them flipped."""
+    """Asserts that an epoch over them holds shuffled, normalised random crops, half of them flipped."""
     shares, flips = [], []
     for batch in epoch():
         images, labels = batch

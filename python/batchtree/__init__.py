@@ -10,6 +10,7 @@ from batchtree._adapters import datasets as _datasets_adapter  # noqa: F401
 from batchtree._adapters import multiprocessing as _multiprocessing  # noqa: F401
 from batchtree._adapters import torch_datasets as _torch_datasets  # noqa: F401
 from batchtree._adapters import torch_hooks as _torch_hooks  # noqa: F401
+from batchtree._adapters import torchvision as _torchvision  # noqa: F401
 from batchtree._adapters.tensordict import from_tensordict, to_tensordict
 from batchtree._arrays.non_tensor import NonTensorData, NonTensorStack
 from batchtree._base.publishing import explain_wrong_calls as _explain_wrong_calls

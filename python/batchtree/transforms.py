@@ -7,6 +7,7 @@ are axis 1 at rank 2 and axis -3 from rank 4.
 Random ops of one kind that are given the same `stream` name make the same draws, whatever their fields.
 """
 
+from batchtree._adapters.vision_steps import from_torchvision
 from batchtree._base.publishing import publish
 from batchtree._transforms import augmenting as _augmenting
 from batchtree._transforms import color as _color
@@ -32,7 +33,7 @@ from batchtree._transforms.spatial import *
 from batchtree._transforms.steps import Transform
 from batchtree._transforms.values import *
 
-__all__ = ["Transform"]
+__all__ = ["Transform", "from_torchvision"]
 __all__ += _augmenting.__all__
 __all__ += _color.__all__
 __all__ += _composing.__all__

@@ -18,7 +18,7 @@ bool truncates_floats(const Plan& plan) {
 
 bool can_multiply(const Standardize& op, bool exact_division) {
   if (op.multiplies) return true;
-  return !exact_division && std::ranges::all_of(op.std, [](double value) {
+  return !exact_division && !op.divides && std::ranges::all_of(op.std, [](double value) {
     return std::isnormal(1 / static_cast<float>(value));
   });
 }

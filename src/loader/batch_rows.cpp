@@ -140,6 +140,12 @@ RowList BatchRows::list(std::size_t field) const {
   return DenseRows{*source_.layout(field), count, at, first.columns[field].origin().kind};
 }
 
+std::vector<std::int64_t> BatchRows::parts() const {
+  std::vector<std::int64_t> parts(source_.parts.size() > 1 ? rows_.size() : 0);
+  for (std::int64_t i = 0; i < std::ssize(parts); ++i) parts[i] = place_of(i).part;
+  return parts;
+}
+
 Tensor BatchRows::guest_index() const {
   return Tensor::from_values(every_row()).reshape(source_.batch_shape(std::ssize(rows_)));
 }

@@ -24,6 +24,8 @@ class BatchRows {
   std::span<const std::int64_t> first_rows() const { return rows_; }
   /// For a `RowPass`, of a field that is ragged or has a layout. They are valid while this lives.
   RowList list(std::size_t field) const;
+  /// The part that each row is in, or nothing if the source has only one.
+  std::vector<std::int64_t> parts() const;
   /// What to index a guest with.
   Tensor guest_index() const;
 

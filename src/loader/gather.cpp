@@ -95,7 +95,10 @@ void Gather::read(const Turn& turn, const Workplace& place, Prefetcher::Batch& m
       } else if (way.fused) {
         made.leaves.push_back(source_.parts[0]->columns[i].derived(rows.gather(i, *way.fused, place)));
       } else if (way.by_row) {
-        made.leaves.push_back(way.by_row->run(rows.list(i), place, masks_of(made, i)));
+        const std::vector<std::int64_t> parts = rows.parts();
+        Workplace with_parts = place;
+        with_parts.parts = parts;
+        made.leaves.push_back(way.by_row->run(rows.list(i), with_parts, masks_of(made, i)));
       } else {
         made.leaves.push_back(way.is_delivered ? Leaf() : rows.guest_index());
       }

@@ -119,10 +119,10 @@ Transform make_affine(const OpArguments& given) {
 }  // namespace
 
 RandomRotation::RandomRotation(const std::array<double, 2>& degrees, const RandomRotationOptions& options)
-    : Transform(step_of(rotation_op(degrees, options, Arithmetic::pillow))) {}
+    : Transform(step_of(rotation_op(degrees, options, Arithmetic::usual))) {}
 
 RandomAffine::RandomAffine(const std::array<double, 2>& degrees, const RandomAffineOptions& options)
-    : Transform(step_of(affine_op(degrees, options, Arithmetic::pillow))) {}
+    : Transform(step_of(affine_op(degrees, options, Arithmetic::usual))) {}
 
 }  // namespace batchtree::transforms
 

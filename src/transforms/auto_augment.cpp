@@ -109,8 +109,8 @@ class Augmenter {
 /// `draw(augmenter, key)` makes a row's changes.
 template <class Draw>
 Op augment_op(std::string_view name, const AugmentRange& range, const AugmentOptions& options,
-              const Draw& draw) {
-  const Sampling sampling{options.interpolation, options.fill};
+              Arithmetic arithmetic, const Draw& draw) {
+  const Sampling sampling{options.interpolation, options.fill, arithmetic};
   check_sampling(name, sampling);
   const auto on_row = [=](const LazyRow& input, const RowContext& context) {
     Augmenter augmenter(input, range, sampling, context.scratch);
@@ -132,7 +132,8 @@ void check_magnitude_bins(std::string_view op, std::int64_t bins) {
 
 Move drawn_move(RandomKey key) { return static_cast<Move>(key.below(kDrawnMoves)); }
 
-Op rand_augment_op(const RandAugmentStrength& strength, const AugmentOptions& options) {
+Op rand_augment_op(const RandAugmentStrength& strength, const AugmentOptions& options,
+                   Arithmetic arithmetic = Arithmetic::usual) {
   const Magnitude magnitude{strength.magnitude, strength.num_magnitude_bins};
   check_magnitude_bins("RandAugment", magnitude.bins);
   if (magnitude.bin < 0 || magnitude.bin >= magnitude.bins)
@@ -141,31 +142,37 @@ Op rand_augment_op(const RandAugmentStrength& strength, const AugmentOptions& op
   if (strength.num_ops < 0 || strength.num_ops > kMostAugmentOps)
     fail<ArgumentError>("RandAugment: expected a num_ops from 0 to {} but got {}", kMostAugmentOps,
                         strength.num_ops);
-  return augment_op("RandAugment", kUsualRange, options, [=](Augmenter& augmenter, RandomKey key) {
-    for (std::int64_t i = 0; i < strength.num_ops; ++i)
-      augmenter.make(drawn_move(key.at(i).at(0)), magnitude, key.at(i).at(1));
-  });
+  return augment_op("RandAugment", kUsualRange, options, arithmetic,
+                    [=](Augmenter& augmenter, RandomKey key) {
+                      for (std::int64_t i = 0; i < strength.num_ops; ++i)
+                        augmenter.make(drawn_move(key.at(i).at(0)), magnitude, key.at(i).at(1));
+                    });
 }
 
-Op trivial_augment_op(std::int64_t bins, const AugmentOptions& options) {
+Op trivial_augment_op(std::int64_t bins, const AugmentOptions& options,
+                      Arithmetic arithmetic = Arithmetic::usual) {
   check_magnitude_bins("TrivialAugmentWide", bins);
-  return augment_op("TrivialAugmentWide", kWideRange, options, [=](Augmenter& augmenter, RandomKey key) {
-    augmenter.make(drawn_move(key.at(0)), {key.at(1).below(bins), bins}, key.at(2));
-  });
+  return augment_op("TrivialAugmentWide", kWideRange, options, arithmetic,
+                    [=](Augmenter& augmenter, RandomKey key) {
+                      augmenter.make(drawn_move(key.at(0)), {key.at(1).below(bins), bins}, key.at(2));
+                    });
 }
 
-Op auto_augment_op(AutoAugmentPolicy policy, const AugmentOptions& options) {
+Op auto_augment_op(AutoAugmentPolicy policy, const AugmentOptions& options,
+                   Arithmetic arithmetic = Arithmetic::usual) {
   const augment::Policy* const pairs = policy == AutoAugmentPolicy::imagenet  ? &augment::kImagenetPolicy
                                        : policy == AutoAugmentPolicy::cifar10 ? &augment::kCifar10Policy
                                                                               : &augment::kSvhnPolicy;
-  return augment_op("AutoAugment", kUsualRange, options, [=](Augmenter& augmenter, RandomKey key) {
-    const auto take = [&](const augment::PolicyStep& step, RandomKey draws) {
-      if (draws.at(0).below(10) < step.tenths) augmenter.make(step.move, {step.bin, 10}, draws.at(1));
-    };
-    const augment::PolicyPair& pair = (*pairs)[key.at(0).below(std::ssize(*pairs))];
-    take(pair.first, key.at(1));
-    take(pair.second, key.at(2));
-  });
+  return augment_op("AutoAugment", kUsualRange, options, arithmetic,
+                    [=](Augmenter& augmenter, RandomKey key) {
+                      const auto take = [&](const augment::PolicyStep& step, RandomKey draws) {
+                        if (draws.at(0).below(10) < step.tenths)
+                          augmenter.make(step.move, {step.bin, 10}, draws.at(1));
+                      };
+                      const augment::PolicyPair& pair = (*pairs)[key.at(0).below(std::ssize(*pairs))];
+                      take(pair.first, key.at(1));
+                      take(pair.second, key.at(2));
+                    });
 }
 
 AugmentOptions augment_options(const OpArguments& given) {
@@ -198,17 +205,19 @@ std::vector<batchtree::OpMaker> batchtree::augment_op_makers() {
   return {
       {"RandAugment",
        [](const OpArguments& given) -> Transform {
-         return RandAugment(
-             {given.integer("num_ops"), given.integer("magnitude"), given.integer("num_magnitude_bins")},
-             augment_options(given));
+         const RandAugmentStrength strength{given.integer("num_ops"), given.integer("magnitude"),
+                                            given.integer("num_magnitude_bins")};
+         return Transform(step_of(rand_augment_op(strength, augment_options(given), arithmetic_of(given))));
        }},
       {"TrivialAugmentWide",
        [](const OpArguments& given) -> Transform {
-         return TrivialAugmentWide(given.integer("num_magnitude_bins"), augment_options(given));
+         const std::int64_t bins = given.integer("num_magnitude_bins");
+         return Transform(step_of(trivial_augment_op(bins, augment_options(given), arithmetic_of(given))));
        }},
       {"AutoAugment",
        [](const OpArguments& given) -> Transform {
-         return AutoAugment(parse_auto_augment_policy(given.text("policy")), augment_options(given));
+         const AutoAugmentPolicy policy = parse_auto_augment_policy(given.text("policy"));
+         return Transform(step_of(auto_augment_op(policy, augment_options(given), arithmetic_of(given))));
        }},
   };
 }

@@ -25,9 +25,9 @@ Op::Branch branch_of(std::string_view name, const Transform& transform) {
   return branch;
 }
 
-Op choosing_op(std::string_view name, const std::vector<Transform>& transforms, std::vector<double> weights,
-               const std::string& stream) {
-  Op op{.name = name, .describe = {}, .is_random = true, .stream = stream, .reach = Op::Reach::size};
+/// All but its `choose`.
+Op branching_op(std::string_view name, const std::vector<Transform>& transforms) {
+  Op op{.name = name, .describe = {}, .reach = Op::Reach::size};
   op.takes_bytes = true;
   for (const Transform& transform : transforms) {
     const Op::Branch& branch = op.branches.emplace_back(branch_of(name, transform));
@@ -35,10 +35,33 @@ Op choosing_op(std::string_view name, const std::vector<Transform>& transforms, 
       op.reach = Op::Reach::row;
     op.takes_bytes = op.takes_bytes && (branch.empty() || branch.front()->takes_bytes);
   }
+  return op;
+}
+
+Op choosing_op(std::string_view name, const std::vector<Transform>& transforms, std::vector<double> weights,
+               const std::string& stream) {
+  Op op = branching_op(name, transforms);
+  op.is_random = true;
+  op.stream = stream;
   std::partial_sum(weights.begin(), weights.end(), weights.begin());
-  op.choose = [ends = std::move(weights)](RandomKey key) -> std::size_t {
-    const double point = std::min(key.uniform() * ends.back(), std::nextafter(ends.back(), 0.0));
+  op.choose = [ends = std::move(weights)](const RowContext& row) -> std::size_t {
+    const double point = std::min(row.key.uniform() * ends.back(), std::nextafter(ends.back(), 0.0));
     return std::ranges::upper_bound(ends, point) - ends.begin();
+  };
+  return op;
+}
+
+/// For joined datasets that each have their own transform.
+Op by_part_op(const std::vector<Transform>& transforms, std::vector<std::int64_t> branch_of_part) {
+  Op op = branching_op("ByPart", transforms);
+  for (const Op::Branch& branch : op.branches)
+    op.is_random = op.is_random || std::ranges::any_of(branch, &Op::is_random);
+  for (const std::int64_t branch : branch_of_part) {
+    if (branch < 0 || branch >= std::ssize(transforms))
+      fail<ArgumentError>("ByPart: there is no branch {}", branch);
+  }
+  op.choose = [branches = std::move(branch_of_part)](const RowContext& row) -> std::size_t {
+    return branches.at(row.part);
   };
   return op;
 }
@@ -73,6 +96,10 @@ RandomChoice::RandomChoice(const std::vector<Transform>& transforms, const Rando
 std::vector<batchtree::OpMaker> batchtree::choosing_op_makers() {
   using namespace transforms;
   return {
+      {"ByPart",
+       [](const OpArguments& given) {
+         return Transform(step_of(by_part_op(given.transforms("branches"), given.integers("parts"))));
+       }},
       {"RandomApply",
        [](const OpArguments& given) -> Transform {
          return RandomApply(Transform(given.transforms("branches")), given.real("p"), {given.stream()});

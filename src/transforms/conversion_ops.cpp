@@ -27,7 +27,7 @@ void describe_to_tensor(Planner& planner) {
   if (planner.dtype() == DType::boolean) planner.cast(DType::float32);
   if (planner.dtype() != DType::uint8) return;
   planner.cast(DType::float32);
-  planner.apply(plan::Multiply{1.0 / 255});
+  planner.apply(plan::Standardize{.mean = {0}, .std = {255}, .divides = true});
 }
 
 Transform::Step conversion(std::string_view name, void (*describe)(Planner&)) {

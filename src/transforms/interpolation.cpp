@@ -38,7 +38,8 @@ Interpolation parse_interpolation(std::string_view text) {
 }
 
 Arithmetic arithmetic_of(const OpArguments& given) {
-  const std::string text = given.has("arithmetic") ? given.text("arithmetic") : "pillow";
+  if (!given.has("arithmetic")) return Arithmetic::usual;
+  const std::string text = given.text("arithmetic");
   if (text == "pillow") return Arithmetic::pillow;
   if (text == "pillow-12") return Arithmetic::pillow_12;
   if (text == "torch") return Arithmetic::torch;

@@ -11,9 +11,9 @@
 /// What resizing and warping share.
 namespace batchtree::transforms {
 
-/// Whose bits uint8 gets. Other dtypes always get torch's. Before version 13, Pillow resized the width first
-/// whatever the sizes.
-enum class Arithmetic : std::uint8_t { pillow, pillow_12, torch };
+/// Whose bits an op gives. The usual are Pillow's for uint8 and torch's for other dtypes. Before version 13,
+/// Pillow resized the width first whatever the sizes.
+enum class Arithmetic : std::uint8_t { usual, pillow, pillow_12, torch };
 
 /// The argument "arithmetic", which may be left out.
 Arithmetic arithmetic_of(const OpArguments& given);

@@ -32,6 +32,8 @@ struct RowContext {
   const BufferPool* scratch;
   /// The `Leaf::Origin::kind` of the field, for an op that shows the row to another language.
   std::uint8_t kind = 0;
+  /// Which of the joined datasets the row comes from.
+  std::int64_t part = 0;
 };
 
 /// An uninitialised tensor of an unpacked dtype. Its buffer's size is rounded up, so that tensors whose

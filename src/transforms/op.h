@@ -33,9 +33,9 @@ struct Op {
   std::optional<transforms::PadSequenceOptions> padding{};
   /// Whether it may come first on rows of text, bytes or files.
   bool takes_bytes = false;
-  /// A row goes through the one that `choose` gives for its key.
+  /// A row goes through the one that `choose` gives.
   std::vector<Branch> branches{};
-  std::function<std::size_t(RandomKey)> choose{};
+  std::function<std::size_t(const RowContext&)> choose{};
 
   /// Where its random numbers start among those of a row, if it stands at `place`.
   std::uint64_t stream_at(std::uint64_t place) const {

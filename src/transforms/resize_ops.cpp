@@ -29,7 +29,9 @@ struct ResizeMethod {
   cpu::Weighing for_dtype(DType dtype) const {
     const bool picks = filter <= cpu::Filter::nearest_exact;
     // Pillow always antialiases.
-    const bool like_pillow = dtype == DType::uint8 && arithmetic != Arithmetic::torch && (antialias || picks);
+    const bool is_picture = arithmetic != Arithmetic::torch &&
+                            (dtype == DType::uint8 || (picks && arithmetic != Arithmetic::usual));
+    const bool like_pillow = is_picture && (antialias || picks);
     const bool has_loop = picks || dtype == DType::uint8 || dtype == DType::float32;
     const DType wider = item_size(dtype) > 2 ? DType::float64 : DType::float32;
     return {filter, antialias, has_loop ? dtype : wider, like_pillow};
@@ -63,6 +65,7 @@ class Resizer {
       factor *= 2;
     if (factor > 1) input_ = input_.reduced(factor);
     const auto reduced = [&](std::int64_t pixels) { return static_cast<double>(pixels) / factor; };
+    weighing_.is_large = size.height + size.width > 128;
     down_ = {reduced(box.top), reduced(box.height), size.height};
     across_ = {reduced(box.left), reduced(box.width), size.width};
     shape_ = shape_.spliced(shape_.size() - 2, 2, {size.height, size.width});
@@ -139,11 +142,24 @@ Op resize_to_op(const Size& size, const ResizeOptions& options, Arithmetic arith
   check_resized_side("Resize", size.height);
   check_resized_side("Resize", size.width);
   if (options.max_size) fail<ArgumentError>("Resize: max_size goes only with a size for the shorter side");
-  return resize_op([=](const Box&) { return size; }, options, arithmetic);
+  const auto size_for = [=](const Box& image) {
+    if (options.fit == Fit::stretch) return size;
+    const auto height = static_cast<double>(image.height), width = static_cast<double>(image.width);
+    const double down = height / static_cast<double>(size.height),
+                 across = width / static_cast<double>(size.width);
+    const double factor = options.fit == Fit::inside ? std::max(down, across) : std::min(down, across);
+    if (std::max(height, width) / factor > kMaxResizedSide)
+      fail<ShapeError>("an image of [{}, {}] would get a side beyond 2^24", image.height, image.width);
+    const auto side = [&](double pixels) { return std::max<std::int64_t>(std::llrint(pixels / factor), 1); };
+    return Size(side(height), side(width));
+  };
+  return resize_op(size_for, options, arithmetic);
 }
 
 Op resize_in_proportion_op(std::optional<std::int64_t> side, const ResizeOptions& options,
                            Arithmetic arithmetic) {
+  if (options.fit != Fit::stretch)
+    fail<ArgumentError>("Resize: fit goes only with a size of (height, width)");
   if (!side && !options.max_size) fail<ArgumentError>("Resize: without a size it needs max_size");
   check_resized_side("Resize", side ? *side : *options.max_size);
   if (side && options.max_size && *options.max_size <= *side) {
@@ -216,9 +232,17 @@ Op resized_crop_op(const Size& size, const RandomResizedCropOptions& options, Ar
           .on_row = on_row};
 }
 
+Fit fit_of(const OpArguments& given) {
+  if (!given.has("fit")) return Fit::stretch;
+  const std::string text = given.text("fit");
+  if (text != "inside" && text != "cover")
+    fail<ArgumentError>("Resize: fit {:?} is not one of inside, cover", text);
+  return text == "inside" ? Fit::inside : Fit::cover;
+}
+
 Transform make_resize(const OpArguments& given) {
   const ResizeOptions options{parse_interpolation(given.text("interpolation")),
-                              given.optional_integer("max_size"), given.flag("antialias")};
+                              given.optional_integer("max_size"), given.flag("antialias"), fit_of(given)};
   const bool has_both_sides = given.has("size") && given.integers("size").size() != 1;
   return Transform(step_of(has_both_sides ? resize_to_op(given.size("size"), options, arithmetic_of(given))
                                           : resize_in_proportion_op(given.optional_integer("size"), options,
@@ -235,16 +259,16 @@ Transform make_resized_crop(const OpArguments& given) {
 }  // namespace
 
 Resize::Resize(std::int64_t shorter_side, const ResizeOptions& options)
-    : Transform(step_of(resize_in_proportion_op(shorter_side, options, Arithmetic::pillow))) {}
+    : Transform(step_of(resize_in_proportion_op(shorter_side, options, Arithmetic::usual))) {}
 
 Resize::Resize(const Size& size, const ResizeOptions& options)
-    : Transform(step_of(resize_to_op(size, options, Arithmetic::pillow))) {}
+    : Transform(step_of(resize_to_op(size, options, Arithmetic::usual))) {}
 
 Resize::Resize(std::nullopt_t, const ResizeOptions& options)
-    : Transform(step_of(resize_in_proportion_op(std::nullopt, options, Arithmetic::pillow))) {}
+    : Transform(step_of(resize_in_proportion_op(std::nullopt, options, Arithmetic::usual))) {}
 
 RandomResizedCrop::RandomResizedCrop(const Size& size, const RandomResizedCropOptions& options)
-    : Transform(step_of(resized_crop_op(size, options, Arithmetic::pillow))) {}
+    : Transform(step_of(resized_crop_op(size, options, Arithmetic::usual))) {}
 
 }  // namespace batchtree::transforms
 

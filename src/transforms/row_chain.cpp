@@ -125,15 +125,15 @@ LazyRow RowChain::fuse(Link& link, LazyRow row, Draws draws) const {
           }};
 }
 
-LazyRow RowChain::lead(LazyRow row, Draws draws) {
+LazyRow RowChain::lead(LazyRow row, Draws draws, std::int64_t part) {
   for (Link& link : links_) {
     if (link.alone != nullptr) {
       const Op& op = *link.alone->op;
-      const RandomKey key = draws.of_row(0).at(link.alone->stream);
+      const RowContext context{draws.of_row(0).at(link.alone->stream), scratch_, kind_, part};
       row = with_context(op.name, [&] {
-        if (op.on_row) return op.on_row(row, {key, scratch_, kind_});
-        RowChain& branch = link.branches[op.choose(key)];
-        return branch.fuse(branch.links_.back(), branch.lead(std::move(row), draws), draws);
+        if (op.on_row) return op.on_row(row, context);
+        RowChain& branch = link.branches[op.choose(context)];
+        return branch.fuse(branch.links_.back(), branch.lead(std::move(row), draws, part), draws);
       });
     }
     if (&link != &links_.back()) row = fuse(link, std::move(row), draws);
@@ -141,8 +141,8 @@ LazyRow RowChain::lead(LazyRow row, Draws draws) {
   return row;
 }
 
-RowChain::Prepared RowChain::prepare(LazyRow row, Draws draws) {
-  row = lead(std::move(row), draws);
+RowChain::Prepared RowChain::prepare(LazyRow row, Draws draws, std::int64_t part) {
+  row = lead(std::move(row), draws, part);
   const std::shared_ptr<const Fused>& last = links_.back().kernel_for(row.layout);
   return {last->output, [fused = last, make = std::move(row.make), draws](std::byte* out) {
             fused->run(make, draws, out);

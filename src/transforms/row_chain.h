@@ -27,7 +27,7 @@ class RowChain {
   };
 
   /// The row's draws are the first of `draws`. Throws, naming the op, if one does not suit the row.
-  Prepared prepare(LazyRow row, Draws draws);
+  Prepared prepare(LazyRow row, Draws draws, std::int64_t part = 0);
 
  private:
   class Fused;
@@ -45,7 +45,7 @@ class RowChain {
   };
 
   /// All but the ops that fuse at the end.
-  LazyRow lead(LazyRow row, Draws draws);
+  LazyRow lead(LazyRow row, Draws draws, std::int64_t part);
   LazyRow fuse(Link& link, LazyRow row, Draws draws) const;
 
   std::vector<Link> links_;

@@ -23,6 +23,8 @@ struct Workplace {
   std::span<const std::int64_t> gaps{};
   /// Empty if a row that fails is to throw. Otherwise for each row why it has failed, or nothing.
   std::span<std::string> faults{};
+  /// Empty, or for each row which of the joined datasets it comes from.
+  std::span<const std::int64_t> parts{};
 
   /// Those of a row and of the rows after it, up to `end_of_run(row)`.
   Draws draws_from(std::int64_t row) const { return draws.from_row(place_among(gaps, row)); }

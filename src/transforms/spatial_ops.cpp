@@ -61,10 +61,10 @@ void pad_axis(Planner& planner, int axis, std::int64_t before, std::int64_t afte
                fills ? options.fill.values : std::vector<double>{});
 }
 
-void center_crop_axis(Planner& planner, int axis, std::int64_t size) {
+void center_crop_axis(Planner& planner, int axis, std::int64_t size, const PadOptions& options) {
   const std::int64_t spare = planner.shape()[axis] - size;
   if (spare <= 0) {
-    pad_axis(planner, axis, -spare / 2, (1 - spare) / 2, {});
+    pad_axis(planner, axis, -spare / 2, (1 - spare) / 2, options);
     return;
   }
   // Half of what is spare, with halves rounded to even as torchvision does.
@@ -81,11 +81,12 @@ Op pad_op(const Padding& padding, const PadOptions& options) {
   return {.name = "Pad", .describe = describe, .reach = Op::Reach::row};
 }
 
-Op center_crop_op(const Size& size) {
+Op center_crop_op(const Size& size, const PadOptions& options) {
   check_size("CenterCrop", size);
+  check_padding("CenterCrop", 0, options);
   const auto describe = [=](Planner& planner) {
-    center_crop_axis(planner, planner.height_axis(), size.height);
-    center_crop_axis(planner, planner.width_axis(), size.width);
+    center_crop_axis(planner, planner.height_axis(), size.height, options);
+    center_crop_axis(planner, planner.width_axis(), size.width, options);
   };
   return {.name = "CenterCrop", .describe = describe, .reach = Op::Reach::size};
 }
@@ -141,8 +142,10 @@ Op erasing_op(const RandomErasingOptions& options) {
   if (options.value && fill.empty()) fail<ArgumentError>("RandomErasing: value is empty");
   const auto describe = [=](Planner& planner) {
     check_fill(planner, fill);
+    const int channel = fill.size() > 1 ? planner.channel_axis() : 0;
+    const std::uint64_t stream = planner.stream();
     planner.end_with(plan::Erase{planner.height_axis() + 1, options.p, options.scale, options.ratio, fill,
-                                 fill.size() > 1 ? planner.channel_axis() : 0, planner.stream()});
+                                 channel, stream});
   };
   return {.name = "RandomErasing", .describe = describe, .is_random = true, .stream = options.stream};
 }
@@ -159,7 +162,8 @@ PaddingMode parse_padding_mode(std::string_view text) {
 
 Pad::Pad(const Padding& padding, const PadOptions& options) : Transform(step_of(pad_op(padding, options))) {}
 
-CenterCrop::CenterCrop(const Size& size) : Transform(step_of(center_crop_op(size))) {}
+CenterCrop::CenterCrop(const Size& size, const PadOptions& options)
+    : Transform(step_of(center_crop_op(size, options))) {}
 
 RandomCrop::RandomCrop(const Size& size, const RandomCropOptions& options)
     : Transform(step_of(random_crop_op(size, options))) {}
@@ -182,7 +186,11 @@ std::vector<batchtree::OpMaker> batchtree::spatial_op_makers() {
          return Pad(given.padding("padding"),
                     {given.reals("fill"), parse_padding_mode(given.text("padding_mode"))});
        }},
-      {"CenterCrop", [](const OpArguments& given) -> Transform { return CenterCrop(given.size("size")); }},
+      {"CenterCrop",
+       [](const OpArguments& given) -> Transform {
+         return CenterCrop(given.size("size"),
+                           given.has("fill") ? PadOptions{given.reals("fill")} : PadOptions{});
+       }},
       {"RandomCrop",
        [](const OpArguments& given) -> Transform {
          return RandomCrop(given.size("size"),

@@ -8,6 +8,7 @@
 #include "batchtree/transforms/ops.h"
 #include "core/fail.h"
 #include "tensor/quantization.h"
+#include "transforms/interpolation.h"
 #include "transforms/op.h"
 #include "transforms/op_makers.h"
 
@@ -221,7 +222,9 @@ std::vector<batchtree::OpMaker> batchtree::value_op_makers() {
        }},
       {"Normalize",
        [](const OpArguments& given) -> Transform {
-         return Normalize(given.reals("mean"), given.reals("std"), {given.optional_integer("axis")});
+         plan::Standardize statistics = checked_statistics(given.reals("mean"), given.reals("std"));
+         statistics.divides = arithmetic_of(given) != Arithmetic::usual;
+         return Transform(step_of(normalize_op(statistics, given.optional_integer("axis"))));
        }},
       {"Dequantize",
        [](const OpArguments& given) -> Transform {

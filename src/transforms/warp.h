@@ -32,7 +32,7 @@ struct Sampling {
   Interpolation interpolation = Interpolation::nearest;
   /// One value, one for each channel, or none, which is torchvision's None.
   std::vector<double> fill{};
-  Arithmetic arithmetic = Arithmetic::pillow;
+  Arithmetic arithmetic = Arithmetic::usual;
 };
 
 /// Throws `ArgumentError`, naming the op, if it suits no image.

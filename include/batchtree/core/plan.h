@@ -33,6 +33,8 @@ struct Standardize {
   int axis = 0;
   /// On float32 only: (x - mean) * std, which dequantizes.
   bool multiplies = false;
+  /// Whether it must divide, where multiplying by the reciprocal might differ in the last place.
+  bool divides = false;
 };
 
 /// On float32 or float64. NaN stays.

@@ -40,11 +40,16 @@ struct DecodeImage : Transform {
 enum class Interpolation : std::uint8_t { bilinear, nearest, nearest_exact, bicubic, lanczos, box, hamming };
 Interpolation parse_interpolation(std::string_view text);
 
+/// How an image meets a height and a width: stretched to both, or in proportion, as the largest that lies
+/// inside them or the smallest that covers them.
+enum class Fit : std::uint8_t { stretch, inside, cover };
+
 struct ResizeOptions {
   Interpolation interpolation = Interpolation::bilinear;
   /// Bounds the longer side, where only the shorter is given.
   std::optional<std::int64_t> max_size{};
   bool antialias = true;
+  Fit fit = Fit::stretch;
 };
 
 struct Resize : Transform {

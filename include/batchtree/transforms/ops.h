@@ -95,9 +95,9 @@ struct Pad : Transform {
   explicit Pad(const Padding& padding, const PadOptions& options = {});
 };
 
-/// Pads with zeros where the crop is larger than the image.
+/// Pads where the crop is larger than the image.
 struct CenterCrop : Transform {
-  explicit CenterCrop(const Size& size);
+  explicit CenterCrop(const Size& size, const PadOptions& options = {});
 };
 
 struct RandomOptions {

@@ -59,7 +59,10 @@ def explain_wrong_calls(*module_names: str) -> None:
     chosen = {each for each in values if inspect.isfunction(each) and _is_ours(each)}
     modules = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] == "batchtree"]
     stand_ins = {each: _core.explained(each) for each in filter(_has_typed_argument, chosen)}
-    _replace(stand_ins, [*modules, *classes])
+    members = [each for cls in classes for each in vars(cls).values() if _is_ours(type(each))]
+    descriptors = [each for each in members if hasattr(each, "__get__") and hasattr(each, "__dict__")]
+    named = [each for module in modules for each in vars(module).values() if inspect.isclass(each)]
+    _replace(stand_ins, [*modules, *classes, *filter(_is_ours, named), *descriptors])
 
 
 def _replace(stand_ins: dict[Any, Any], scopes: Iterable[Any]) -> None:

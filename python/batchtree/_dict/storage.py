@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 from pathlib import Path
 from typing import Any, Self
+
+import numpy as np
 
 from batchtree import _core
 from batchtree._base.paths import StrPath, expanded
@@ -78,11 +81,15 @@ class Storage(Family):
         >>> td.make_memmap(("next", "x"), (2, 3)).shape
         (2, 3)
         """
-        if any(size < 0 for size in ([shape] if isinstance(shape, int) else shape)):
+        sizes = shape.tolist() if hasattr(shape, "tolist") else shape
+        shape = [operator.index(size) for size in (sizes if np.iterable(sizes) else [sizes])]
+        if any(size < 0 for size in shape):
             raise _core.ShapeError(f"make_memmap: a shape has no negative sizes, but got {shape}")
         is_torch = folders.framework_of(self) == "torch"
         default = sys.modules["torch"].get_default_dtype() if is_torch else "float32"
-        zero = _core.convert(_core.zeros([], dtype or default), "torch" if is_torch else "numpy")
+        zero = _core.convert(
+            _core.zeros([], default if dtype is None else dtype), "torch" if is_torch else "numpy"
+        )
         blank = self._empty((), None, None).set("zero", zero).expand(shape)["zero"]
         return self._add_mapped(key, blank, "make_memmap", is_blank=True)
 

@@ -16,9 +16,10 @@ from batchtree._loader.arguments import check_batching, check_device, check_extr
 from batchtree._loader.finishing import Finish, PortableCollate
 from batchtree._loader.orders import Keyed, Sequenced
 from batchtree._loader.passes import BatchIterator, Setup
+from batchtree._loader.registry import Native
 from batchtree._loader.sampler import BatchSampler, EpochBatches, EpochSampler, Order
 from batchtree._loader.shards import Shard, checked_shard
-from batchtree._loader.sources import is_iterable, recognise
+from batchtree._loader.sources import is_iterable, recognise, stored_view
 from batchtree._loader.states import from_dict, to_dict
 from batchtree._trees import collation
 from batchtree.samplers import Blocks, ByLength, Weighted, WithReplacement
@@ -152,8 +153,8 @@ class DataLoader(Generic[Sample_co]):
 
         order: Order = sampler if isinstance(sampler, Blocks | Weighted | WithReplacement) else bool(shuffle)
         if isinstance(shuffle, str) and shuffle == "blocks":
-            view = recognise(self.dataset, self._dict_type)
-            order = Blocks() if isinstance(view, str) else Blocks(_core.Sampler.block_rows(view[0]))
+            view = stored_view(self.dataset, self._dict_type)
+            order = Blocks() if view is None else Blocks(_core.Sampler.block_rows(view))
         if isinstance(batch_sampler, ByLength):
             order, batch_sampler = batch_sampler, None
         self._order = self._sampler_type(order, self.shard)(
@@ -187,7 +188,7 @@ class DataLoader(Generic[Sample_co]):
         self._pool = _core.BufferPool()
         steps = self._finish.steps()
         if not isinstance(source := self._source(), str):
-            _core.check_loadable(source[0], steps)
+            _core.check_loadable(_core.Source(source.view), steps)
         self.__initialized = True
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -357,20 +358,20 @@ class DataLoader(Generic[Sample_co]):
     def _formats(self, collate: Any = None) -> list[str]:
         """Those of the fields, which their samples cannot carry through collation."""
         is_default = (collate or self._collate()) in self._default_collates
-        view = recognise(self.dataset, self._dict_type) if is_default else ""
-        formats: list[str] = [] if isinstance(view, str) else _core.Source(view[0]).formats()
+        view = stored_view(self.dataset, self._dict_type) if is_default else None
+        formats: list[str] = [] if view is None else _core.Source(view).formats()
         return (
             formats
             if self.batch_sampler is not None
             else [name[1:] if name[0] == "n" and len(name) > 2 else "default" for name in formats]
         )
 
-    def _source(self) -> tuple[_core.Source, type[Any]] | str:
-        """The dataset as it is now and the class of a batch, or why Python must make the batches."""
+    def _source(self) -> Native | str:
+        """The dataset as it is now, or why Python must make the batches."""
         if self._is_native is False:
             return "native=False"
         if self.batch_sampler is None:
-            found: Any = "batch_size is None"
+            found: Native | str = "batch_size is None"
         elif self._collate() is not self._default_collates[0]:
             found = "the loader has a collate_fn"
         else:
@@ -379,7 +380,7 @@ class DataLoader(Generic[Sample_co]):
             raise _core.ArgumentError(
                 f"DataLoader: native=True, but {found}, so Python would read the dataset"
             )
-        return found if isinstance(found, str) else (_core.Source(found[0]), found[1])
+        return found
 
     def _batch_size_now(self) -> tuple[int | None, bool]:
         """With `drop_last`. As in torch, both may be changed on the batch sampler."""

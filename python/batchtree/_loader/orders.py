@@ -107,7 +107,10 @@ class Sequenced:
         return epoch if isinstance(epoch, int) else self._own.told_epoch
 
     def sampler_seed(self) -> str | None:
-        return None if self.distributed is None else str(getattr(self.distributed, "seed", None))
+        if self.distributed is None or isinstance(self.distributed, EpochSampler):
+            # Asking one of ours would make it draw a seed that it may not need.
+            return None
+        return str(getattr(self.distributed, "seed", None))
 
     def own_state(self, stateful: Any) -> Note:
         state = None if stateful is None else copy.deepcopy(stateful.state_dict())

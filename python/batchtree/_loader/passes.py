@@ -17,10 +17,12 @@ from batchtree._dict import TensorDict
 from batchtree._loader.finishing import Finish, Finishing
 from batchtree._loader.orders import Dealing, Keyed, Sequenced, Turns
 from batchtree._loader.readers import Here, Reader, Relayed, feed, quickest
+from batchtree._loader.registry import Native
 from batchtree._loader.sampler import EpochSampler
 from batchtree._loader.shards import check_ranks_differ
 from batchtree._loader.skipping import ForgivingDataset, collate_survivors, init_forgiving_worker
 from batchtree._loader.sources import is_iterable, python_fingerprint, row_count, subset_hash
+from batchtree._transforms.native import is_random
 from batchtree._trees.fields import spelled, with_masks
 
 
@@ -31,8 +33,8 @@ class Setup:
     dataset: Any
     own: EpochSampler
     order: Keyed | Sequenced
-    source: tuple[_core.Source, type[Any]] | str
-    """The arrays and the class of a batch, or why Python reads the dataset."""
+    source: Native | str
+    """The dataset for the engine, or why Python reads it."""
     must_be_native: bool
     batching: tuple[int | None, bool]
     is_batched: bool
@@ -50,19 +52,27 @@ class Setup:
     draws_as_torch: bool
     """torch's loader draws a seed at each pass. Doing so too keeps users' random numbers as they were."""
 
+    @functools.cached_property
+    def rows(self) -> _core.Source:
+        assert not isinstance(self.source, str)
+        return _core.Source(self.source.view)
+
     def now(self, *, with_seed: bool = True) -> _core.LoaderState:
         """What a position is a position in. It settles the seed if the batches depend on one."""
         own, order, dataset = self.own, self.order, self.dataset
-        if with_seed and (own.shuffle or self.finish.is_random()):
+        translation = None if isinstance(self.source, str) else self.source.translation
+        is_augmented = translation is not None and any(map(is_random, translation.by_part))
+        if with_seed and (own.shuffle or self.finish.is_random() or is_augmented):
             if own.known_seed is None and isinstance(order, Sequenced) and order.distributed is not None:
                 # Only one rank's state is saved, so they all need the same seed.
                 own.known_seed = getattr(order.distributed, "seed", 0) % 2**64
             own.known_seed = own.seed
-        if isinstance(self.source, str):
+        # A state of a dataset that has code of its own holds whether that code runs or its translation does.
+        if translation is not None or isinstance(self.source, str):
             is_sized = not is_iterable(dataset) and (isinstance(order, Keyed) or hasattr(dataset, "__len__"))
             data = row_count(dataset) if is_sized else 0, python_fingerprint(dataset), subset_hash(dataset)
         else:
-            data = self.source[0].length, self.source[0].fingerprint(), self.source[0].choice
+            data = self.rows.length, self.rows.fingerprint(), self.rows.choice
         return _core.LoaderState(own.known_seed, 0, order.name, *data)
 
     def explain(self) -> str:
@@ -82,7 +92,8 @@ class Setup:
                 self.num_threads
             )
         else:
-            gather = _core.Gather(self.source[0], steps, None, finish.field_framework, finish.field_device())
+            steps = self.source.leading(steps)
+            gather = _core.Gather(self.rows, steps, None, finish.field_framework, finish.field_device())
             stages, device = gather.explain(self.num_threads), None if gather.delivers() else device
         language = "native" if finish.draws_for_batch() else "Python"
         last = "" if transform is None else f"{language}, on the iterating thread: {_name(transform)}"
@@ -166,11 +177,11 @@ class _Start:
         if isinstance(order, Keyed):
             if not setup.own.shuffle:
                 self._draw()
-            return self._gathering(*setup.source, order.epoch(self._state), finishing)
+            return self._gathering(setup.source, order.epoch(self._state), finishing)
         turns = self._turns()
         self._draw()
         if _gives_rows(turns):
-            return self._gathering(*setup.source, feed(turns, Reader(), lambda rows: rows), finishing)
+            return self._gathering(setup.source, feed(turns, Reader(), lambda rows: rows), finishing)
         if setup.must_be_native:
             raise _core.ArgumentError(
                 "DataLoader: native=True, but the sampler gives indices other than integers"
@@ -190,12 +201,11 @@ class _Start:
         if self._draws:
             draw_seed(self._setup.generator, from_torch=True)
 
-    def _gathering(
-        self, source: _core.Source, structure: type[Any], order: Any, finishing: Finishing
-    ) -> _core.Pass:
-        finish = self._setup.finish
+    def _gathering(self, source: Native, order: Any, finishing: Finishing) -> _core.Pass:
+        setup, finish = self._setup, self._setup.finish
+        structure, steps = source.structure, source.leading(finishing.steps)
         gather = _core.Gather(
-            source, finishing.steps, finish.shown_as, finish.field_framework, finish.field_device()
+            setup.rows, steps, finish.shown_as, finish.field_framework, finish.field_device()
         )
         # JAX puts a new array on its default device, which need not be the one that is wanted.
         if gather.delivers() and finish.field_framework != "jax":
@@ -205,7 +215,7 @@ class _Start:
             structure, present = TensorDict, lambda batch, first: finishing.whole(_plain(batch), first)
         elif (masks := gather.mask_keys()) and (structure is object or issubclass(structure, tuple)):
             structure = list if structure is object else with_masks(structure, masks)
-        return _core.Pass(order, gather, finishing.steps, structure, present, *self._engine())
+        return _core.Pass(order, gather, steps, structure, present, *self._engine())
 
     def _engine(self) -> tuple[_core.Progress, int, _core.BufferPool, bool]:
         return self._progress, self._setup.num_threads, self._setup.pool, self._setup.finish.skips
@@ -250,7 +260,10 @@ class _Start:
             error.add_note("DataLoader: worker processes are torch's; install it, or set num_workers=0")
             raise
         setup, state = self._setup, self._state
-        if not self._draws:
+        if not self._draws and state.seed is None and hasattr(setup.generator, "clone_state"):
+            # A sampler may share the generator, and the run that saved the state drew nothing here.
+            options["generator"] = setup.generator.clone_state()
+        elif not self._draws:
             # Each rank keeps a share of one iterable dataset, so their workers must draw alike.
             place = 0 if is_iterable(setup.dataset) else state.position + setup.own.rank
             has_seed = state.seed is not None

@@ -3,12 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchtree import _core
+from batchtree._loader.translation import Translation
+from batchtree._transforms.native import Step
 
-# Arrays for the engine, and the class of a batch of them. `object` stands for a bare array.
-Native = tuple[_core.DataView, type[Any]]
+
+class Native(NamedTuple):
+    """A dataset as the engine reads it."""
+
+    view: _core.DataView
+    structure: type[Any]
+    """The class of a batch. `object` stands for a bare array."""
+    translation: Translation | None = None
+    """Given if the view stands in for the dataset's own code."""
+
+    def leading(self, steps: list[tuple[Any, list[Step]]]) -> list[tuple[Any, list[Step]]]:
+        return steps if self.translation is None else self.translation.before(steps)
+
+
 # Gives a dataset's arrays, or the reason why its items must come from its own code.
 Recognise = Callable[[Any], Native | str]
 

@@ -55,26 +55,25 @@ def recognise(dataset: Any, dict_type: type[_core.TensorDict]) -> Native | str:
     if (record := records.as_dict(dataset)) is not None:
         is_plain = type(dataset).__getitem__.__module__.partition(".")[0] == "batchtree"
         return (
-            (_core.DataView(record), dict_type)
+            Native(_core.DataView(record), dict_type)
             if is_plain
             else f"{type(dataset).__name__} overrides __getitem__"
         )
     if isinstance(dataset, TensorDict):
         cls: type[Any] = dict_type if type(dataset) is TensorDict else type(dataset)
-        return overriding(dataset, TensorDict) or (_core.DataView(dataset), cls)
+        return overriding(dataset, TensorDict) or Native(_core.DataView(dataset), cls)
     if isinstance(dataset, TensorDataset):
         if cause := overriding(dataset, TensorDataset):
             return cause
-        return _core.DataView(dataset._as_dict()), sample_type(
-            dataset._names
-        ) if dataset._names is not None else list
+        names = dataset._names
+        return Native(_core.DataView(dataset._as_dict()), list if names is None else sample_type(names))
     if isinstance(dataset, ShardedDataset):
         cls = dict_type if dataset._dict_type is TensorDict else dataset._dict_type
-        return overriding(dataset, ShardedDataset) or (dataset._native.view(), cls)
+        return overriding(dataset, ShardedDataset) or Native(dataset._native.view(), cls)
     if isinstance(dataset, ArrayDict):
-        return _core.DataView(dataset._as_dict()), dict
+        return Native(_core.DataView(dataset._as_dict()), dict)
     if _is_numeric_array(dataset) or type(dataset) is _core.Ragged:
-        return _core.DataView(_core.dict_of_fields([dataset], None)), object
+        return Native(_core.DataView(_core.dict_of_fields([dataset], None)), object)
     if isinstance(dataset, Windows):
         return overriding(dataset, Windows) or _windows(dataset, dict_type)
     inner = functools.partial(recognise, dict_type=dict_type)
@@ -96,7 +95,15 @@ def _windows(dataset: Windows, dict_type: type[_core.TensorDict]) -> Native | st
     )
     if isinstance(inner, str):
         return inner
-    return inner[0].windows(dataset.length, dataset.stride, dataset._current_ends()), inner[1]
+    if inner.translation is not None:
+        return "each row of a window goes through the dataset's own transform"
+    return inner._replace(view=inner.view.windows(dataset.length, dataset.stride, dataset._current_ends()))
+
+
+def stored_view(dataset: Any, dict_type: type[_core.TensorDict]) -> _core.DataView | None:
+    """The arrays whose rows are the dataset's items as they are, if there are such."""
+    found = recognise(dataset, dict_type)
+    return None if isinstance(found, str) or found.translation is not None else found.view
 
 
 def python_fingerprint(dataset: Any) -> int:

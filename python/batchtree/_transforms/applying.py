@@ -1,4 +1,4 @@
-"""Applies steps outside a loader: to arrays, and to one sample, which may be a picture or any other object."""
+"""Applies steps outside a loader: to arrays, and to one sample, which may be a picture or any object."""
 
 from __future__ import annotations
 

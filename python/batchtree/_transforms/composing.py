@@ -51,8 +51,9 @@ class _Choice:
 def _for_rows(branch: list[Step]) -> list[Step]:
     """Each run of callables becomes one function of a row, so that they can pass each other any object."""
     steps: list[Step] = []
-    for is_native, run in itertools.groupby(branch, lambda step: isinstance(step, NativeStep)):
-        steps += run if is_native else [row_step(functools.partial(apply_to_sample, list(run)))]
+    for is_native, group in itertools.groupby(branch, lambda step: isinstance(step, NativeStep)):
+        run = list(group)
+        steps += run if is_native else [row_step(functools.partial(apply_to_sample, run))]
     return steps
 
 
@@ -97,7 +98,7 @@ class RandomApply(Transform):
     """Applies all of `transforms` with probability `p`. In a loader, a callable among them gets single rows.
 
     >>> RandomApply([Clip(0, 1)]).batched(np.full(8, 5), seed=0)
-    array([1, 5, 1, 1, 5, 1, 5, 5])
+    array([1, 1, 5, 1, 1, 5, 5, 5])
     """
 
     def __init__(
@@ -114,7 +115,7 @@ class RandomChoice(Transform):
     A choice among `MixUp` and `CutMix` is made for the batch, and goes in `batch_transform`.
 
     >>> RandomChoice([Clip(0, 1), Clip(0, 2)]).batched(np.full(8, 5), seed=0)
-    array([1, 2, 1, 1, 2, 1, 2, 2])
+    array([1, 1, 2, 1, 1, 2, 2, 2])
     """
 
     def __init__(

@@ -20,6 +20,9 @@ __all__ = ["Lambda", "PerRow"]
 def row_step(function: Callable[..., Any], *, rng: bool = False, **arguments: Any) -> NativeStep:
     def on_row(row: Any, key: int) -> Any:
         result = function(row, np.random.default_rng(key)) if rng else function(row)
+        if isinstance(result, list | tuple) and any(getattr(each, "ndim", 0) for each in result):
+            # Collation would keep them apart, and the engine would stack them.
+            raise _core.DTypeError("the function must give one array, not several; stack them in it")
         return channels_first(result) if is_picture(result) else result
 
     def on_sample(sample: Any) -> Any:

@@ -52,7 +52,8 @@ class Resize(Transform):
 
     With a `size` of None, the longer side is `max_size`. `interpolation` is "bilinear", "bicubic", "lanczos",
     "box" or "hamming", or for masks "nearest" or "nearest-exact", which is Pillow's nearest. uint8 gets
-    Pillow's pixels, and floats get torch's.
+    Pillow's pixels, and floats get torch's. `fit` keeps the proportions, and gives the largest image that is
+    "inside" (height, width) or the smallest that can "cover" them.
 
     >>> Resize(None, max_size=10)(np.zeros((3, 50, 40), np.uint8)).shape
     (3, 10, 8)
@@ -66,6 +67,8 @@ class Resize(Transform):
         interpolation: Any = "bilinear",
         max_size: int | None = None,
         antialias: bool | None = True,
+        *,
+        fit: str | None = None,
     ) -> None:
         self._define_op(
             "Resize",
@@ -73,6 +76,7 @@ class Resize(Transform):
             interpolation=interpolation_name(interpolation),
             max_size=plain(max_size),
             antialias=bool(antialias),
+            fit=fit,
         )
 
 

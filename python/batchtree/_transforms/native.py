@@ -64,3 +64,16 @@ def showing_rows_as(steps: list[Step], framework: str | None) -> list[Step]:
 
 def is_random(steps: Sequence[Step]) -> bool:
     return any(isinstance(step, _core.Op) and step.is_random for step in steps)
+
+
+def definition_of(steps: Sequence[Step]) -> list[Any]:
+    """The ops' names and arguments, for comparing."""
+    return [
+        (
+            step.name,
+            step.arguments | {"branches": list(map(definition_of, step.arguments.get("branches", ())))},
+        )
+        if isinstance(step, NativeStep)
+        else step
+        for step in steps
+    ]

@@ -56,7 +56,8 @@ def check_mode(picture: Any, steps: Sequence[Step]) -> None:
         picks = step.name in _RESAMPLES and step.arguments["interpolation"].startswith("nearest")
         if not (picks or step.name in _MOVES or "branches" in step.arguments):
             raise _core.DTypeError(
-                f'{step.name}: expected a PIL image of mode RGB or L but got {picture.mode}; call convert("RGB") first'
+                f"{step.name}: expected a PIL image of mode RGB or L but got {picture.mode}; "
+                'call convert("RGB") first'
             )
 
 

@@ -55,15 +55,18 @@ class Pad(Transform):
 
 
 class CenterCrop(Transform):
-    """Takes the centre, `size` square or (height, width). A smaller image is padded with zeros.
+    """Takes the centre, `size` square or (height, width). A smaller image is padded with zeros or `fill`.
 
     >>> CenterCrop((1, 2))(np.array([[1, 2, 3, 4]]))
     array([[2, 3]])
     """
 
-    def __init__(self, size: int | Sequence[int]) -> None:
-        size = integers("CenterCrop: size", size)
-        self._define_op("CenterCrop", size=height_and_width(size))
+    def __init__(self, size: int | Sequence[int], *, fill: Any = None) -> None:
+        size, fill = (
+            integers("CenterCrop: size", size),
+            None if fill is None else reals("CenterCrop: fill", fill),
+        )
+        self._define_op("CenterCrop", size=height_and_width(size), fill=fill)
 
 
 class RandomCrop(Transform):

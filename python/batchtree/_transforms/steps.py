@@ -81,7 +81,12 @@ class Transform:
         super().__setattr__(name, value)
 
     def __repr__(self) -> str:
-        shown = [name for name in self._argument_names if name != "stream" or vars(self)[name] is not None]
+        # An option that torchvision's op does not have is shown only if it is used.
+        options = getattr(type(self).__init__, "__kwdefaults__", None) or {}
+        unused = {
+            name for name, default in options.items() if default is None and vars(self).get(name) is None
+        }
+        shown = [name for name in self._argument_names if name not in unused]
         arguments = ", ".join(f"{name}={getattr(self, name)!r}" for name in shown)
         return f"{type(self).__name__}({arguments})"
 

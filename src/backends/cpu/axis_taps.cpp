@@ -11,11 +11,18 @@ namespace {
 
 double sinc(double x) { return x == 0 ? 1 : std::sin(x * std::numbers::pi) / (x * std::numbers::pi); }
 
-// Keys' cubic, with this slope at 1.
+// Keys' cubic with a slope of -0.5 at 1, which is the one that antialiases.
 template <class Real>
-Real cubic_at(Real x, Real slope) {
-  if (x < 1) return ((slope + 2) * x - (slope + 3)) * x * x + 1;
-  return x < 2 ? (((x - 5) * x + 8) * x - 4) * slope : 0;
+Real gentle_cubic_at(Real x) {
+  if (x < 1) return (Real{1.5} * x - Real{2.5}) * x * x + 1;
+  return x < 2 ? (((x - 5) * x + 8) * x - 4) * Real{-0.5} : 0;
+}
+
+// The same with a slope of -0.75.
+template <class Real>
+Real steep_cubic_at(Real x) {
+  if (x < 1) return std::fma(std::fma(Real{1.25}, x, Real{-2.25}) * x, x, Real{1});
+  return x < 2 ? std::fma(std::fma(std::fma(Real{-0.75}, x, Real{3.75}), x, Real{-6}), x, Real{3}) : 0;
 }
 
 /// The lines under a filter, and their weights, for each output line of an axis.
@@ -59,7 +66,7 @@ class FilterWindow {
   Real height_at(Real x) const {
     const Real distance = std::abs(x);
     if (filter_ == Filter::triangle) return std::max<Real>(1 - distance, 0);
-    if (filter_ == Filter::cubic) return cubic_at<Real>(distance, antialias_ ? -0.5 : -0.75);
+    if (filter_ == Filter::cubic) return antialias_ ? gentle_cubic_at(distance) : steep_cubic_at(distance);
     if (filter_ == Filter::box) return x > -0.5 && x <= 0.5 ? 1 : 0;
     if (filter_ == Filter::lanczos) return x >= -3 && x < 3 ? sinc(x) * sinc(x / 3) : 0;
     if (distance == 0 || distance >= 1) return distance == 0 ? 1 : 0;
@@ -154,10 +161,18 @@ void AxisTaps::pick(const Weighing& weighing, const Stretch& stretch, std::int64
     }
     return;
   }
-  // In float32, since that is how torch breaks ties.
-  const float scale = static_cast<float>(stretch.extent) / static_cast<float>(stretch.size);
+  // The place is rounded to float32, since that is how torch breaks ties.
   const float shift = weighing.filter == Filter::nearest_exact ? 0.5F : 0;
-  for (Tap& tap : taps_) tap = line_at((static_cast<float>(first++) + shift) * scale);
+  if (weighing.is_large && weighing.dtype == DType::float64) {
+    const double scale = stretch.extent / static_cast<double>(stretch.size);
+    for (Tap& tap : taps_) tap = line_at(static_cast<float>((static_cast<double>(first++) + shift) * scale));
+    return;
+  }
+  const float scale = static_cast<float>(stretch.extent) / static_cast<float>(stretch.size);
+  for (Tap& tap : taps_) {
+    const float centre = static_cast<float>(first++) + shift;
+    tap = line_at(weighing.is_large ? std::fma(centre, scale, -shift) + shift : centre * scale);
+  }
 }
 
 template <class Real>

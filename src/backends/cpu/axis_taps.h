@@ -20,6 +20,8 @@ struct Weighing {
   DType dtype;
   /// Whether uint8 is rounded, and ties are broken, as in Pillow or as in torch.
   bool like_pillow;
+  /// torch has another loop, which breaks ties otherwise, for a result whose sides add up to over 128.
+  bool is_large = false;
 
   bool only_picks() const { return filter <= Filter::nearest_exact; }
 };

@@ -20,10 +20,15 @@ struct Writes {
   bool are_abandoned = false;
 };
 
+Writes& process_writes() {
+  static auto& writes = *new Writes();
+  return writes;
+}
+
 /// `work(writes)` under the lock. A forked child starts with none.
 template <class Work>
 auto with_writes(const Work& work) {
-  static auto& writes = *new Writes();
+  Writes& writes = process_writes();
   const std::scoped_lock lock(fork_safe_mutex());
   if (writes.generation != fork_generation()) writes = {};
   return work(writes);

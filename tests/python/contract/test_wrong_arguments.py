@@ -74,7 +74,7 @@ GOOD = {
         "item": lambda: np.ones((2, 2)),
         "mask condition": lambda: np.ones((2, 2), bool),
         "tensors": lambda: [a_dict(), a_dict()],
-        "fn": lambda: lambda *leaves: leaves[-1],
+        "fn f lambd": lambda: lambda *leaves: leaves[-1],
         "dtype dst_type target": lambda: "int8",
         "format": lambda: "nc",
         "device": lambda: "cpu",
@@ -98,6 +98,7 @@ GOOD_FOR = {
     "Ragged.from_offsets": {"offsets": lambda: [0, 4]},
     "DatasetWriter.append": {"batch": a_dict},
     "ByLength": {"batch_size": lambda: 2},
+    "RandomChoice": {"transforms": lambda: [T.Identity()]},
     "Clip": {"max": lambda: 9},
     "MixUp": {"num_classes": lambda: 2},
     "CutMix": {"num_classes": lambda: 2},
@@ -128,6 +129,8 @@ PUBLIC = {
     for name, value in ((name, getattr(module, name)) for name in module.__all__)
     if callable(value) and name != "TensorDictBase"
     if not (inspect.isclass(value) and issubclass(value, Exception))
+    # Python looks up the members of its own enums.
+    if value not in (T.InterpolationMode, T.AutoAugmentPolicy)
 }
 
 

@@ -1,3 +1,4 @@
+import os
 import socket
 import subprocess
 import sys
@@ -34,8 +35,15 @@ def assert_same(actual, expected):
 
 def run_python(*arguments):
     """What a fresh interpreter prints. It must exit cleanly."""
+    paths = filter(None, [os.environ.get("PYTHONPATH"), str(FIXTURES.parent)])
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
     result = subprocess.run(
-        [sys.executable, *arguments], capture_output=True, text=True, timeout=300, check=False
+        [sys.executable, *arguments],
+        capture_output=True,
+        text=True,
+        timeout=300,
+        check=False,
+        env=environment,
     )
     assert result.returncode == 0, result.stderr
     return result.stdout.strip()

@@ -5,13 +5,15 @@ Run it as `python -m support.write_fixtures` in tests/python.
 
 import json
 import pickle
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import torch
 
 import batchtree as bt
 import batchtree.torch as btt
-from support import FIXTURES
+from support import FIXTURES, load_torchvision, vision  # noqa: F401
 from support.stored_loaders import LOADERS, resumed, two_passes
 from support.stored_objects import OBJECTS, TorchStep, checkpoint, public_references
 
@@ -54,6 +56,17 @@ def write_loader(name, path):
     path.write_text(json.dumps({"state": state, **passes}) + "\n")
 
 
+def write_vision_states(path):
+    stored = {}
+    for name, make in vision.STORED_LOADERS.items():
+        with tempfile.TemporaryDirectory() as root:
+            loader, again = make(Path(root)), make(Path(root))
+            next(iter(loader))
+            again.load_state_dict(state := json.loads(json.dumps(loader.state_dict())))
+            stored[name] = {"state": state, "resumed": [vision.summary(again) for _ in range(2)]}
+    path.write_text(json.dumps(stored) + "\n")
+
+
 def pickling(make):
     return lambda path: path.write_bytes(pickle.dumps(make()))
 
@@ -67,6 +80,7 @@ def writers():
     yield "compressed-1.npz", lambda path: bt.save({"a": {"x": np.arange(9)}}, path, compress=True)
     yield "dataset-1-ragged", write_shards
     yield "memmap-1-torch", mapped_dict().memmap
+    yield "vision-states-1.json", write_vision_states
     for name in LOADERS:
         yield f"loaders-1/{name.replace(' ', '-')}.json", lambda path, name=name: write_loader(name, path)
 

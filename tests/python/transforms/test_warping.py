@@ -1,6 +1,8 @@
 """`RandomAffine` and `RandomRotation` against torchvision, on PIL images and on tensors."""
 
+import itertools
 import pickle
+from unittest import mock
 
 import pytest
 import torch
@@ -65,6 +67,16 @@ def test_grey_and_long_images_are_pillows(mode, shape):
     assert_as_on_a_picture(affines(mode, 17.3, 0.9, (5, -3), None, 7.9), noise(1, *shape))
 
 
+def nudging(warp, images, step):
+    """torchvision's result if every place that it samples is moved by this share of the image."""
+
+    def sample(image, grid, **options):
+        return torch.nn.functional.grid_sample(image, grid + torch.tensor(step), **options)
+
+    with mock.patch.object(F._geometry, "grid_sample", sample):
+        return warp(images).double()
+
+
 @pytest.mark.parametrize("mode", ["nearest", "bilinear"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int64, torch.uint8])
 @given(st.data(), shapes)
@@ -76,8 +88,8 @@ def test_tensors_are_torchvisions(mode, dtype, data, shape):
     # torch's own places depend, in their last bit, on the BLAS that it runs on.
     if mode == "nearest":
         # A pixel exactly between two may then take either.
-        nudged = [theirs(images.roll(step, (-2, -1))) for step in ((0, 0),)]
-        assert (actual == nudged[0]).all()
+        nudged = [nudging(theirs, images, step) for step in itertools.product((-1e-4, 1e-4), repeat=2)]
+        assert (actual == torch.stack([expected, *nudged])).any(0).all()
     else:
         assert (actual - expected).abs().max() <= {torch.float32: 0.01, torch.float64: 1e-9}.get(dtype, 1)
 
@@ -106,7 +118,7 @@ def test_a_shift_is_by_whole_pixels():
 
 
 def matrices(warp):
-    """The linear part and the shift of each warp, read near the middle of a picture of its own coordinates."""
+    """Each warp's linear part and shift, read near the middle of a picture of its own coordinates."""
     places = torch.stack(torch.meshgrid(torch.arange(40.0), torch.arange(30.0), indexing="xy"))
     shown = warp(places.expand(500, -1, -1, -1))
     middle = shown[:, :, 15, 20]
