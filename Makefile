@@ -33,7 +33,7 @@ demo:
 
 # The library, its tests and examples, and the Python package installed into .venv.
 build: .venv/installed $(if $(filter ON,$(CUDA)),build/nvcc/installed)
-	@scripts/install-packages library data test
+	@scripts/install-packages library data test server
 	$(BIN)/pip install --quiet --no-build-isolation --no-deps --force-reinstall . -Cbuild-dir=build/dev \
 	  -Ccmake.define.BATCHTREE_TESTS=ON -Ccmake.define.BATCHTREE_EXAMPLES=ON \
 	  -Ccmake.define.BATCHTREE_CUDA=$(CUDA) -Ccmake.define.BATCHTREE_NVCC=$(abspath $(NVCC)) \

@@ -1,0 +1,149 @@
+"""What a format sees of a file or a folder, and those on this machine."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import os
+import stat
+from collections.abc import Callable, Iterator
+from typing import IO, Any
+
+from batchtree import _core
+from batchtree._io.places.disk_cache import DiskCache
+
+
+class File(abc.ABC):
+    """A file as it was when it was found. Reading one that has changed since raises `FileFormatError`."""
+
+    # For messages, so it has no credentials.
+    name: str
+    # None unless it is on this machine.
+    path: str | None = None
+    # Its path in the folder that listed it, or else its last part.
+    relative: str
+    size: int
+    # It changes when the content does.
+    version: str
+
+    @property
+    def suffix(self) -> str:
+        return os.path.splitext(self.relative)[1].lower()
+
+    @abc.abstractmethod
+    def read(self, start: int = 0, end: int | None = None) -> Any:
+        """A private uint8 array. Each range of a remote file is an entry of the disk cache."""
+
+    @abc.abstractmethod
+    def peek(self, start: int, end: int) -> bytes:
+        """A small read that passes the cache by. Call `check` before keeping what was made of it."""
+
+    @abc.abstractmethod
+    def check(self) -> None:
+        """Raises unless the file is as it was when it was found."""
+
+    @abc.abstractmethod
+    def open(self) -> IO[bytes]: ...
+
+    @abc.abstractmethod
+    def local(self) -> contextlib.AbstractContextManager[str]:
+        """A path of the whole file on this machine. What is mapped from it outlives the block."""
+
+    @abc.abstractmethod
+    def note(self, subject: str, work_out: Callable[[], bytes]) -> bytes:
+        """What `work_out()` makes of the file, once on this machine for as long as the cache keeps it."""
+
+    def _changed(self, size: int) -> Exception:
+        how = "" if size == self.size else f": it had {self.size} bytes, and has {size}"
+        return _core.FileFormatError(f"cannot read {self.name!r}: it has changed since it was opened{how}")
+
+    def __repr__(self) -> str:
+        return f"File({self.name!r})"
+
+
+class Folder(abc.ABC):
+    name: str
+    path: str | None = None
+
+    @abc.abstractmethod
+    def file(self, relative: str) -> File | None:
+        """None if there is no such file."""
+
+    @abc.abstractmethod
+    def files(self) -> list[File]:
+        """All that lie below it, sorted by `relative`."""
+
+    def __repr__(self) -> str:
+        return f"Folder({self.name!r})"
+
+
+def _version(status: os.stat_result) -> str:
+    return f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}"
+
+
+class LocalFile(File):
+    path: str
+
+    def __init__(self, name: str, relative: str, cache: DiskCache) -> None:
+        self.name, self.path, self.relative, self._cache = name, os.path.abspath(name), relative, cache
+        status = os.stat(name)
+        if not stat.S_ISREG(status.st_mode):
+            raise _core.FileFormatError(f"cannot load {name!r}: it is not a regular file")
+        self.size, self.version, self._change_time = status.st_size, _version(status), status.st_ctime_ns
+
+    def read(self, start: int = 0, end: int | None = None) -> Any:
+        content = _core.file_bytes(self.path, "private_map").numpy()
+        self.check()
+        return content[start:end]
+
+    def peek(self, start: int, end: int) -> bytes:
+        with open(self.path, "rb", buffering=0) as file:
+            return os.pread(file.fileno(), max(min(end, self.size) - start, 0), start)
+
+    def check(self) -> None:
+        status = os.stat(self.path)
+        if _version(status) != self.version:
+            raise self._changed(status.st_size)
+
+    def open(self) -> IO[bytes]:
+        self.check()
+        return open(self.path, "rb")
+
+    @contextlib.contextmanager
+    def local(self) -> Iterator[str]:
+        self.check()
+        yield self.path
+
+    def note(self, subject: str, work_out: Callable[[], bytes]) -> bytes:
+        try:
+            self._cache.check()
+        except OSError:
+            return work_out()
+        # A copy in place can keep the size and the time of writing, but not the time of change.
+        return self._cache.note((subject, self.path, self.version, self._change_time), work_out)
+
+
+class LocalFolder(Folder):
+    path: str
+
+    def __init__(self, name: str, cache: DiskCache) -> None:
+        self.name, self.path, self._cache = name, os.path.abspath(name), cache
+
+    def file(self, relative: str) -> File | None:
+        path = os.path.join(self.path, relative)
+        return LocalFile(path, relative, self._cache) if os.path.isfile(path) else None
+
+    def files(self) -> list[File]:
+        found = sorted(_below(self.path, "", ()))
+        return [LocalFile(os.path.join(self.path, relative), relative, self._cache) for relative in found]
+
+
+def _below(folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[str]:
+    """Links are followed, unless they lead back. One that leads nowhere is listed, so that it is missed."""
+    if (real := os.path.realpath(folder)) in above:
+        return
+    for item in list(os.scandir(folder)):
+        if item.is_dir():
+            yield from _below(item.path, f"{prefix}{item.name}/", (*above, real))
+        elif item.is_file() or not (os.path.exists(item.path) or item.name.startswith(".")):
+            yield prefix + item.name
