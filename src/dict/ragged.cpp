@@ -12,7 +12,7 @@
 namespace batchtree {
 namespace {
 
-constexpr auto kContentNames = std::to_array<std::string_view>({"arrays", "text", "bytes", "files"});
+constexpr auto kContentNames = std::to_array<std::string_view>({"arrays", "text", "bytes", "files", "texts"});
 
 template <class LengthOf>
 Tensor running_totals(std::int64_t rows, const LengthOf& length_of) {
@@ -65,7 +65,7 @@ std::string_view name(Ragged::Content content) { return kContentNames[static_cas
 Ragged::Content parse_content(std::string_view name) {
   const auto* found = std::ranges::find(kContentNames, name);
   if (found == kContentNames.end())
-    fail<ArgumentError>("Ragged: content {:?} is not one of arrays, text, bytes, files", name);
+    fail<ArgumentError>("Ragged: content {:?} is not one of arrays, text, bytes, files, texts", name);
   return static_cast<Ragged::Content>(found - kContentNames.begin());
 }
 
@@ -162,6 +162,17 @@ std::span<const std::byte> Ragged::bytes(std::int64_t index) const {
 std::string_view Ragged::text(std::int64_t index) const {
   const std::span<const std::byte> memory = bytes(index);
   return {reinterpret_cast<const char*>(memory.data()), memory.size()};
+}
+
+std::vector<std::string_view> Ragged::texts(std::int64_t index) const {
+  std::vector<std::string_view> strings;
+  for (std::string_view rest = text(index); !rest.empty(); rest.remove_prefix(strings.back().size() + 1)) {
+    const std::size_t end = rest.find(kEndOfText);
+    if (end == std::string_view::npos)
+      fail<ArgumentError>("Ragged: the last string of row {} has no end", index);
+    strings.push_back(rest.substr(0, end));
+  }
+  return strings;
 }
 
 Ragged Ragged::slice(const Slice& rows) const {

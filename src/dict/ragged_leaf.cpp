@@ -19,7 +19,8 @@ class RaggedGuest final : public Guest {
 
   Shape shape() const override { return is_one_row_ ? Shape{} : Shape{rows.size()}; }
   std::optional<DType> dtype() const override {
-    return rows.content() == Ragged::Content::text ? DType::string : rows.dtype();
+    const bool is_text = rows.content() == Ragged::Content::text || rows.content() == Ragged::Content::texts;
+    return is_text ? DType::string : rows.dtype();
   }
   std::string description() const override { return (is_one_row_ ? "the row of " : "") + describe(rows); }
   Tensor to_tensor() const override {

@@ -33,11 +33,7 @@ std::string extension_of(const fs::path& path) {
   if (head.empty()) refuse("it is empty");
   if (extension == ".csv" || extension == ".tsv" ||
       (is_text && line.find_first_of(",;\t") != line.npos && line.find_first_of("<{[") == line.npos)) {
-    const bool has_tabs = extension == ".tsv" || line.find('\t') != line.npos;
-    refuse(
-        "it is CSV, which has no dtypes; write bt.from_table(pandas.read_csv({0:?}{1})) or "
-        "bt.from_table(polars.read_csv({0:?}{2}))",
-        path.string(), has_tabs ? R"(, sep="\t")" : "", has_tabs ? R"(, separator="\t")" : "");
+    refuse("it looks like CSV, which Python's load reads under a name that ends in .csv or .tsv");
   }
   if (head.starts_with('\x80')) refuse("it is a pickle, and nothing is unpickled");
   for (const std::string_view signature : {"BZh",

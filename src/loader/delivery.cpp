@@ -5,6 +5,7 @@
 
 #include "core/fail.h"
 #include "dict/key_messages.h"
+#include "dict/time_kinds.h"
 #include "tensor/dispatch.h"
 #include "tensor/gpus.h"
 
@@ -21,8 +22,8 @@ bool Delivery::take(std::size_t field, const Pipeline& pipeline) {
   const std::optional<RowLayout> layout = source_.layout(field);
   const bool is_ragged = part.ragged(field) != nullptr;
   if (destination_.device == Device() && (layout || is_ragged) && !pipeline.has_functions()) ++arriving_;
-  if (pipeline.leads_by_row() || is_ragged) return false;
   const std::uint8_t own_kind = part.columns[field].origin().kind;
+  if (pipeline.leads_by_row() || is_ragged || is_time_kind(own_kind)) return false;
   // A function sees the field as its own kind.
   const std::uint8_t kind = pipeline.has_functions() ? own_kind : destination_.kind.value_or(own_kind);
 

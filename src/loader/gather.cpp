@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "dict/key_messages.h"
+#include "dict/time_kinds.h"
 #include "tensor/dispatch.h"
 
 namespace batchtree {
@@ -35,6 +36,8 @@ Gather::Gather(Source source, std::span<const Transform> transforms, const Desti
     finish_.add(source_.keys()[i], transforms[i], i);
     const Pipeline& pipeline = finish_.fields.back().pipeline;
     in_field(source_.keys()[i], [&] {
+      if (pipeline.has_leading_ops() && time_name(source_.parts[0]->columns[i]))
+        fail<DTypeError>("ops take numbers, not times; put a function first that makes numbers of them");
       const std::optional<RowLayout> layout = source_.layout(i);
       if (delivery_.take(i, pipeline)) {
         ways_[i].is_delivered = true;

@@ -4,6 +4,7 @@
 
 #include "core/fail.h"
 #include "dict/ragged_rows.h"
+#include "dict/time_kinds.h"
 #include "tensor/dispatch.h"
 #include "transforms/fused_pass.h"
 
@@ -88,6 +89,7 @@ void Source::append(const Source& other) {
       continue;
     }
     if (!wanted || !given) fail<DTypeError>("field {} must stay with its framework or on its GPU", field);
+    with_context("field " + field, [&] { check_same_time(first.columns[i], added.columns[i]); });
     if (given->dtype != wanted->dtype) {
       fail<DTypeError>("field {}: expected {} but got {}", field, name(wanted->dtype), name(given->dtype));
     }

@@ -44,6 +44,7 @@ class Pipeline {
   /// Runs what follows the leading ops.
   Leaf finish(Leaf leaf, const Workplace& place, std::vector<Leaf>& masks) const;
 
+  bool has_leading_ops() const { return !stages_.front().ops.empty(); }
   bool has_functions() const { return stages_.size() > 1; }
 
   /// An indented line for each stage, whose ops run `where`. If a gather is named, the leading ops are part

@@ -192,6 +192,10 @@ Leaf run_by_row(Ops ops, const RowList& rows, const Workplace& place, const Buff
   const Ops before(ops.begin(), pad);
   const auto* ragged = std::get_if<RaggedRows>(&rows);
   const bool holds_strings = ragged != nullptr && ragged->model->content() != Ragged::Content::arrays;
+  if (holds_strings && !ops.empty() && ragged->model->content() == Ragged::Content::texts) {
+    fail<DTypeError>("{}: expected numbers but got lists of strings; a table's codes= makes numbers of them",
+                     ops.front().op->name);
+  }
   if (holds_strings && pad == ops.end() && !ops.empty() && !ops.front().op->takes_bytes) {
     fail<DTypeError>("{}: expected numbers but got {}; put DecodeImage or PadSequence first",
                      ops.front().op->name, describe(*ragged->model));

@@ -23,7 +23,11 @@ class Ragged {
     bytes,
     /// A path. Reading the row gives the bytes of that file.
     files,
+    /// A list of strings: the UTF-8 of each, and after it `kEndOfText`.
+    texts,
   };
+  /// A byte that UTF-8 never has.
+  static constexpr char kEndOfText = '\xFF';
 
   /// Copies rows that agree in all axes but the first, promoting their dtypes. Throws `ShapeError`.
   explicit Ragged(const std::vector<Tensor>& rows);
@@ -57,6 +61,8 @@ class Ragged {
   /// The memory of a row from 0 to `size() - 1`.
   std::span<const std::byte> bytes(std::int64_t index) const;
   std::string_view text(std::int64_t index) const;
+  /// The strings of a row of `Content::texts`.
+  std::vector<std::string_view> texts(std::int64_t index) const;
 
   /// A view if the step is 1.
   Ragged slice(const Slice& rows) const;

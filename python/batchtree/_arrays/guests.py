@@ -135,6 +135,10 @@ class _NumPy:
     def element_bytes(self, x: Any) -> Any:
         return np.asarray(x)[..., None].view(np.uint8) if is_only_numbers(x) else None
 
+    def time_counts(self, x: Any) -> tuple[Any, str]:
+        """Times as int64, and the name of their dtype."""
+        return np.asarray(self.plain(x), x.dtype.newbyteorder("=")).view(np.int64), x.dtype.str[1:]
+
     def index(self, x: Any, view: Index, picks: Index | None) -> Any:
         # The ellipsis keeps NumPy from returning a scalar.
         x = x[(*view, ...)]

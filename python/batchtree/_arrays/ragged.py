@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from batchtree import _core
+from batchtree._arrays.arrow_rows import END_OF_TEXT
 from batchtree._arrays.arrow_rows import from_arrow as from_arrow
 from batchtree._arrays.non_tensor import NonTensorBase, boxed, from_objects
 from batchtree._arrays.pickling import compact
@@ -17,17 +18,32 @@ from batchtree._core import Ragged
 
 
 def shared(rows: Any) -> Ragged | None:
-    """Over the memory of an Arrow array or a nested tensor. None for anything else."""
+    """Over the memory of an Arrow array or a nested tensor, or of lists of strings. Otherwise None."""
+    if isinstance(rows, list) and lists_texts(rows) and any(rows):
+        return from_texts(rows)
     arrow = sys.modules.get("pyarrow")
     if arrow is not None and isinstance(rows, arrow.Array | arrow.ChunkedArray):
         return from_arrow(rows)
     return from_jagged(rows) if _core.is_torch_tensor(rows) and rows.is_nested else None
 
 
+def lists_texts(rows: list[Any]) -> bool:
+    """Whether every row is a list of strings."""
+    return all(isinstance(row, list) and all(isinstance(text, str) for text in row) for row in rows)
+
+
+def from_texts(rows: list[list[str]]) -> Ragged:
+    try:
+        joined = Ragged([b"".join(text.encode() + END_OF_TEXT for text in row) for row in rows])
+    except UnicodeError as error:
+        raise _core.ArgumentError(f"Ragged: {error}") from None
+    return Ragged.from_offsets(joined.values, joined.offsets, content="texts")
+
+
 def from_files(paths: Any) -> Ragged:
     column = paths if isinstance(paths, Ragged) else shared(paths)
     if column is not None:
-        if column.content == "arrays" and len(column):
+        if column.content in ("arrays", "texts") and len(column):
             raise _core.DTypeError(f"Ragged: expected paths but got {column!r}")
         return _core.files_at(column)
     if (

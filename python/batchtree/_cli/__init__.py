@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import shlex
 import sys
 import warnings
 from collections.abc import Sequence
@@ -61,4 +62,8 @@ def _message(error: Exception) -> str:
         if isinstance(error, _core.Error) or (isinstance(error, OSError) and error.args)
         else error
     )
+    if kept := getattr(error, "kept_columns", None):
+        text = (
+            f"{str(text).rpartition(' out with columns=')[0]} out with convert --columns {shlex.join(kept)}"
+        )
     return "; ".join([str(text), *getattr(error, "__notes__", ())])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import itertools
+import json
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -12,10 +13,12 @@ from typing import Any
 
 from batchtree import _core
 from batchtree._base.paths import expanded
+from batchtree._base.sizes import byte_count
 from batchtree._cli import source
 from batchtree._cli.progress import progress_bar
 from batchtree._dict import TensorDict, encoding
 from batchtree._io.sharded import DatasetWriter
+from batchtree._io.table_choices import Choices, FillText
 from batchtree._trees.summary import printable, summarize
 
 _STEP_BYTES = 16 << 20
@@ -28,23 +31,56 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "target", metavar="OUT", help="a .safetensors, .npy or .npz file, or a folder for a sharded dataset"
     )
     parser.add_argument("--columns", nargs="+", metavar="NAME", help="the columns of a table to keep")
+    parser.add_argument(
+        "--fill", nargs="+", type=_assignment, metavar="NAME=VALUE", help="the value for a column's nulls"
+    )
+    parser.add_argument(
+        "--codes", nargs="+", metavar="NAME", help="the columns of categories to store as int64"
+    )
     parser.add_argument("--compress", action="store_true", help="compress an npz file")
     parser.add_argument(
         "--max-side", type=int, metavar="N", help="shrink the images that are wider or higher than this"
     )
     parser.add_argument("--memmap", action="store_true", help="make OUT one of tensordict's memmap folders")
     parser.add_argument(
-        "--shard-bytes", type=int, default=_core.shard_bytes, metavar="N", help="the size of a shard"
+        "--shard-bytes",
+        type=_size,
+        default=_core.shard_bytes,
+        metavar="SIZE",
+        help="the size of a shard, such as 64MB",
     )
 
 
+def _size(text: str) -> int:
+    try:
+        return byte_count(text, "it")
+    except _core.Error as error:
+        raise argparse.ArgumentTypeError(error.args[0]) from None
+
+
+def _assignment(text: str) -> tuple[str, FillText]:
+    name, sign, value = text.partition("=")
+    if not sign:
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE but got {text!r}")
+    return name, FillText(value)
+
+
 def run(options: argparse.Namespace) -> None:
-    data, target = source.read(options.source, columns=options.columns), expanded(options.target, "convert")
+    choices = Choices(options.columns, options.fill and dict(options.fill), options.codes)
+    data, target = source.read(options.source, choices=choices), expanded(options.target, "convert")
     is_folder = options.memmap or os.path.isdir(target) or not os.path.splitext(target)[1]
     if is_folder and options.compress:
         raise _core.ArgumentError("only an npz file can be compressed")
     if options.shard_bytes != _core.shard_bytes and (options.memmap or not is_folder):
         print("batchtree: --shard-bytes has no effect, since OUT is no sharded dataset", file=sys.stderr)
+    if options.codes and (options.memmap or not is_folder):
+        raise _core.ArgumentError(
+            "--codes needs a sharded dataset as OUT, since only that keeps the vocabularies"
+        )
+    if data.table is not None:
+        data.table.plan.warn()
+        if categories := data.table.plan.categories:
+            data.metadata = data.metadata | {"categories": json.dumps(categories, default=str)}
     if options.max_side is not None:
         data = _shrinking(data, options.max_side)
     replaced = _replaced(target)

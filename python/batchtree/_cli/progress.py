@@ -11,7 +11,7 @@ _WIDTH = 40
 
 @contextlib.contextmanager
 def progress_bar() -> Iterator[Callable[[float], None]]:
-    """A function to tell the share that is done. A log gets only the finished bar."""
+    """A function to tell the share that is done. Only a terminal shows it."""
     is_live = sys.stderr.isatty()
 
     def bar(share: float) -> str:
@@ -27,4 +27,5 @@ def progress_bar() -> Iterator[Callable[[float], None]]:
     finally:
         if is_live:
             print("\r\033[K", end="", file=sys.stderr)
-    print(bar(1), file=sys.stderr)
+    if is_live:
+        print(bar(1), file=sys.stderr)

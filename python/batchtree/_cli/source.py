@@ -13,6 +13,7 @@ from batchtree import _core
 from batchtree._base.paths import expanded
 from batchtree._dict import TensorDict, encoding
 from batchtree._io import table_files
+from batchtree._io.table_choices import Choices
 from batchtree.datasets import image_folder
 
 _IMAGE_START = re.compile(
@@ -33,16 +34,20 @@ class Source:
     # None for a table, whose rows are not counted before they are read.
     rows: int | None = None
     shards: int | None = None
+    # Has the `schema`, the `pieces()` and the `plan` of a table.
+    table: Any = None
 
 
-def read(path: str, *, verify: bool = False, columns: list[str] | None = None) -> Source:
+def read(path: str, *, verify: bool = False, choices: Choices | None = None) -> Source:
     """A folder that is nothing else is taken for one of images."""
     path, access = expanded(path, "read"), "verified" if verify else "streamed"
     kind = _core.file_kind(path)
+    choices = choices or Choices()
     if kind in table_files.KINDS:
-        return Source(kind, lambda: table_files.table_pieces(path, kind, access, columns))
-    if columns is not None:
-        raise _core.ArgumentError(f"--columns is for tables, and {path!r} is not one")
+        table = table_files.KINDS[kind](path, access, choices)
+        return Source(kind, table.parts, table=table)
+    if choices.given:
+        raise _core.ArgumentError(f"--{choices.given} is for tables, and {path!r} is not one")
     if kind == "dataset":
         dataset, _ = _core.open_shards(path, "streamed", verify, "batchtree")
         shards = [dataset.shard(number, TensorDict) for number in range(dataset.shard_count())]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from batchtree import _core
+from batchtree._arrays import ragged
 from batchtree._arrays.non_tensor import NonTensorBase, NonTensorData, boxed, from_objects
 from batchtree._dict.keys import key_parts
 from batchtree._trees.fields import path_name
@@ -71,10 +72,12 @@ def _encoded_leaf(leaf: Any, only_arrays: bool) -> tuple[Any, str, str]:
     if only_arrays:
         if isinstance(leaf, np.ndarray) and leaf.dtype.kind == "S" and leaf.ndim == 1:
             return (_core.Ragged(leaf.tolist()) if leaf.size else []), "", ""
-        if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "Mm":
-            raise _core.DTypeError(f"a dataset cannot hold {leaf.dtype}; cast it to int64, or leave it out")
-        is_stack = isinstance(leaf, NonTensorBase) and not isinstance(leaf, NonTensorData)
-        return (_core.Ragged(rows) if is_stack and lists_strings(rows := leaf.tolist()) else leaf), "", ""
+        if not isinstance(leaf, NonTensorBase) or isinstance(leaf, NonTensorData):
+            return leaf, "", ""
+        if lists_strings(rows := leaf.tolist()):
+            return _core.Ragged(rows), "", ""
+        is_texts = len(leaf.shape) == 1 and bool(rows) and ragged.lists_texts(rows)
+        return (ragged.from_texts(rows) if is_texts else leaf), "", ""
     if isinstance(leaf, NonTensorData):
         return _core.Tensor("").expand(leaf.shape), "value", _to_json(leaf.data)
     if isinstance(leaf, NonTensorBase):

@@ -11,7 +11,7 @@ from batchtree._base.paths import StrPath, expanded
 from batchtree._datasets.sharded import ShardedDataset
 from batchtree._dict import TensorDict, encoding
 from batchtree._io import stored_values, table_files
-from batchtree._io.tables import Columns
+from batchtree._io.table_choices import Choices, Codes, Columns, Fill
 
 
 def save(
@@ -40,24 +40,32 @@ def save(
     _core.save_file(plain, is_array, encoded, path, bool(compress), progress)
 
 
-def load(path: StrPath, framework: str | None = None, mmap: bool = True, *, columns: Columns = None) -> Any:
+def load(
+    path: StrPath,
+    framework: str | None = None,
+    mmap: bool = True,
+    *,
+    columns: Columns = None,
+    fill: Fill = None,
+    codes: Codes = None,
+) -> Any:
     """Reads safetensors, npy, npz, IDX, Parquet, Arrow, a memmap folder or a sharded dataset, by its content.
 
     A file with one array gives that array, and any other a `TensorDict`. Nothing is ever unpickled.
 
     framework: "torch", "numpy", "jax" or "batchtree". The arrays are NumPy's by default.
     mmap: Maps the file where its layout allows. Writing to an array never changes the file.
-    columns: For a table, as in `from_table`.
+    columns, fill, codes: For a table, as in `from_table`.
 
     >>> np.save("x.npy", np.arange(3))
     >>> load("x.npy")
     array([0, 1, 2])
     """
-    return load_as(TensorDict, path, framework, mmap, columns)
+    return load_as(TensorDict, path, framework, mmap, Choices(columns, fill, codes))
 
 
 def load_as(
-    dict_type: type[TensorDict], path: StrPath, framework: str | None, mmap: bool, columns: Columns
+    dict_type: type[TensorDict], path: StrPath, framework: str | None, mmap: bool, choices: Choices
 ) -> Any:
     if isinstance(mmap, str) and mmap not in ("r", "c"):
         raise _core.ArgumentError(
@@ -67,9 +75,9 @@ def load_as(
     _core.check_framework(framework)
     kind = _core.file_kind(path)
     if kind in table_files.KINDS:
-        return table_files.load_table(dict_type, path, kind, framework, access, columns)
-    if columns is not None:
-        raise _core.ArgumentError(f"load: columns= is for tables, and {path!r} is not one")
+        return table_files.KINDS[kind](path, access, choices).load(dict_type, framework)
+    if choices.given:
+        raise _core.ArgumentError(f"load: {choices.given}= is for tables, and {path!r} is not one")
     if kind == "dataset":
         if not mmap:
             raise _core.ArgumentError(

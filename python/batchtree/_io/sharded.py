@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import os
 import threading
 from collections.abc import Mapping
@@ -11,6 +10,7 @@ from typing import Any, Self
 
 from batchtree import _core
 from batchtree._base.paths import expanded
+from batchtree._base.sizes import byte_count
 from batchtree._datasets.sharded import ShardedDataset
 from batchtree._dict import encoding
 from batchtree._io import stored_values
@@ -20,7 +20,7 @@ class DatasetWriter:
     """Writes batches to `folder` as a dataset for `open_dataset`, holding up to twice `shard_bytes`.
 
     A dataset that is there stays whole until `close` replaces it. Leaving a `with` block closes the writer,
-    or after an exception aborts it. `metadata` is text to keep with the rows.
+    or after an exception aborts it. `metadata` is text to keep with the rows. A size may be written "64MB".
 
     >>> with DatasetWriter("rows") as writer:
     ...     writer.append({"id": np.arange(2)})
@@ -33,7 +33,7 @@ class DatasetWriter:
         self,
         folder: str | os.PathLike[str],
         *,
-        shard_bytes: int = _core.shard_bytes,
+        shard_bytes: int | str = _core.shard_bytes,
         metadata: Mapping[str, str] | None = None,
     ) -> None:
         texts = dict(metadata or {})
@@ -41,7 +41,9 @@ class DatasetWriter:
             if not isinstance(key, str) or not isinstance(text, str):
                 raise _core.DTypeError(f"DatasetWriter: metadata {key!r} is not a str under a str")
         self._native = _core.DatasetWriter(
-            expanded(folder, "DatasetWriter"), min(operator.index(shard_bytes), 2**62), texts
+            expanded(folder, "DatasetWriter"),
+            min(byte_count(shard_bytes, "DatasetWriter: shard_bytes"), 2**62),
+            texts,
         )
         # The engine works without the GIL.
         self._lock = threading.Lock()

@@ -1,114 +1,229 @@
-"""Parquet and Arrow files, read through pyarrow."""
+"""One local file that holds a table, read through pyarrow."""
 
 from __future__ import annotations
 
 import contextlib
-import importlib
-from collections.abc import Iterable, Iterator
+import functools
+import itertools
+import json
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from batchtree import _core
-from batchtree._dict import TensorDict
-from batchtree._io.tables import Columns, arrow, named_columns, table_as
+import numpy as np
 
-KINDS = ("Parquet", "Arrow", "Arrow stream")
+from batchtree import _core
+from batchtree._arrays import arrow_nesting as nesting
+from batchtree._arrays.arrow_nesting import arrow
+from batchtree._dict import TensorDict
+from batchtree._io.table_plan import Choices, Piece, TablePlan, plan_table
+from batchtree._io.tables import planned_dict
+
 _PIECE_BYTES = 4 << 20
 _PIECE_ROWS = 1 << 16
 
 
-def load_table(
-    dict_type: type[TensorDict], path: str, kind: str, framework: str | None, access: str, columns: Columns
-) -> TensorDict:
-    content = _core.file_bytes(path, access).numpy()
-    with _reading(path):
-        file = _opened(content, kind)
-        table = file.read(_wanted(file, columns)) if kind == "Parquet" else file.read_all()
-        # Arrow's readers trust the offsets in a file.
-        table.validate(full=True)
-
-    def writable(array: Any) -> Any:
-        """Arrow's arrays are read-only, but the content is a private copy."""
-        start = array.ctypes.data - content.ctypes.data
-        if 0 <= start <= len(content) - array.nbytes:
-            return content[start : start + array.nbytes].view(array.dtype)
-        return array if array.flags.writeable else array.copy()
-
-    with _naming(path):
-        return table_as(dict_type, table, columns, framework, writable)
+def open_parquet(source: Any, metadata: Any = None, int96: str = "us") -> Any:
+    """A `ParquetFile` that compares pages with their checksums, and reads INT96 times in that unit."""
+    return arrow("parquet").ParquetFile(
+        source, metadata=metadata, page_checksum_verification=True, coerce_int96_timestamp_unit=int96
+    )
 
 
-def table_pieces(path: str, kind: str, access: str, columns: Columns) -> Iterator[TensorDict]:
-    """The rows in at least one piece, each of a size that does not depend on the file's."""
-    content = _core.file_bytes(path, access).numpy()
-    with _reading(path):
-        file = _opened(content, kind)
-        if kind == "Parquet":
-            wanted = _wanted(file, columns)
-            schema, batches = file.read_row_groups([], wanted).schema, _parquet_batches(file, wanted)
-        else:
-            schema = file.schema
-            batches = map(file.get_batch, range(file.num_record_batches)) if kind == "Arrow" else file
-        for group in _even_groups(batches):
-            table = arrow().Table.from_batches(group, schema)
-            with _naming(path):
-                piece = table_as(TensorDict, table, columns, "batchtree")
-            yield piece
-            _core.passed_over(max(table.nbytes, _PIECE_BYTES))
+def int96_unit(open_in: Callable[[str], Any]) -> str:
+    """The finest unit in which a file's INT96 times fit int64. Nanoseconds would wrap the year 9999."""
+    file, farthest = open_in("ms"), 0
+    paths = [leaf.path for leaf in file.schema if leaf.physical_type == "INT96"]
+    for batch in file.iter_batches(columns=paths) if paths else ():
+        for field, column in zip(batch.schema, batch.columns, strict=True):
+            for form in nesting.each_form(nesting.forms_of(field)):
+                if arrow().types.is_timestamp(form.kind) and None not in form.sizes:
+                    times = nesting.flattened(column, form.path, False, form.sizes).values
+                    counts = times.drop_null().cast("int64").to_numpy()
+                    farthest = max(farthest, int(counts.max(initial=0)) + 1, -int(counts.min(initial=0)))
+    return "ns" if farthest * 10**6 < 2**63 else "us" if farthest * 10**3 < 2**63 else "ms"
 
 
-@contextlib.contextmanager
-def _reading(path: str) -> Iterator[None]:
+class TableFile:
+    """A subclass opens the content, and gives its rows. Columns are named as in `TablePlan.columns`."""
+
+    schema: Any
+
+    def __init__(self, path: str, access: str, choices: Choices) -> None:
+        self.path, self.choices = path, choices
+        self.content = _core.file_bytes(path, access).numpy()
+        with self.reading():
+            self._open(arrow().py_buffer(self.content))
+
+    def _open(self, buffer: Any) -> None:
+        raise NotImplementedError
+
+    def batches(self, names: list[str]) -> Iterator[Any]:
+        """Tables or record batches with at least those columns."""
+        raise NotImplementedError
+
+    def whole(self, names: list[str]) -> Any:
+        raise NotImplementedError
+
+    def row_count(self) -> int:
+        return sum(map(len, self.batches([])))
+
+    def pieces(self) -> Iterable[Piece]:
+        return [Piece(lambda names: self._checked(self.batches(names)))]
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
+        try:
+            yield
+        except MemoryError:
+            raise
+        except _core.Error as error:
+            _core.add_context(error, f"{self.path!r}: ")
+            raise
+        except (arrow().ArrowException, OSError, UnicodeError) as error:
+            raise _core.FileFormatError(f"cannot load {self.path!r}: {error}") from None
+
+    def load(self, dict_type: type[TensorDict], framework: str | None) -> TensorDict:
+        content = self.content
+
+        def writable(array: Any) -> Any:
+            """Arrow's arrays are read-only, but the content is a private copy."""
+            start = array.ctypes.data - content.ctypes.data
+            if 0 <= start <= len(content) - array.nbytes:
+                return content[start : start + array.nbytes].view(array.dtype)
+            return array if array.flags.writeable else array.copy()
+
+        with self.reading():
+            plan = TablePlan(self.schema.names, self.schema.field, self.choices)
+            table = self.whole(plan.columns)
+            # Arrow's readers trust the offsets in a file.
+            table.validate(full=True)
+            return planned_dict(dict_type, plan.settle([Piece(lambda _: table)]), table, framework, writable)
+
+    @functools.cached_property
+    def plan(self) -> TablePlan:
+        with self.reading():
+            return plan_table(self.schema, self.pieces(), self.choices)
+
+    def parts(self) -> Iterator[TensorDict]:
+        """The rows in at least one dict, each of a size that does not depend on the file's."""
+        plan = self.plan
+        with self.reading():
+            for group in _even_groups(self._checked(self.batches(plan.columns))):
+                table = arrow().Table.from_batches(group) if group else self.no_rows()
+                yield TensorDict(plan.apply(table, "batchtree"), [len(table)], framework="batchtree")
+
+    def no_rows(self) -> Any:
+        return arrow().Table.from_batches([], self.schema)
+
+    def _checked(self, batches: Iterable[Any]) -> Iterator[Any]:
+        for batch in batches:
+            batch.validate(full=True)
+            step = _rows_for(len(batch), size := batch.nbytes)
+            for start in range(0, len(batch), step):
+                yield batch.slice(start, step)
+                _core.passed_over(size * min(step, len(batch)) // len(batch))
+
+
+class ParquetFile(TableFile):
+    def _open(self, buffer: Any) -> None:
+        footer = open_parquet(arrow().BufferReader(buffer)).metadata
+        open_in = functools.partial(open_parquet, arrow().BufferReader(buffer), footer)
+        self.footer, self._file = footer, open_in(int96_unit(open_in))
+        self.schema = self._file.schema_arrow
+        self._index = range_index(self.schema, footer.num_rows)
+        if self._index is not None:
+            self.schema = self.schema.append(arrow().field(self._index[0], arrow().int64(), False))
+
+    def _with_index(self, table: Any, first_row: int) -> Any:
+        if self._index is None:
+            return table
+        name, labels = self._index[0], self._index[1][first_row : first_row + len(table)]
+        return table.append_column(name, arrow().array(np.arange(labels.start, labels.stop, labels.step)))
+
+    def row_count(self) -> int:
+        return sum(self._group_rows())
+
+    def _group_rows(self) -> list[int]:
+        return [self.footer.row_group(number).num_rows for number in range(self.footer.num_row_groups)]
+
+    def _group_batches(self, number: int, first_row: int, names: list[str]) -> Iterator[Any]:
+        group = self.footer.row_group(number)
+        for batch in self._file.iter_batches(
+            _rows_for(group.num_rows, group.total_byte_size), [number], names
+        ):
+            yield self._with_index(batch, first_row)
+            first_row += len(batch)
+
+    def pieces(self) -> Iterator[Piece]:
+        def read(number: int, first_row: int, names: list[str]) -> Iterator[Any]:
+            return self._checked(self._group_batches(number, first_row, names))
+
+        for number, first_row in enumerate([0, *itertools.accumulate(self._group_rows())][:-1]):
+            yield Piece(functools.partial(read, number, first_row), self.footer, number)
+
+    def batches(self, names: list[str]) -> Iterator[Any]:
+        for number, first_row in enumerate([0, *itertools.accumulate(self._group_rows())][:-1]):
+            yield from self._group_batches(number, first_row, names)
+
+    def whole(self, names: list[str]) -> Any:
+        try:
+            return self._with_index(self._file.read(names), 0)
+        except arrow().ArrowNotImplementedError:
+            # Arrow cannot read over 2 GiB of a struct's binary at once, as a file of images has.
+            return arrow().Table.from_batches(list(self.batches(names)))
+
+
+class ArrowFile(TableFile):
+    def _open(self, buffer: Any) -> None:
+        self._file = arrow().ipc.open_file(buffer)
+        self.schema = self._file.schema
+
+    def batches(self, names: list[str]) -> Iterator[Any]:
+        return map(self._file.get_batch, range(self._file.num_record_batches))
+
+    def whole(self, names: list[str]) -> Any:
+        return self._file.read_all()
+
+
+class ArrowStream(TableFile):
+    def _open(self, buffer: Any) -> None:
+        self._buffer = buffer
+        self.schema = arrow().ipc.open_stream(buffer).schema
+
+    def batches(self, names: list[str]) -> Iterator[Any]:
+        yield from arrow().ipc.open_stream(self._buffer)
+
+    def whole(self, names: list[str]) -> Any:
+        return arrow().ipc.open_stream(self._buffer).read_all()
+
+
+# By the kind that the engine finds from the content.
+KINDS: dict[str, type[TableFile]] = {"Parquet": ParquetFile, "Arrow": ArrowFile, "Arrow stream": ArrowStream}
+
+
+def range_index(schema: Any, rows: int) -> tuple[str, range] | None:
+    """A named index of evenly spaced integers, which pandas stores only as metadata."""
     try:
-        yield
-    except (MemoryError, _core.Error):
-        raise
-    except (arrow().ArrowException, OSError, UnicodeError) as error:
-        raise _core.FileFormatError(f"cannot load {path!r}: {error}") from None
-
-
-@contextlib.contextmanager
-def _naming(path: str) -> Iterator[None]:
-    try:
-        yield
-    except _core.Error as error:
-        _core.add_context(error, f"{path!r}: ")
-        raise
-
-
-def _opened(content: Any, kind: str) -> Any:
-    source = arrow().BufferReader(arrow().py_buffer(content))
-    if kind == "Parquet":
-        return importlib.import_module("pyarrow.parquet").ParquetFile(source)
-    return (arrow().ipc.open_file if kind == "Arrow" else arrow().ipc.open_stream)(source)
-
-
-def _wanted(file: Any, columns: Columns) -> list[str] | None:
-    wanted = None if columns is None else list(dict.fromkeys(named_columns(columns)))
-    # With one that is not there it reads them all, so that the error can list them.
-    return wanted if set(wanted or ()) <= set(file.schema_arrow.names) else None
+        (index,) = json.loads(schema.metadata[b"pandas"])["index_columns"]
+        name, labels = index["name"], range(index["start"], index["stop"], index["step"])
+        fits = len(labels) == rows and max(abs(labels.start), abs(labels.stop), abs(labels.step)) < 2**62
+    except (KeyError, TypeError, ValueError, OverflowError, RecursionError):
+        return None
+    return (str(name), labels) if fits and name is not None and str(name) not in schema.names else None
 
 
 def _rows_for(rows: int, size: int) -> int:
     return min(max(_PIECE_BYTES * rows // max(size, 1), 1), _PIECE_ROWS)
 
 
-def _parquet_batches(file: Any, wanted: list[str] | None) -> Iterator[Any]:
-    for number in range(file.num_row_groups):
-        group = file.metadata.row_group(number)
-        yield from file.iter_batches(_rows_for(group.num_rows, group.total_byte_size), [number], wanted)
-
-
 def _even_groups(batches: Iterable[Any]) -> Iterator[list[Any]]:
-    """Cuts up large batches and gathers small ones. The last group may be empty."""
+    """Gathers small batches. The last group may be empty."""
     group: list[Any] = []
     size = 0
     for batch in batches:
-        batch.validate(full=True)
-        step = _rows_for(len(batch), batch.nbytes)
-        for start in range(0, len(batch), step):
-            if size >= _PIECE_BYTES or len(group) >= 1024:
-                yield group
-                group, size = [], 0
-            group.append(batch.slice(start, step))
-            size += group[-1].nbytes
+        if size >= _PIECE_BYTES or len(group) >= 1024:
+            yield group
+            group, size = [], 0
+        group.append(batch)
+        size += batch.nbytes
     yield group

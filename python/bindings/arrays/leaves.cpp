@@ -7,12 +7,14 @@
 #include "bindings/arrays/dlpack_protocol.h"
 #include "bindings/arrays/guest.h"
 #include "bindings/arrays/numpy_arrays.h"
+#include "bindings/arrays/times.h"
 #include "bindings/arrays/torch_arrays.h"
 #include "bindings/base/enums.h"
 #include "bindings/base/errors.h"
 #include "bindings/dict/gpus.h"
 #include "bindings/dict/ragged.h"
 #include "core/fail.h"
+#include "dict/time_kinds.h"
 
 namespace batchtree::python {
 namespace {
@@ -50,6 +52,7 @@ nb::object export_tensor(const Tensor& tensor, Kind kind) {
   if (kind == Kind::batchtree || lacks_dtype || !tensor.device().is_cpu())
     return nb::cast(tensor, nb::rv_policy::copy);
   if (kind == Kind::torch) return to_torch(tensor);
+  if (is_time_kind(static_cast<std::uint8_t>(kind))) return times_object({tensor, origin(kind)});
   return kind == Kind::jax ? to_jax(tensor) : to_numpy(pinned(tensor));
 }
 

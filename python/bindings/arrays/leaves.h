@@ -21,6 +21,7 @@ enum class Kind : std::uint8_t {
   sequence,
   /// A `NonTensorData` or a `NonTensorStack`.
   non_tensor,
+  // The kinds of dict/time_kinds.h lie here. They go back as NumPy's times, whatever the framework.
   /// The `Ragged` has the kind of its rows.
   ragged = Ragged::kLeafKind,
 };

@@ -34,6 +34,12 @@ nb::object array_like_rows(const Ragged& ragged, Tensor tensor) {
   return give_object(Leaf(std::move(tensor), {.kind = ragged.kind()}));
 }
 
+nb::object decoded_row(std::string_view text) {
+  nb::object decoded = nb::steal(PyUnicode_DecodeUTF8(text.data(), text.size(), nullptr));
+  if (!decoded) throw nb::python_error();
+  return decoded;
+}
+
 nb::object row_object(const Ragged& ragged, std::int64_t index) {
   if (followed(ragged).content() == Content::arrays) return array_like_rows(ragged, ragged.row(index));
   if (ragged.content() == Content::files) {
@@ -42,9 +48,10 @@ nb::object row_object(const Ragged& ragged, std::int64_t index) {
   }
   const std::string_view text = ragged.text(index);
   if (ragged.content() == Content::bytes) return nb::bytes(text.data(), text.size());
-  nb::object decoded = nb::steal(PyUnicode_DecodeUTF8(text.data(), text.size(), nullptr));
-  if (!decoded) throw nb::python_error();
-  return decoded;
+  if (ragged.content() == Content::text) return decoded_row(text);
+  nb::list strings;
+  for (const std::string_view each : ragged.texts(index)) strings.append(decoded_row(each));
+  return strings;
 }
 
 nb::list row_objects(const Ragged& ragged) {
@@ -177,7 +184,7 @@ void bind_ragged(nb::module_& module) {
   nb::class_<Ragged>(
       module, "Ragged",
       "Rows whose first dimension varies, held as one buffer and offsets.\n\n"
-      "It takes a list of arrays, of lists of numbers, of `str` or of `bytes`, which it copies;\n"
+      "It takes a list of arrays, of `str`, of `bytes`, or of lists of numbers or `str`, which it copies;\n"
       "or an Arrow array or a jagged torch tensor, whose memory it shares. A row comes back as\n"
       "the kind of array that it went in as.\n\n"
       ">>> rows = Ragged([[1, 2, 3], [], [4]])\n"
@@ -233,7 +240,8 @@ void bind_ragged(nb::module_& module) {
       .def_prop_ro("dtype", [](const Ragged& self) { return *Leaf(self).dtype(); })
       .def_prop_ro(
           "content", [](const Ragged& self) { return to_str(name(self.content())); },
-          "What a row is: \"arrays\", \"text\", \"bytes\", or \"files\" that are read as bytes.")
+          "What a row is: \"arrays\", \"text\", \"bytes\", \"files\" that are read as bytes, or\n"
+          "\"texts\" for a list of strings.")
       .def_prop_ro(
           "shape", [](const Ragged& self) { return to_tuple({self.size()}); },
           "The one dimension that all rows share.")

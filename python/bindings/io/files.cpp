@@ -10,6 +10,7 @@
 #include <optional>
 
 #include "batchtree/io/datasets.h"
+#include "bindings/arrays/times.h"
 #include "bindings/base/bindings.h"
 #include "bindings/base/errors.h"
 #include "bindings/tensor/py_tensor.h"
@@ -80,7 +81,7 @@ void bind_dataset(nb::module_& module, const char* name,
 
 TensorDict plain_dict(const TensorDict& dict) {
   refresh(dict);
-  TensorDict plain = map_dict(dict, io::storable);
+  TensorDict plain = map_dict(dict, [](const Leaf& leaf) { return io::storable(as_time_counts(leaf)); });
   plain.clear_device();
   return plain;
 }

@@ -14,7 +14,7 @@ namespace batchtree::python {
 io::Access to_access(nb::handle name);
 nb::str name_of(io::Access access);
 
-/// The values as they are now, in a dict that can be read without the GIL.
+/// The values as they are now, in a dict that can be read without the GIL. Times become counts.
 TensorDict plain_dict(const TensorDict& dict);
 
 /// A copy that needs no GIL. `encoded` has the key, encoding and value of each leaf that has an encoding.

@@ -6,6 +6,7 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 
+#include "bindings/arrays/times.h"
 #include "bindings/base/bindings.h"
 #include "bindings/io/files.h"
 #include "bindings/loader/data_view.h"
@@ -40,7 +41,7 @@ void bind_sharded(nb::module_& module) {
       .def(
           "shard",
           [](const ShardedDataset& self, std::int64_t number, nb::handle type) {
-            return wrap(type, {self.shards()[resolve_index(number, std::ssize(self.shards()))]});
+            return wrap(type, {with_times(self.shards()[resolve_index(number, std::ssize(self.shards()))])});
           },
           "number"_a, "type"_a)
       .def("view", [](const ShardedDataset& self) { return DataView(self); })
@@ -58,7 +59,8 @@ void bind_sharded(nb::module_& module) {
           "gather",
           [](const ShardedDataset& self, nb::handle rows, nb::handle type, nb::handle framework) {
             const std::vector<std::int64_t> indices = to_row_list(rows);
-            return wrap(type, {without_gil([&] { return self.gather(indices); }), to_framework(framework)});
+            return wrap(type, {with_times(without_gil([&] { return self.gather(indices); })),
+                               to_framework(framework)});
           },
           "rows"_a, "type"_a, "framework"_a.none());
   module.def(

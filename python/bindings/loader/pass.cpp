@@ -8,6 +8,7 @@
 #include <array>
 #include <utility>
 
+#include "bindings/arrays/times.h"
 #include "bindings/base/bindings.h"
 #include "bindings/base/errors.h"
 #include "bindings/dict/ragged.h"
@@ -17,6 +18,7 @@
 #include "bindings/loader/steps.h"
 #include "bindings/loader/watch.h"
 #include "dict/key_messages.h"
+#include "dict/time_kinds.h"
 #include "tensor/dispatch.h"
 
 namespace batchtree::python {
@@ -177,6 +179,9 @@ class PyPass final : Pass::Driver, Feed {
   void follow_data() override { watch_->follow(); }
 
   void present(Pass::Batch& batch) override {
+    for (Leaf& leaf : batch.fields) {
+      if (is_time_kind(leaf.origin().kind)) leaf = as_times(leaf);
+    }
     for (std::size_t i = 0; framework_ && i < batch.fields.size(); ++i) {
       Leaf& leaf = batch.fields[i];
       if (leaf.guest() == nullptr && kind_of(leaf) == framework_) continue;

@@ -6,6 +6,8 @@
 
 #include "batchtree/dict/ragged.h"
 #include "dict/node.h"
+#include "dict/time_kinds.h"
+#include "dict/walks.h"
 #include "io/base/failures.h"
 
 namespace batchtree::io {
@@ -32,6 +34,30 @@ Document Document::of_array(const Tensor& array) {
   return {dict_of_entries({{"data", array}}), true};
 }
 
+Document Document::of_rows(const TensorDict& rows) {
+  Document document{rows};
+  const std::vector<Key> keys = rows.leaf_keys();
+  auto key = keys.begin();
+  for (const Leaf& leaf : rows.leaves()) {
+    if (const std::optional<std::string> time = time_name(leaf)) document.encodings[*key] = {*time};
+    ++key;
+  }
+  return document;
+}
+
+TensorDict Document::rows() const {
+  for (const auto& [key, encoding] : encodings) {
+    if (!encoding.is_time()) refuse("field {} is not an array", to_string(key));
+  }
+  if (encodings.empty()) return dict;
+  const std::vector<Key> keys = dict.leaf_keys();
+  auto key = keys.begin();
+  return map_dict(dict, [&](const Leaf& leaf) {
+    const Encoding* time = encoding_of(*key++);
+    return time == nullptr ? leaf : Leaf(leaf.tensor(), {.kind = time_kind(time->name)});
+  });
+}
+
 const Encoding* Document::encoding_of(const Key& key) const {
   const auto found = encodings.find(key);
   return found == encodings.end() ? nullptr : &found->second;
@@ -47,6 +73,7 @@ void give_warnings(const Document& document, const fs::path& path) {
 }
 
 Leaf storable(const Leaf& leaf) {
+  if (time_name(leaf)) return leaf.derived(leaf.tensor());
   const Ragged* ragged = ragged_in(leaf);
   return ragged != nullptr ? Leaf(*ragged).reshape(leaf.shape()) : Leaf(leaf.to_tensor());
 }

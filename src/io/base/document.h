@@ -36,6 +36,10 @@ struct Encoding {
 struct Document {
   /// With the one entry "data".
   static Document of_array(const Tensor& array);
+  /// From and to the rows of a dataset, whose leaves themselves say which times they count. Other encodings
+  /// are refused.
+  static Document of_rows(const TensorDict& rows);
+  TensorDict rows() const;
 
   /// The encoding of the leaf at `key`, or null.
   const Encoding* encoding_of(const Key& key) const;

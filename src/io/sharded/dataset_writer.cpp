@@ -50,7 +50,8 @@ TensorDict own_copy(const TensorDict& rows) {
   return rows.map_leaves(0, {}, [](const Leaf& leaf) -> Leaf {
     if (ragged_in(leaf) != nullptr) return leaf.clone();
     const Tensor& tensor = leaf.tensor();
-    return Tensor::empty(tensor.shape(), tensor.dtype()).copy_(tensor).with_format(tensor.axes_format());
+    return leaf.derived(
+        Tensor::empty(tensor.shape(), tensor.dtype()).copy_(tensor).with_format(tensor.axes_format()));
   });
 }
 

@@ -1,6 +1,7 @@
 #include "io/sharded/schema.h"
 
 #include "dict/ragged_rows.h"
+#include "dict/time_kinds.h"
 #include "dict/walks.h"
 
 namespace batchtree::io {
@@ -16,6 +17,7 @@ Leaf matching(const Leaf& model, const Leaf& leaf) {
     check_alike(model_rows->slice({0, 0}).loaded(), rows->slice({0, 0}).loaded());
     return leaf;
   }
+  check_same_time(model, leaf);
   const Tensor& wanted = model.tensor();
   const Tensor& given = leaf.tensor();
   if (given.dtype() != wanted.dtype())

@@ -73,7 +73,7 @@ void ShardFolder::add_shard(const TensorDict& rows) {
     fail<ArgumentError>("a dataset has at most {} shards; raise shard_bytes", kMaxShards);
   ShardEntry entry{shard_name(staging_.name(), manifest_.shards.size()), rows.length()};
   NewFile file(staging_.path() / entry.file, staging_.folder() / entry.file);
-  write_safetensors({rows}, [&](std::string_view bytes) {
+  write_safetensors(Document::of_rows(rows), [&](std::string_view bytes) {
     file.write(bytes);
     entry.add(bytes);
   });

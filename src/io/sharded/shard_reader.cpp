@@ -47,14 +47,12 @@ TensorDict open_shard(const fs::path& path, const ShardEntry& entry, Access acce
     refuse("it is {}: it has {} bytes, and the manifest says {}",
            content.size < entry.bytes ? "truncated" : "too long", content.size, entry.bytes);
   }
-  const Document document = read_safetensors(content);
-  if (!document.encodings.empty())
-    refuse("field {} is not an array", to_string(document.encodings.begin()->first));
-  if (document.dict.length() != entry.rows)
-    refuse("it has {} rows, and the manifest says {}", document.dict.length(), entry.rows);
+  TensorDict rows = read_safetensors(content).rows();
+  if (rows.length() != entry.rows)
+    refuse("it has {} rows, and the manifest says {}", rows.length(), entry.rows);
   // Checking the offsets of ragged rows has read them.
   passed_over(access == Access::streamed ? content.size : 0);
-  return document.dict;
+  return rows;
 }
 
 OpenedShards open_shards(const fs::path& folder, Access access, bool verifies) {

@@ -1,3 +1,4 @@
+#include "dict/time_kinds.h"
 #include "io/folder.h"
 
 namespace batchtree::test {
@@ -94,6 +95,33 @@ TEST_F(Files, ShardsLoadAsTheRowsInMemoryDo) {
     return rows;
   };
   EXPECT_EQ(rows_of(dataset), rows_of(numbered(100)));
+}
+
+TEST_F(Files, ShardsKeepTheUnitOfTimes) {
+  const auto times = [](std::string_view name) {
+    return TensorDict({{"at", Leaf(counting({100}), {.kind = time_kind(name)})}}, {100});
+  };
+  DatasetWriter writer(folder, {.shard_bytes = 500});
+  writer.append(times("M8[ms]"));
+  EXPECT_THROW(writer.append(times("M8[s]")), DTypeError);
+  EXPECT_THROW(writer.append(TensorDict({{"at", counting({1})}}, {1})), DTypeError);
+  writer.close();
+  const TensorDict rows = open_dataset(folder).gather(std::vector<std::int64_t>{99, 0});
+  EXPECT_EQ(time_name(rows.leaves()[0]), "M8[ms]");
+  EXPECT_EQ(values_of(rows.at("at")), (std::vector<std::int64_t>{99, 0}));
+  EXPECT_THROW(time_kind("M8[25s]"), DTypeError);
+}
+
+TEST_F(Files, ListsOfStringsComeBackFromShards) {
+  const std::string end(1, Ragged::kEndOfText);
+  const std::vector<std::string> rows{"a" + end + end, "", "cut"};
+  DatasetWriter writer(folder);
+  writer.append(TensorDict({{"tags", Ragged::from_strings(rows, Ragged::Content::texts)}}, {3}));
+  writer.close();
+  const Ragged tags = ragged_at(open_dataset(folder).shards()[0], "tags");
+  EXPECT_EQ(tags.texts(0), (std::vector<std::string_view>{"a", ""}));
+  EXPECT_TRUE(tags.texts(1).empty());
+  EXPECT_THROW(tags.texts(2), ArgumentError);
 }
 
 TEST_F(Files, AWriterThatIsNotClosedLeavesNothing) {

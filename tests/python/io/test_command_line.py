@@ -69,15 +69,15 @@ def test_convert_through_every_format(run):
         ["a.npz", "--compress"],
         ["folder", "--memmap"],
         ["a.npy"],
-        ["s", "--shard-bytes=300"],
+        ["s", "--shard-bytes=0.3kB"],
         ["s"],
         ["b.safetensors"],
     ]
     source = "in.safetensors"
     for step in steps:
-        status, _, bar = run("convert", source, *step)
+        status, _, said = run("convert", source, *step)
         notice = ["batchtree: replaced the dataset that was at 's'"] if step == ["s"] else []
-        assert (status, bar.splitlines()[1:], "100%" in bar) == (0, notice, True)
+        assert (status, said.splitlines()) == (0, notice)
         source = step[0]
     assert described(bt.load(source)) == described(bt.load("in.safetensors"))
     pq.write_table(pa.table({"x": [1.5], "s": ["a"]}), "a.parquet")
@@ -141,7 +141,7 @@ def test_preview(run, stored, expected):
     ("arguments", "cause"),
     [
         (["inspect", "no\nfile"], "No such file"),
-        (["inspect", "a.csv"], "read_csv"),
+        (["inspect", "a.csv"], "CSV"),
         (["convert", "in.safetensors", "a.pt"], "should end in"),
         (["convert", "uneven.npz", "shards"], "first size"),
         (["preview", "in.safetensors", "-o", "a.png", "--field", "label"], "next.image"),
@@ -166,11 +166,29 @@ def test_a_folder_of_something_else_is_no_empty_dataset(run):
     assert len(bt.open_dataset("out")) == 5
 
 
-def test_times_are_refused_by_name_and_can_be_left_out(run):
-    pq.write_table(pa.table({"x": [1, 2], "at": np.array([3, 4], "M8[ms]")}), "in.parquet")
-    assert 'field "at": a dataset cannot hold datetime64[ms]' in run("convert", "in.parquet", "out")[2]
-    assert run("convert", "in.parquet", "out", "--columns", "x")[0] == 0
-    assert bt.open_dataset("out")["x"].tolist() == [1, 2]
+def test_convert_gives_every_piece_of_a_table_the_same_fields(run):
+    count = 600_000
+    table = pa.table(
+        {
+            "n": pa.array(np.arange(count), mask=np.arange(count) == count - 1),
+            "m": pa.array(np.arange(count), mask=np.arange(count) == 0),
+            "at": np.arange(count).astype("M8[ms]"),
+            "city": pa.array(["Rome", "Oslo"]).take(np.arange(count) // (count - 1)),
+            "blobs": pa.nulls(count, pa.list_(pa.binary())),
+        }
+    )
+    pq.write_table(table, "in.parquet")
+    assert run("convert", "in.parquet", "out")[2].endswith("out with convert --columns n m at city\n")
+    options = ["--columns", "n", "m", "at", "city", "--fill", "m=-1", "--codes", "city"]
+    assert run("convert", "in.parquet", "out", *options)[2].count("warning: the nulls in 'n' load") == 1
+    dataset = bt.open_dataset("out")
+    assert json.loads(dataset.metadata["categories"]) == {"city": ["Oslo", "Rome"]}
+    ends = dataset[[0, -1]]
+    assert [ends[key].tolist() for key in ("n_null", "m", "city")] == [[False, True], [-1, count - 1], [1, 0]]
+    np.testing.assert_array_equal(ends["at"], np.array([0, count - 1], "M8[ms]"), strict=True)
+    assert "vocabularies" in run("convert", "in.parquet", "out.npz", *options)[2]
+    assert run("convert", "out", "out.npz")[0] == 0
+    assert bt.load("out.npz")["at"].dtype == "M8[ms]"
 
 
 def test_a_memmap_is_not_written_under_a_dataset(run):

@@ -125,8 +125,6 @@ def test_tables_give_ragged_columns_without_a_copy(tmp_path):
     for name in columns:
         assert bt.from_table(table)[name].values.ctypes.data == table[name].chunk(0).buffers()[-1].address
     assert np.isnan(bt.from_table(pa.table({"x": [[1.0, None]]}))["x"][0]).tolist() == [False, True]
-    with pytest.raises(ValueError, match=r'"x".*null'):
-        bt.from_table(pa.table({"x": [[1, None]]}))
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 import datetime
 import decimal
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -139,12 +140,9 @@ def test_columns_pick_group_and_feed_a_loader():
 @pytest.mark.parametrize(
     ("table", "columns", "cause"),
     [
-        (pa.table({"n": [1, None]}), None, '"n".*1 nulls'),
-        (pl.DataFrame({"n": ["a", None]}), None, '"n".*1 nulls'),
-        (pd.DataFrame({"n": pd.to_datetime([None, "2020"])}), None, '"n".*1 nulls'),
-        (pa.table({"n": [{"x": 1}, None]}), None, '"n".*1 nulls'),
-        (pa.table({"n": pa.array([None], pa.list_(pa.int8(), 2))}), None, '"n".*nulls'),
-        (pa.table({"n": [datetime.time(1)]}), None, '"n".*time64.*not supported'),
+        (pa.table({"n": [pa.MonthDayNano([1, 2, 3])]}), None, '"n".*interval.*not supported'),
+        (pd.DataFrame({"n": pd.period_range("2010", periods=2, freq="Q")}), None, '"n".*to_timestamp'),
+        (pa.chunked_array([[1]]), None, "it is one column"),
         (pa.table([[1], [2]], ["n", "n"]), None, "2 columns are named 'n'"),
         (TABLE, {"x": ["a", "text"]}, "'text' is not numbers"),
         (TABLE, {"x": []}, "empty"),
@@ -181,6 +179,61 @@ def test_a_decimal_becomes_the_nearest_float():
     assert bt.from_table(pa.table({"price": [decimal.Decimal("19.99")]}))["price"].tolist() == [19.99]
 
 
-def test_a_null_in_a_struct_names_its_field():
-    with pytest.raises(ValueError, match='column "image": field "path": it has 1 nulls'):
-        bt.from_table(pa.table({"image": [{"bytes": b"x", "path": None}]}))
+@pytest.mark.parametrize("source", ["frame", "file"])
+def test_times_of_day_periods_and_missing_times(tmp_path, source):
+    frame = pd.DataFrame(
+        {
+            "at": pd.to_datetime(["2024-01-01", None]).as_unit("ms"),
+            "clock": [datetime.time(1, 2, 3, 4), None],
+            "month": pd.PeriodIndex([None, "2010-02"], freq="M"),
+        }
+    )
+    frame.to_parquet(tmp_path / "t")
+    tree = bt.from_table(frame) if source == "frame" else bt.load(tmp_path / "t")
+    assert list(tree.keys()) == ["at", "clock", "month"]
+    assert_equal_arrays(tree["at"], np.array(["2024-01-01", "NaT"], "M8[ms]"))
+    assert_equal_arrays(tree["clock"], np.array([3_723_000_004, "NaT"], "m8[us]"))
+    assert_equal_arrays(tree["month"], np.array(["NaT", "2010-02"], "M8[M]"))
+
+
+@pytest.mark.parametrize(("year", "unit"), [(2020, "ns"), (9999, "us"), (1, "us")])
+def test_int96_times_take_the_finest_unit_that_holds_them(tmp_path, year, unit):
+    table = pa.table({"s": [{"until": datetime.datetime(year, 12, 31)}]})
+    pq.write_table(table, tmp_path / "t", use_deprecated_int96_timestamps=True, store_schema=False)
+    assert_equal_arrays(bt.load(tmp_path / "t")["s", "until"], np.array([f"{year:04}-12-31"], f"M8[{unit}]"))
+
+
+def test_a_page_with_a_wrong_checksum_is_refused(tmp_path):
+    path, table = tmp_path / "t", pa.table({"x": np.arange(1000, 2000)})
+    pq.write_table(table, path, compression="none", use_dictionary=False, write_page_checksum=True)
+    path.write_bytes(path.read_bytes().replace(np.int64(1234).tobytes(), np.int64(99).tobytes(), 1))
+    with pytest.raises(bt.FileFormatError, match="checksum"):
+        bt.load(path)
+
+
+@pytest.mark.parametrize("index", [pd.Index([7, 5], name="id"), pd.RangeIndex(7, 3, -2, name="id")])
+def test_a_named_index_is_a_column(tmp_path, index):
+    frame = pd.DataFrame({"x": [1, 2]}, index)
+    frame.to_parquet(tmp_path / "t")
+    for tree in (bt.from_table(frame), bt.load(tmp_path / "t")):
+        assert {key: column.tolist() for key, column in tree.items()} == {"x": [1, 2], "id": [7, 5]}
+
+
+def test_a_series_is_a_table_of_one_column():
+    for series in (pd.Series([1.5], name="x"), pl.Series("x", [1.5])):
+        assert bt.from_table(series)["x"].tolist() == [1.5]
+
+
+def test_lists_of_strings_go_through_loaders_files_and_shards(tmp_path):
+    rows = [["é", ""], [], [""], []]
+    tree = bt.from_table(pa.table({"tags": [["cut"], *rows]})[1:])
+    assert tree["tags"].equal(bt.Ragged(rows))
+    assert bt.Ragged(pa.array(rows)).tolist() == pickle.loads(pickle.dumps(tree))["tags"].tolist() == rows
+    assert tree[0]["tags"] == rows[0]
+    bt.save(tree, tmp_path / "t.safetensors")
+    with bt.DatasetWriter(tmp_path / "shards") as writer:
+        for batch in bt.DataLoader(bt.load(tmp_path / "t.safetensors"), 3):
+            writer.append(batch)
+    assert [batch["tags"] for batch in bt.DataLoader(bt.open_dataset(tmp_path / "shards"), 4)] == [rows]
+    with pytest.raises(bt.DTypeError, match="codes="):
+        next(iter(bt.DataLoader(tree, transforms={"tags": bt.transforms.PadSequence()})))

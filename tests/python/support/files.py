@@ -33,6 +33,15 @@ def described(tree):
     return str(tree.dtype), tuple(tree.shape), str(getattr(tree, "format", "")), repr(tree.tolist())
 
 
+def timed_rows():
+    """What the dataset named dataset-1-times holds."""
+    return {
+        "at": np.array([0, "NaT", 2, 3, -4, 5], ">M8[ms]"),
+        "took": np.arange(12).astype("m8[D]").reshape(6, 2),
+        "tags": bt.Ragged([["é", ""], []] * 3),
+    }
+
+
 def version_1(*, numpy_only=False):
     """What the files named layout-1 hold."""
     tree = bt.TensorDict(

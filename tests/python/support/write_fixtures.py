@@ -14,6 +14,7 @@ import torch
 import batchtree as bt
 import batchtree.torch as btt
 from support import FIXTURES, load_torchvision, vision  # noqa: F401
+from support.files import timed_rows
 from support.stored_loaders import LOADERS, resumed, two_passes
 from support.stored_objects import OBJECTS, TorchStep, checkpoint, public_references
 
@@ -67,6 +68,11 @@ def write_vision_states(path):
     path.write_text(json.dumps(stored) + "\n")
 
 
+def write_times(path):
+    with bt.DatasetWriter(path, shard_bytes=120) as writer:
+        writer.append(timed_rows())
+
+
 def pickling(make):
     return lambda path: path.write_bytes(pickle.dumps(make()))
 
@@ -79,6 +85,7 @@ def writers():
     yield "array-1.safetensors", lambda path: bt.save(bt.Ragged([[1], [2, 3]]), path)
     yield "compressed-1.npz", lambda path: bt.save({"a": {"x": np.arange(9)}}, path, compress=True)
     yield "dataset-1-ragged", write_shards
+    yield "dataset-1-times", write_times
     yield "memmap-1-torch", mapped_dict().memmap
     yield "vision-states-1.json", write_vision_states
     for name in LOADERS:
