@@ -14,6 +14,7 @@
 #include "batchtree/io/files.h"
 #include "batchtree/io/image_folder.h"
 #include "batchtree/io/sharded.h"
+#include "batchtree/loader/chunks.h"
 #include "batchtree/loader/data_loader.h"
 #include "batchtree/loader/record_loader.h"
 #include "batchtree/tensor/arithmetic.h"

@@ -34,6 +34,7 @@ NB_MODULE(_core, module) {
   bind_files(module);
   bind_images(module);
   bind_sharded(module);
+  bind_chunks(module);
 
   module.def("is_array", [](nb::handle value) { return array_kind(value).has_value(); }, "value"_a.none());
   module.def("is_torch_tensor", &is_torch_tensor, "value"_a.none());

@@ -2,9 +2,9 @@
 
 #include "batchtree/dict/ragged.h"
 #include "batchtree/tensor/functions.h"
+#include "dict/schema.h"
 #include "io/base/arrays.h"
 #include "io/base/new_file.h"
-#include "io/sharded/schema.h"
 
 namespace batchtree::io {
 

@@ -20,6 +20,8 @@ class BatchRows {
   Tensor gather(std::size_t field, const FusedPass& pass, const Workplace& place) const;
   /// The same into `out`, for a field of numbers.
   void run(std::size_t field, const Kernel& kernel, Draws draws, std::byte* out) const;
+  /// As they are stored, of a field that is ragged or has a layout. They are not windows.
+  Leaf copy(std::size_t field) const;
   /// Where each row, or each window, begins in its part.
   std::span<const std::int64_t> first_rows() const { return rows_; }
   /// For a `RowPass`, of a field that is ragged or has a layout. They are valid while this lives.
@@ -33,20 +35,32 @@ class BatchRows {
   /// `use(tensor, rows)`, with the field's rows and the tensor that has their strings.
   template <class Use>
   auto with_rows(std::size_t field, const Use& use) const;
+  /// Those that `places_` refer to.
+  std::span<const std::shared_ptr<const Part>> holders() const {
+    return source_.has_chunks ? chunks_ : source_.parts;
+  }
+  bool has_places() const { return source_.route || source_.has_chunks; }
   Place place_of(std::int64_t i) const;
   std::vector<std::int64_t> every_row() const;
   void read_from_parts();
 
   const Source& source_;
   std::vector<std::int64_t> rows_;
-  /// If the source has a route: the rows as they were asked for, and where they lie.
+  /// If it `has_places`: the rows as they were asked for, and where they lie.
   std::vector<std::int64_t> asked_;
   std::vector<Place> places_;
+  /// If the source has chunks: those of this batch, and the part that each row had before it was traced to
+  /// one.
+  std::vector<std::shared_ptr<const Part>> chunks_;
+  std::vector<std::int64_t> parts_;
   /// If the source is not direct: each field's rows together, what each part gave, and each row's place
   /// there.
   std::vector<Tensor> copies_;
   std::map<std::int64_t, std::vector<Leaf>> read_;
   std::vector<std::int64_t> in_read_;
 };
+
+/// Of a source without windows, whose fields are all ragged or have layouts.
+TensorDict copy_of_rows(const Source& source, std::vector<std::int64_t> rows);
 
 }  // namespace batchtree

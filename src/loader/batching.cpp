@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/fail.h"
+#include "loader/chunk_order.h"
 
 namespace batchtree {
 
@@ -18,6 +19,11 @@ Batching::Batching(std::int64_t batch_size, bool drop_last, const Shard& shard, 
   // Any step beyond the longest order acts alike.
   step_size_ =
       batch_size > kMaxPositions / shard.world_size ? kMaxPositions + 1 : batch_size * shard.world_size;
+}
+
+std::vector<Stint> Batching::stints_under(const Sampler& sampler) const {
+  if (dynamic_cast<const ChunkSampler*>(&sampler) == nullptr) return {};
+  return {{0, shard_.world_size}};
 }
 
 Share Batching::share_of(std::int64_t rank, std::int64_t remaining) const {
@@ -48,6 +54,10 @@ Epoch::Epoch(const Batching& batching, const Sampler& sampler, const LoaderState
     fail<ArgumentError>("DataLoader: cannot resume at position {} of {}", start_, positions_);
   }
   const RandomKey key = order_key(start.seed.value_or(0), start.epoch);
+  if (const auto* chunks = dynamic_cast<const ChunkSampler*>(&sampler)) {
+    by_chunks_ = std::make_shared<const ChunkOrder>(Source(chunks->data()), key, start, batching.shard());
+    return;
+  }
   order_ = sampler.order(start.rows, key);
   bounds_ = sampler.batch_bounds(key);
   if (bounds_.empty()) return;
@@ -69,6 +79,10 @@ Share Epoch::positions(std::int64_t batch) const {
 std::vector<std::int64_t> Epoch::rows(std::int64_t batch) const {
   const auto [first, count] = positions(batch);
   std::vector<std::int64_t> rows(element_count({count}));
+  if (by_chunks_) {
+    by_chunks_->read(batch * batching_.batch_size(), rows);
+    return rows;
+  }
   const std::int64_t total = bounds_.empty() ? positions_ : bounds_.back();
   // Padding goes round to the start of the order.
   for (std::int64_t done = 0; done < count;) {

@@ -1,12 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "batchtree/core/random.h"
 #include "batchtree/loader/data_loader.h"
 
 namespace batchtree {
+
+class ChunkOrder;
 
 inline constexpr std::int64_t kMaxPositions = std::int64_t{1} << 62;
 
@@ -24,6 +27,9 @@ class Batching {
   Batching(std::int64_t batch_size, bool drop_last, const Shard& shard, Uneven uneven);
 
   std::int64_t batch_size() const { return batch_size_; }
+  const Shard& shard() const { return shard_; }
+  /// What a state begins with: one stint if the sampler's order depends on the number of ranks.
+  std::vector<Stint> stints_under(const Sampler& sampler) const;
   /// The positions that a full step covers.
   std::int64_t step_size() const { return step_size_; }
 
@@ -55,6 +61,10 @@ class Epoch {
 
   std::int64_t batch_count() const { return batching_.batch_count(positions_ - start_); }
 
+  std::int64_t batch_size() const { return batching_.batch_size(); }
+  /// Null unless the order follows chunks, and so has a run of rows for each rank.
+  const ChunkOrder* by_chunks() const { return by_chunks_.get(); }
+
   // These take a batch from 0 to `batch_count() - 1`.
 
   /// Counted in rows, even if the sampler makes the batches.
@@ -69,6 +79,7 @@ class Epoch {
   std::int64_t positions_;
   std::int64_t start_;
   Sampler::Order order_;
+  std::shared_ptr<const ChunkOrder> by_chunks_;
   /// Empty unless the sampler makes the batches, and then the other members count those.
   std::vector<std::int64_t> bounds_;
 };

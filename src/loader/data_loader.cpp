@@ -62,7 +62,8 @@ struct DataLoader::State {
             .order = sampler->name(),
             .rows = rows->length,
             .fingerprint = rows->fingerprint(),
-            .subset = rows->choice};
+            .subset = rows->choice,
+            .stints = batching.stints_under(*sampler)};
   }
 
   /// Those of an epoch, if they are known.

@@ -68,7 +68,7 @@ Source windowed(const DataView& data, std::int64_t length, const WindowOptions& 
   source.length = starts->size();
   source.window = length;
   // Only a part's own rows are sure to follow each other in memory.
-  source.is_direct = inner->is_direct && !inner->route;
+  source.is_direct = inner->is_direct && !inner->route && !inner->has_chunks;
   source.route = [inner, starts, length](std::int64_t window, Place* places) {
     const std::int64_t first = (*starts)[window];
     for (std::int64_t step = 0; step < length; ++step) inner->locate(first + step, places + step);

@@ -7,28 +7,6 @@
 #include "tensor/dispatch.h"
 
 namespace batchtree {
-namespace {
-
-/// If rows may fail, a sound one stands in for each that a `Dataset` cannot give, until the pass drops it.
-BatchRows readable(const Source& source, const std::vector<std::int64_t>& asked, const Workplace& place) {
-  try {
-    return {source, asked};
-  } catch (...) {
-    if (place.faults.empty()) throw;
-  }
-  std::optional<std::int64_t> sound;
-  for (std::int64_t i = 0; i < std::ssize(asked); ++i) {
-    const std::int64_t row = resolve_index(asked[i], source.length);
-    const auto read_alone = [&] { return BatchRows(source, {row}); };
-    if (place.attempt(i, [&] { with_context(fmt::format("row {}", row), read_alone); })) sound = row;
-  }
-  if (!sound) throw NoRowsLeft();
-  std::vector<std::int64_t> rows = asked;
-  for (std::size_t i = 0; i < rows.size(); ++i) rows[i] = place.faults[i].empty() ? rows[i] : *sound;
-  return {source, std::move(rows)};
-}
-
-}  // namespace
 
 Gather::Gather(Source source, std::span<const Transform> transforms, const Destination& destination)
     : source_(std::move(source)), delivery_(source_, destination), ways_(transforms.size()) {
@@ -51,7 +29,8 @@ Gather::Gather(Source source, std::span<const Transform> transforms, const Desti
 }
 
 std::string Gather::explain(std::string_view where) const {
-  std::string text;
+  std::string text =
+      source_.has_chunks ? "chunks\n  read into a cache, and ahead if there are threads\n" : "";
   for (std::size_t i = 0; i < ways_.size(); ++i) {
     const Way& way = ways_[i];
     const Pipeline& pipeline = finish_.fields[i].pipeline;
@@ -84,7 +63,7 @@ Reader::Demand Gather::demand(int num_threads) const {
 
 // A guest's place among the leaves holds the index of its rows.
 void Gather::read(const Turn& turn, const Workplace& place, Prefetcher::Batch& made) const {
-  const BatchRows rows = readable(source_, turn.rows, place);
+  const BatchRows rows = readable_(turn.rows, place);
   row_prefetch_.prefetch(rows.first_rows());
   made.buffers.reserve(ways_.size());
   if (!delivery_.is_empty()) made.shipment = delivery_.send(rows, place.draws);

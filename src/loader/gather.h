@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "loader/delivery.h"
+#include "loader/readable_rows.h"
 #include "loader/reader.h"
 #include "loader/row_prefetch.h"
 #include "loader/source.h"
@@ -30,6 +31,7 @@ class Gather final : public Reader {
 
   Demand demand(int num_threads) const override;
   const Finish& finish_of(const Turn& /*turn*/) const override { return finish_; }
+  const Source* chunked_source() const override { return source_.has_chunks ? &source_ : nullptr; }
   void read(const Turn& turn, const Workplace& place, Prefetcher::Batch& made) const override;
   std::vector<Leaf> receive(const Turn& turn, std::int64_t rows, const Workplace& place,
                             Prefetcher::Batch& made) const override;
@@ -50,6 +52,7 @@ class Gather final : public Reader {
                     std::vector<Leaf>& masks) const;
 
   Source source_;
+  mutable ReadableRows readable_{source_};
   Delivery delivery_;
   RowPrefetch row_prefetch_{source_};
   Finish finish_;

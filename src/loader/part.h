@@ -14,7 +14,9 @@
 
 namespace batchtree {
 
-/// Where rows are stored: columns in memory, or a `Dataset`.
+class ChunkCache;
+
+/// Where rows are stored: columns in memory, chunks, or a `Dataset`.
 struct Part {
   explicit Part(const TensorDict& data);
   explicit Part(std::shared_ptr<const Dataset> data);
@@ -35,6 +37,8 @@ struct Part {
   std::vector<Key> keys;
   /// Those of a `Dataset` have no rows.
   std::vector<Leaf> columns;
+  /// If set, its columns have no rows, and it is the parts which this gives that are read.
+  std::shared_ptr<ChunkCache> chunks;
   std::shared_ptr<const Dataset> dataset;
   std::vector<FieldInfo> dataset_fields;
   /// By field, the bytes of guests that hold only numbers. Their columns have no rows.

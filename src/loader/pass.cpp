@@ -8,6 +8,7 @@
 #include "core/held_warnings.h"
 #include "core/process.h"
 #include "dict/key_messages.h"
+#include "loader/read_ahead.h"
 
 namespace batchtree {
 namespace {
@@ -76,6 +77,7 @@ Pass::~Pass() { stop_threads(); }
 bool Pass::next(Driver& driver) {
   progress_->asked();
   for (draw_turns(); !is_over(); draw_turns()) {
+    if (!reads_chunks_ahead_) look_at_order();
     if (driver.has_data_changed()) {
       if (released_ > next_) stop_threads();
       driver.follow_data();
@@ -114,6 +116,21 @@ void Pass::draw_turns() {
   }
 }
 
+void Pass::look_at_order() {
+  constexpr std::size_t kRows = 1 << 14;
+  reads_chunks_ahead_ = false;
+  const Source* const source = reader_.chunked_source();
+  if (source == nullptr) return;
+  const bool follows_chunks = epoch_ != nullptr && epoch_->by_chunks() != nullptr;
+  std::vector<std::int64_t> rows;
+  for (std::int64_t number = next_; !follows_chunks && number < drawn_ && rows.size() < kRows; ++number) {
+    const std::vector<std::int64_t> some =
+        epoch_ != nullptr ? epoch_->rows(number) : turns_[number % window_].rows;
+    rows.insert(rows.end(), some.begin(), some.end());
+  }
+  reads_chunks_ahead_ = !warn_of_thrashing(*source, rows) && epoch_ != nullptr && num_threads_ > 0;
+}
+
 // A loop that writes to its dataset will do so again, and each write wastes what was made ahead.
 std::int64_t Pass::batches_worth_making() const {
   constexpr std::int64_t kCalmBatchesForEach = 4;
@@ -124,6 +141,9 @@ Prefetcher& Pass::release(std::int64_t ahead) {
   if (fork_generation_ != fork_generation() || (prefetcher_ && prefetcher_->is_spoiled())) stop_threads();
   // The prefetcher keeps to its window by itself.
   const std::int64_t end = ahead >= window_ ? drawn_ : std::min(drawn_, next_ + ahead);
+  if (read_ahead_) read_ahead_->move_on(next_);
+  if (!read_ahead_ && reads_chunks_ahead_ == true)
+    read_ahead_ = std::make_unique<ReadAhead>(*reader_.chunked_source(), *epoch_, next_, num_threads_);
   if (!prefetcher_) {
     // The consumer produces a batch whenever it would wait, so it stands in for the thread on the last core.
     const int wanted = num_threads_ - (num_threads_ > 1 && num_threads_ == get_num_threads() ? 1 : 0);
@@ -247,10 +267,13 @@ void Pass::set_ahead(std::int64_t batches) {
 }
 
 // A forked child has the parent's objects but not its threads. Joining them would hang and their locks may be
-// held, so there the prefetcher is leaked.
+// held, so there their owners are leaked.
 void Pass::stop_threads() {
-  if (std::exchange(fork_generation_, fork_generation()) != fork_generation())
+  if (std::exchange(fork_generation_, fork_generation()) != fork_generation()) {
     std::ignore = prefetcher_.release();
+    std::ignore = read_ahead_.release();
+  }
+  read_ahead_.reset();
   prefetcher_.reset();
   released_ = next_;
 }

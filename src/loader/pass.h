@@ -13,6 +13,8 @@
 
 namespace batchtree {
 
+class ReadAhead;
+
 /// `requested` if it is from 0 to 1024, or `get_num_threads()` if it is absent. Throws `ArgumentError`.
 int resolve_thread_count(std::optional<int> requested);
 
@@ -76,6 +78,8 @@ class Pass {
 
  private:
   void draw_turns();
+  /// Judges by its first rows whether the order suits the chunks, if there are any.
+  void look_at_order();
   /// Lets the threads start the batches that are less than `ahead` from the next.
   Prefetcher& release(std::int64_t ahead);
   std::int64_t batches_worth_making() const;
@@ -116,6 +120,9 @@ class Pass {
   std::vector<Turn> turns_;
   std::uint64_t fork_generation_ = 0;
   std::unique_ptr<Prefetcher> prefetcher_;
+  /// Absent until the order has been looked at.
+  std::optional<bool> reads_chunks_ahead_;
+  std::unique_ptr<ReadAhead> read_ahead_;
 };
 
 }  // namespace batchtree

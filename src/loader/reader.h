@@ -8,6 +8,8 @@
 
 namespace batchtree {
 
+struct Source;
+
 /// Takes a turn to its fields, and those through the ops that lead their steps.
 class Reader {
  public:
@@ -24,6 +26,8 @@ class Reader {
 
   virtual Demand demand(int num_threads) const = 0;
   virtual const Finish& finish_of(const Turn& turn) const = 0;
+  /// What it reads, if that has chunks to be read ahead.
+  virtual const Source* chunked_source() const { return nullptr; }
 
   /// Several threads call it at once, so it touches no guest but a `Ragged`. `made` comes with its masks'
   /// places.

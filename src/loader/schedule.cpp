@@ -1,5 +1,7 @@
 #include "loader/schedule.h"
 
+#include <ranges>
+
 #include "core/fail.h"
 #include "loader/batching.h"
 
@@ -27,6 +29,27 @@ void check_same_data(const LoaderState& state, const LoaderState& now) {
 }
 
 }  // namespace
+
+std::vector<Stint> continued(std::vector<Stint> stints, std::int64_t position, std::int64_t world_size) {
+  if (position == 0) return {{0, world_size}};
+  if (stints.empty() || stints.back().world_size != world_size) stints.push_back({position, world_size});
+  return stints;
+}
+
+void check_stints(std::span<const Stint> stints, std::int64_t position) {
+  constexpr std::int64_t kMostRanks = std::int64_t{1} << 20;
+  for (const auto& [first, world_size] : std::views::reverse(stints)) {
+    if (world_size < 1 || world_size > kMostRanks)
+      fail<ArgumentError>("DataLoader: expected 1 to 2^20 ranks to share out chunks but got {}", world_size);
+    if (first < 0 || first > position || (position - first) % world_size != 0) {
+      fail<ArgumentError>("load_state_dict: {} ranks cannot have come from position {} to {}", world_size,
+                          first, position);
+    }
+    position = first;
+  }
+  if (position != 0)
+    fail<ArgumentError>("load_state_dict: the state's 'stints' do not say how many ranks began the epoch");
+}
 
 LoaderStats Progress::stats() const {
   LoaderStats stats = stats_;
@@ -75,6 +98,8 @@ LoaderState Schedule::next_start(LoaderState now) const {
   const std::optional<LoaderState> resumed = pending();
   now.epoch = next_epoch_;
   now.position = resumed ? resumed->position : 0;
+  if (resumed && !now.stints.empty())
+    now.stints = continued(resumed->stints, now.position, now.stints.back().world_size);
   return now;
 }
 
@@ -114,6 +139,8 @@ void Schedule::load(const LoaderState& state, const LoaderState& now, const Limi
     fail<ArgumentError>("load_state_dict: the state is in the middle of the order {:?} but has no seed",
                         state.order);
   }
+  if (!now.stints.empty() && state.position > 0 && state.position < state.rows)
+    check_stints(state.stints, state.position);
   loaded_ = state;
   loaded_note_ = std::move(note);
   set_epoch(state.epoch);

@@ -5,8 +5,10 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "batchtree/core/random.h"
 #include "batchtree/loader/progress.h"
@@ -15,6 +17,11 @@ namespace batchtree {
 
 /// What an order that is read in sequence needs beside a position in order to resume. Only it can read it.
 using Note = std::shared_ptr<void>;
+
+/// `stints`, with another if `world_size` ranks take over at `position`.
+std::vector<Stint> continued(std::vector<Stint> stints, std::int64_t position, std::int64_t world_size);
+/// Throws `ArgumentError` unless they lead to `position` in whole steps.
+void check_stints(std::span<const Stint> stints, std::int64_t position);
 
 /// How far one pass has come, and where its time went. It belongs to the iterating thread.
 class Progress {
@@ -68,7 +75,8 @@ class Progress {
 /// Where the next pass starts. Its epoch is the one set since the last pass, else the last pass's plus one.
 /// Its position is 0, unless a state of that epoch has been loaded since.
 ///
-/// The methods take the loader as it is `now`: a state whose epoch and position do not matter.
+/// The methods take the loader as it is `now`: a state whose epoch and position do not matter. It has one
+/// stint if the order depends on the number of ranks.
 class Schedule {
  public:
   std::int64_t next_epoch() const { return next_epoch_; }

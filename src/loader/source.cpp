@@ -78,6 +78,7 @@ void Source::append(const Source& other) {
     fail<ShapeError>("expected the fields and the window length of the first view");
   }
   is_direct = is_direct && other.is_direct;
+  has_chunks = has_chunks || other.has_chunks;
   for (std::size_t i = 0; i < first.keys.size(); ++i) {
     const std::optional<RowLayout> wanted = first.layout(i);
     const std::optional<RowLayout> given = added.layout(i);

@@ -65,6 +65,8 @@ struct Source {
   std::int64_t window = 0;
   /// Whether a kernel can read each row where it lies. Otherwise the rows are first copied together.
   bool is_direct = parts[0]->dataset == nullptr && parts[0]->as_bytes.empty();
+  /// Whether any of its parts has them.
+  bool has_chunks = false;
   /// `locate` for a row in range. Empty if the rows are those of the only part.
   std::function<void(std::int64_t row, Place* places)> route{};
   /// A hash of all the indices of the subsets that it is made of, or 0 if there are none.

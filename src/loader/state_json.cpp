@@ -63,6 +63,19 @@ class StateReader {
     return static_cast<std::int64_t>(integer(key));
   }
 
+  std::vector<Stint> stints() const {
+    std::vector<Stint> stints;
+    if (!has("stints")) return stints;
+    if (!at("stints").is_array()) refuse("stints");
+    for (const nlohmann::json& pair : at("stints")) {
+      if (!pair.is_array() || pair.size() != 2 || !pair[0].is_number_integer() ||
+          !pair[1].is_number_integer())
+        refuse("stints");
+      stints.push_back({pair[0].get<std::int64_t>(), pair[1].get<std::int64_t>()});
+    }
+    return stints;
+  }
+
  private:
   const nlohmann::json& at(const char* key) const {
     if (!has(key)) refuse(key);
@@ -86,7 +99,11 @@ std::string to_json(const LoaderState& state) {
       state.fingerprint);
   if (state.subset != 0) text += fmt::format(R"(, "subset": "{:016x}")", state.subset);
   if (state.own_state) text += R"(, "own_state": )" + json_text(*state.own_state, "own_state");
-  return text + "}";
+  for (const Stint& stint : state.stints) {
+    text += fmt::format("{}[{}, {}]", &stint == state.stints.data() ? R"(, "stints": [)" : ", ",
+                        stint.position, stint.world_size);
+  }
+  return text + (state.stints.empty() ? "}" : "]}");
 }
 
 LoaderState loader_state_from_json(std::string_view text) {
@@ -105,7 +122,8 @@ LoaderState loader_state_from_json(std::string_view text) {
           .rows = state.count("rows"),
           .fingerprint = state.digits("fingerprint", 16),
           .subset = state.has("subset") ? state.digits("subset", 16) : 0,
-          .own_state = state.has("own_state") ? std::optional(state.text("own_state")) : std::nullopt};
+          .own_state = state.has("own_state") ? std::optional(state.text("own_state")) : std::nullopt,
+          .stints = state.stints()};
 }
 
 }  // namespace batchtree

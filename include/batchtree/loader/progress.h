@@ -5,8 +5,17 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace batchtree {
+
+/// A stretch of an epoch, from `position` on, that one number of ranks has shared out.
+struct Stint {
+  std::int64_t position = 0;
+  std::int64_t world_size = 1;
+
+  bool operator==(const Stint&) const = default;
+};
 
 /// Where a loader stands. It is the same on every rank, and any number of ranks can resume from it.
 struct LoaderState {
@@ -30,6 +39,8 @@ struct LoaderState {
 
   /// What a `Stream::Cursor` gave as its state.
   std::optional<std::string> own_state{};
+  /// Those of this epoch, if its order depends on the number of ranks.
+  std::vector<Stint> stints{};
 
   bool operator==(const LoaderState&) const = default;
 };

@@ -51,6 +51,12 @@ std::shared_ptr<const Sampler> blocks(const BlockOptions& options);
 /// Blocks of about 2 MiB of `data`.
 BlockOptions block_options(const DataView& data);
 
+/// For a `ChunkedDataset`, or a view that has one. It shuffles the chunks, gives each rank a share of them,
+/// and shuffles the rows of as many at a time as fill a third of the cache, or 512 MiB. An epoch has each row
+/// once and reads each chunk once, but for those that two ranks share. The order depends on the number of
+/// ranks.
+std::shared_ptr<const Sampler> by_chunks(const DataView& data);
+
 /// `num_samples` rows, each drawn from them all.
 std::shared_ptr<const Sampler> with_replacement(std::int64_t num_samples);
 

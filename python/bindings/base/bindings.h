@@ -23,5 +23,6 @@ void bind_pass(nb::module_& module);
 void bind_files(nb::module_& module);
 void bind_images(nb::module_& module);
 void bind_sharded(nb::module_& module);
+void bind_chunks(nb::module_& module);
 
 }  // namespace batchtree::python

@@ -79,6 +79,7 @@ void bind_data_view(nb::module_& module) {
   nb::class_<Source>(module, "Source")
       .def(nb::init<const DataView&>(), "view"_a)
       .def_ro("length", &Source::length)
+      .def_ro("has_chunks", &Source::has_chunks)
       .def_ro("choice", &Source::choice)
       .def("fingerprint", &Source::fingerprint)
       .def("formats", [](const Source& self) {

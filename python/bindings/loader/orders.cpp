@@ -87,6 +87,7 @@ void bind_samplers(nb::module_& module) {
       .def_static(
           "block_rows", [](const DataView& data) { return samplers::block_options(data).block_rows; },
           "data"_a)
+      .def_static("by_chunks", &samplers::by_chunks, "data"_a)
       .def_static("with_replacement", &samplers::with_replacement, "num_samples"_a)
       .def_static(
           "weighted",

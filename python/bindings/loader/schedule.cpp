@@ -16,16 +16,17 @@ void bind_state_and_stats(nb::module_& module) {
       .def(
           "__init__",
           [](LoaderState* self, std::optional<std::uint64_t> seed, std::int64_t epoch, std::string order,
-             std::int64_t rows, std::uint64_t fingerprint, std::uint64_t subset) {
+             std::int64_t rows, std::uint64_t fingerprint, std::uint64_t subset, std::int64_t ranks) {
             new (self) LoaderState{.seed = seed,
                                    .epoch = epoch,
                                    .order = std::move(order),
                                    .rows = rows,
                                    .fingerprint = fingerprint,
                                    .subset = subset};
+            if (ranks > 0) self->stints = {{0, ranks}};
           },
           "seed"_a = nb::none(), "epoch"_a = 0, "order"_a = "", "rows"_a = 0, "fingerprint"_a = 0,
-          "subset"_a = 0)
+          "subset"_a = 0, "ranks"_a = 0)
       .def_ro("seed", &LoaderState::seed)
       .def_ro("epoch", &LoaderState::epoch)
       .def_ro("position", &LoaderState::position)

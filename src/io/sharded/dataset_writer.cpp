@@ -6,9 +6,9 @@
 #include "batchtree/dict/ragged.h"
 #include "batchtree/dict/shapes.h"
 #include "batchtree/io/sharded.h"
+#include "dict/schema.h"
 #include "io/base/document.h"
 #include "io/base/strings.h"
-#include "io/sharded/schema.h"
 #include "io/sharded/shard_folder.h"
 
 namespace batchtree {
@@ -99,7 +99,7 @@ class DatasetWriter::State {
   TensorDict checked(const TensorDict& batch) const {
     check_process();
     const TensorDict plain = batch.map_leaves(0, {}, for_shard);
-    return io::arranged_like(model_.value_or(plain), plain);
+    return arranged_like(model_.value_or(plain), plain);
   }
 
   void append(const TensorDict& batch) {
@@ -149,7 +149,7 @@ class DatasetWriter::State {
 
   void write_shard() {
     const TensorDict rows =
-        io::arranged_like(model_.value_or(pieces_[0]), pieces_.size() == 1 ? pieces_[0] : cat(pieces_));
+        arranged_like(model_.value_or(pieces_[0]), pieces_.size() == 1 ? pieces_[0] : cat(pieces_));
     pieces_.clear();
     joined_pieces_ = held_bytes_ = 0;
     io::writing(path_, [&] { files_.add_shard(rows); });

@@ -1,11 +1,11 @@
 #include "io/sharded/shard_reader.h"
 
 #include "core/parallel.h"
+#include "dict/schema.h"
 #include "io/base/mappings.h"
 #include "io/base/one_save.h"
 #include "io/memmap/level.h"
 #include "io/safetensors/safetensors.h"
-#include "io/sharded/schema.h"
 
 namespace batchtree::io {
 namespace {

@@ -4,6 +4,7 @@
 #include "batchtree/dict/shapes.h"
 #include "batchtree/io/sharded.h"
 #include "io/sharded/shard_reader.h"
+#include "loader/row_finder.h"
 #include "loader/source.h"
 
 namespace batchtree {
@@ -12,29 +13,6 @@ namespace {
 std::int64_t shard_of(std::span<const std::int64_t> starts, std::int64_t row) {
   return std::ranges::upper_bound(starts, row) - starts.begin() - 1;
 }
-
-/// Finds rows without a search. The rows are cut into equal runs, a few for each shard, and a table has the
-/// shard in which each run begins.
-class ShardFinder {
- public:
-  explicit ShardFinder(const std::vector<std::int64_t>& starts) : starts_(starts) {
-    constexpr std::int64_t kRunsPerShard = 8;
-    while (starts.back() >> run_bits_ > kRunsPerShard * std::ssize(starts)) ++run_bits_;
-    for (std::int64_t row = 0; row < starts.back(); row += std::int64_t{1} << run_bits_)
-      first_shards_.push_back(static_cast<std::int32_t>(shard_of(starts, row)));
-  }
-
-  Place operator()(std::int64_t row) const {
-    std::int64_t shard = first_shards_[row >> run_bits_];
-    while (row >= starts_[shard + 1]) ++shard;
-    return {shard, row - starts_[shard]};
-  }
-
- private:
-  std::vector<std::int64_t> starts_;
-  int run_bits_ = 0;
-  std::vector<std::int32_t> first_shards_;
-};
 
 std::vector<std::int64_t> starts_of(std::span<const TensorDict> shards) {
   std::vector<std::int64_t> starts{0};
@@ -45,8 +23,9 @@ std::vector<std::int64_t> starts_of(std::span<const TensorDict> shards) {
 /// Joined once, since a pass could otherwise not begin before it had looked at every shard.
 DataView view_of(std::span<const TensorDict> shards, const std::vector<std::int64_t>& starts) {
   Source whole(concat({shards.begin(), shards.end()}));
-  whole.route = [finder = std::make_shared<const ShardFinder>(starts)](std::int64_t row, Place* place) {
-    *place = (*finder)(row);
+  whole.route = [finder = std::make_shared<const RowFinder>(starts)](std::int64_t row, Place* place) {
+    const std::int64_t shard = finder->piece_of(row);
+    *place = {shard, row - finder->starts()[shard]};
   };
   whole.fix_addresses();
   return Source::view([whole = std::make_shared<const Source>(std::move(whole))] { return *whole; });

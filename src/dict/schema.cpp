@@ -1,10 +1,10 @@
-#include "io/sharded/schema.h"
+#include "dict/schema.h"
 
 #include "dict/ragged_rows.h"
 #include "dict/time_kinds.h"
 #include "dict/walks.h"
 
-namespace batchtree::io {
+namespace batchtree {
 namespace {
 
 Leaf matching(const Leaf& model, const Leaf& leaf) {
@@ -47,4 +47,4 @@ TensorDict arranged_like(const TensorDict& model, const TensorDict& batch) {
   });
 }
 
-}  // namespace batchtree::io
+}  // namespace batchtree
