@@ -72,6 +72,7 @@ bench: build build/peers/installed
 	$(BIN)/python benchmarks/tensor.py
 	$(BIN)/python benchmarks/dicts.py
 	$(BIN)/python benchmarks/files.py
+	$(BIN)/python benchmarks/chunks.py
 	PYTHONPATH=build/peers $(BIN)/python benchmarks/varied.py
 
 # What `make gpu-check` needs beside nvcc, CMake, Python and torch, as build/gpu-deps.tar.gz.

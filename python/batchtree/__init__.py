@@ -47,8 +47,10 @@ from batchtree._datasets.spec import Field, Spec
 from batchtree._datasets.tensor_dataset import TensorDataset
 from batchtree._datasets.windows import Windows
 from batchtree._dict import TensorDict
+from batchtree._io.chunked_dataset import ChunkedDataset
 from batchtree._io.files import load, save
-from batchtree._io.sharded import DatasetWriter, open_dataset
+from batchtree._io.open_dataset import open_dataset
+from batchtree._io.sharded import DatasetWriter
 from batchtree._io.tables import from_table
 from batchtree._loader.loader import DataLoader
 from batchtree._trees.joins import cat, pad, stack
@@ -61,6 +63,7 @@ TensorDictBase = TensorDict
 __all__ = [
     "ArgumentError",
     "AxisError",
+    "ChunkedDataset",
     "DTypeError",
     "DataLoader",
     "DatasetWriter",

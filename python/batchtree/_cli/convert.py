@@ -37,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--codes", nargs="+", metavar="NAME", help="the columns of categories to store as int64"
     )
+    parser.add_argument("--episodes", metavar="PATTERN", help="the groups of HDF5 or Zarr to join")
     parser.add_argument("--compress", action="store_true", help="compress an npz file")
     parser.add_argument(
         "--max-side", type=int, metavar="N", help="shrink the images that are wider or higher than this"
@@ -67,7 +68,10 @@ def _assignment(text: str) -> tuple[str, FillText]:
 
 def run(options: argparse.Namespace) -> None:
     choices = Choices(options.columns, options.fill and dict(options.fill), options.codes)
-    data, target = source.read(options.source, choices=choices), expanded(options.target, "convert")
+    data, target = (
+        source.read(options.source, choices=choices, episodes=options.episodes),
+        expanded(options.target, "convert"),
+    )
     is_folder = options.memmap or os.path.isdir(target) or not os.path.splitext(target)[1]
     if is_folder and options.compress:
         raise _core.ArgumentError("only an npz file can be compressed")

@@ -27,13 +27,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--field", help='with dots between nested keys; by default "image" or the first that fits'
     )
+    parser.add_argument("--episodes", metavar="PATTERN", help="the groups of HDF5 or Zarr to join")
     parser.add_argument("-n", "--rows", type=int, default=64, metavar="N", help="how many to draw (64)")
 
 
 def run(options: argparse.Namespace) -> None:
     if options.rows < 1 or not options.output.lower().endswith(".png"):
         raise _core.ArgumentError("expected a positive number of rows and an output that ends in .png")
-    data = source.read(options.path)
+    data = source.read(options.path, episodes=options.episodes)
     first = next(iter(data.parts()))
     key = _image_key(first, options)
     labels: list[Any] = []

@@ -49,12 +49,16 @@ class ShardedDataset:
     def metadata(self) -> dict[str, str]:
         return self._native.metadata()
 
+    @property
+    def categories(self) -> dict[str, Any]:
+        return {}
+
     def __len__(self) -> int:
         return len(self._native)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, str | tuple):
-            return self._gather(self._native.select(index), np.arange(len(self)))[index]
+            return self._field(index)
         if isinstance(index, slice):
             return self._gather(self._native, np.arange(*index.indices(len(self))))
         rows = as_array(index)
@@ -70,6 +74,13 @@ class ShardedDataset:
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
+
+    def _field(self, key: Any) -> Any:
+        return self._gather(self._native.select(key), np.arange(len(self)))[key]
+
+    def _flags(self, key: Any) -> Any:
+        """A field that `Windows` asks for before each pass."""
+        return self[key]
 
     def _gather(self, source: _core.ShardedDataset, rows: Any) -> Any:
         return source.gather(rows, self._dict_type, self._framework)

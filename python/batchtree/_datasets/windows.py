@@ -66,7 +66,7 @@ class Windows(Versioned):
         if isinstance(dataset, ArrayDict):
             return value_at(dataset.arrays, (key,) if isinstance(key, str) else key)
         if isinstance(dataset, ShardedDataset):
-            return dataset[key]
+            return dataset._flags(key)
         if (tree := records.either_as_dict(dataset)) is None:
             raise _core.DTypeError(
                 f"Windows: a {type(dataset).__name__} has no field {key!r}; give ends as an array"
@@ -82,8 +82,11 @@ class Windows(Versioned):
 
     def __getitem__(self, index: int) -> Any:
         first = (self._read_starts() if self._starts is None else self._starts)[index]
-        if type(self.dataset) in (TensorDataset, ArrayDict, ShardedDataset) or isinstance(
-            self.dataset, _core.TensorDict
+        is_stored = type(self.dataset).__getitem__ is ShardedDataset.__getitem__
+        if (
+            is_stored
+            or type(self.dataset) in (TensorDataset, ArrayDict)
+            or isinstance(self.dataset, _core.TensorDict)
         ):
             return self.dataset[first : first + self.length]
         return collate([self.dataset[row] for row in range(first, first + self.length)])

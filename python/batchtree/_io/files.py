@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from batchtree import _core
@@ -11,7 +11,10 @@ from batchtree._base.paths import StrPath, expanded
 from batchtree._datasets.sharded import ShardedDataset
 from batchtree._dict import TensorDict, encoding
 from batchtree._io import stored_values, table_files
+from batchtree._io.chunked_dataset import Source
+from batchtree._io.chunks import checked_options
 from batchtree._io.table_choices import Choices, Codes, Columns, Fill
+from batchtree._io.whole_sources import load_source
 
 
 def save(
@@ -41,27 +44,36 @@ def save(
 
 
 def load(
-    path: StrPath,
+    path: Source,
     framework: str | None = None,
     mmap: bool = True,
     *,
     columns: Columns = None,
     fill: Fill = None,
     codes: Codes = None,
+    episodes: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Any:
     """Reads safetensors, npy, npz, IDX, Parquet, Arrow, a memmap folder or a sharded dataset, by its content.
 
     A file with one array gives that array, and any other a `TensorDict`. Nothing is ever unpickled.
+    It also reads whole any source that `open_dataset` takes, and joins the rows of several files.
 
     framework: "torch", "numpy", "jax" or "batchtree". The arrays are NumPy's by default.
     mmap: Maps the file where its layout allows. Writing to an array never changes the file.
     columns, fill, codes: For a table, as in `from_table`.
+    episodes, storage_options: As in `open_dataset`.
 
     >>> np.save("x.npy", np.arange(3))
     >>> load("x.npy")
     array([0, 1, 2])
     """
-    return load_as(TensorDict, path, framework, mmap, Choices(columns, fill, codes))
+    choices, options = Choices(columns, fill, codes), checked_options("load", columns, fill, codes, episodes)
+
+    def load_file(file: StrPath) -> Any:
+        return load_as(TensorDict, file, framework, mmap, choices)
+
+    return load_source(TensorDict, path, framework, mmap, options, storage_options, load_file)
 
 
 def load_as(

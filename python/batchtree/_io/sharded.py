@@ -11,7 +11,6 @@ from typing import Any, Self
 from batchtree import _core
 from batchtree._base.paths import expanded
 from batchtree._base.sizes import byte_count
-from batchtree._datasets.sharded import ShardedDataset
 from batchtree._dict import encoding
 from batchtree._io import stored_values
 
@@ -84,16 +83,3 @@ class DatasetWriter:
             self.close()
         else:
             self.abort()
-
-
-def open_dataset(
-    folder: str | os.PathLike[str], framework: str | None = None, *, verify: bool = False
-) -> ShardedDataset:
-    """Maps what a `DatasetWriter` wrote. With `verify` it first compares every shard with its checksum.
-
-    >>> with DatasetWriter("rows") as writer:
-    ...     writer.append({"id": np.arange(3)})
-    >>> [batch["id"] for batch in DataLoader(open_dataset("rows"), batch_size=2)]
-    [array([0, 1]), array([2])]
-    """
-    return ShardedDataset(folder, framework, verify=verify)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from batchtree import _core
@@ -20,6 +20,8 @@ class Piece(NamedTuple):
     footer: Any = None
     """The metadata of a Parquet file, if the piece is one of its row groups."""
     group: int = 0
+    sound: Container[str] = ()
+    """The columns, or fields of structs, that are known to have no null at any level."""
 
     def tables(self, names: list[str]) -> Iterable[Any]:
         found = self.read(list(dict.fromkeys(names)))
@@ -48,6 +50,8 @@ class Statistics:
 
     def nulls(self, piece: Piece, column: Column) -> int | None:
         """None if they do not say."""
+        if column.stored_name in piece.sound:
+            return 0
         chunks = self.chunks(piece, column.stored_name)
         if not chunks:
             return None

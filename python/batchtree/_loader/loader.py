@@ -19,7 +19,7 @@ from batchtree._loader.passes import BatchIterator, Setup
 from batchtree._loader.registry import Native
 from batchtree._loader.sampler import BatchSampler, EpochBatches, EpochSampler, Order
 from batchtree._loader.shards import Shard, checked_shard
-from batchtree._loader.sources import is_iterable, recognise, stored_view
+from batchtree._loader.sources import chunked_view, is_iterable, recognise, stored_view
 from batchtree._loader.states import from_dict, to_dict
 from batchtree._trees import collation
 from batchtree.samplers import Blocks, ByLength, Weighted, WithReplacement
@@ -58,7 +58,7 @@ class DataLoader(Generic[Sample_co]):
     native: True raises unless the engine itself can read the dataset, and False always reads it in Python.
     on_error: With "skip", a row that cannot be read or decoded is left out of its batch, with a warning.
 
-    `shuffle="blocks"` reads a few hundred stretches of rows at a time, for files larger than memory.
+    `shuffle="blocks"` mixes a few stretches of rows or chunks at a time, for data larger than memory.
 
     Each pass is the next epoch. Callables run on the iterating thread, in order.
 
@@ -153,8 +153,7 @@ class DataLoader(Generic[Sample_co]):
 
         order: Order = sampler if isinstance(sampler, Blocks | Weighted | WithReplacement) else bool(shuffle)
         if isinstance(shuffle, str) and shuffle == "blocks":
-            view = stored_view(self.dataset, self._dict_type)
-            order = Blocks() if view is None else Blocks(_core.Sampler.block_rows(view))
+            order = self._order_in_blocks()
         if isinstance(batch_sampler, ByLength):
             order, batch_sampler = batch_sampler, None
         self._order = self._sampler_type(order, self.shard)(
@@ -296,7 +295,7 @@ class DataLoader(Generic[Sample_co]):
             del attributes[name]
         if self.sampler is own:
             del attributes["sampler"]
-        order: dict[str, Any] = {"shuffle" if isinstance(own.order, bool) else "sampler": own.order}
+        order: dict[str, Any] = {"shuffle" if isinstance(own.order, bool | str) else "sampler": own.order}
         if attributes.pop("batch_sampler") is not self._own_batch_sampler:
             order = {"batch_sampler": self.batch_sampler}
         elif not isinstance(own.order, ByLength):
@@ -324,6 +323,12 @@ class DataLoader(Generic[Sample_co]):
         own, state = self._order, contents["state"]
         own.known_seed, own.is_provisional = state["seed"], state["is_provisional"]
         own.go_to(*state["place"])
+
+    def _order_in_blocks(self) -> Order:
+        if chunked_view(self.dataset) is not None:
+            return "blocks"
+        view = stored_view(self.dataset, self._dict_type)
+        return Blocks() if view is None else Blocks(_core.Sampler.block_rows(view))
 
     def _sampler_type(self, order: Order, shard: Shard) -> type[EpochSampler]:
         return EpochSampler

@@ -128,6 +128,11 @@ class Sequenced:
                 f"load_state_dict: a DistributedSampler of {self.replicas} ranks cannot resume at position "
                 f"{state.position}, which does not divide among them; shard= can"
             )
+        if state.position and note.get("sampler_ranks", self.replicas) != self.replicas:
+            raise _core.ArgumentError(
+                f"load_state_dict: the sampler shared out chunks among {note['sampler_ranks']} ranks, and "
+                f'cannot go on with {self.replicas}; a loader with its own shuffle="blocks" and shard= can'
+            )
         if note.get("own_state_ranks", 1) != self.replicas:
             # A distributed sampler counts one rank's rows, so on other ranks it skips forward instead.
             note = {key: value for key, value in note.items() if not key.startswith("own_state")}
@@ -158,6 +163,8 @@ class Dealing:
             self._note["sampler_epoch"] = epoch
         if (seed := order.sampler_seed()) is not None:
             self._note["sampler_seed"] = seed
+        if isinstance(order.distributed, EpochSampler) and order.distributed.ranks_in_order:
+            self._note["sampler_ranks"] = order.replicas
         total = _length(self._source)
         self._dealer = _core.Dealer(order.batching, position, total, order.replicas, order.batch_size is None)
         # Without a true length, only reading shows whether a state was taken after the last batch.

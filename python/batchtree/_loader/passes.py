@@ -73,7 +73,8 @@ class Setup:
             data = row_count(dataset) if is_sized else 0, python_fingerprint(dataset), subset_hash(dataset)
         else:
             data = self.rows.length, self.rows.fingerprint(), self.rows.choice
-        return _core.LoaderState(own.known_seed, 0, order.name, *data)
+        ranks = own.ranks_in_order if isinstance(order, Keyed) else 0
+        return _core.LoaderState(own.known_seed, 0, order.name, *data, ranks)
 
     def explain(self) -> str:
         own, finish, steps = self.own, self.finish, self.finish.steps()

@@ -7,17 +7,17 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 from batchtree import _core
 from batchtree._base.seeds import checked_seed, draw_seed
 from batchtree._loader.shards import Shard, process_group, rank_and_world
-from batchtree._loader.sources import row_count
+from batchtree._loader.sources import chunked_view, row_count
 from batchtree._loader.states import from_dict, to_dict
 from batchtree.samplers import Blocks, ByLength, Weighted, WithReplacement
 
-# True shuffles, and False keeps the dataset's order.
-Order = bool | Blocks | ByLength | Weighted | WithReplacement
+# True shuffles, False keeps the dataset's order, and "blocks" follows its chunks.
+Order = bool | Literal["blocks"] | Blocks | ByLength | Weighted | WithReplacement
 
 
 class EpochSampler:
@@ -81,7 +81,18 @@ class EpochSampler:
     def native(self) -> _core.Sampler:
         if isinstance(self.order, bool):
             return _core.Sampler.shuffled() if self.order else _core.Sampler.sequential()
-        return self.order._native()
+        if not isinstance(self.order, str):
+            return self.order._native()
+        if (view := chunked_view(self.data_source)) is None:
+            raise _core.ArgumentError(
+                "DataLoader: the dataset no longer has the chunks that its order follows"
+            )
+        return _core.Sampler.by_chunks(view)
+
+    @property
+    def ranks_in_order(self) -> int:
+        """Their number if the order depends on it, and otherwise 0."""
+        return self.num_replicas if isinstance(self.order, str) else 0
 
     def batching(
         self, size: int | None, drop_last: bool = False, *, is_sharded: bool = True
@@ -115,6 +126,7 @@ class EpochSampler:
             order=native.name(),
             rows=row_count(self.data_source),
             fingerprint=pending.fingerprint if pending else 0,
+            ranks=self.ranks_in_order,
         )
         self.is_provisional = self.is_provisional and not is_shared
         progress = self.schedule.begin_pass(now)

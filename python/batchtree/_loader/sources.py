@@ -106,6 +106,12 @@ def stored_view(dataset: Any, dict_type: type[_core.TensorDict]) -> _core.DataVi
     return None if isinstance(found, str) or found.translation is not None else found.view
 
 
+def chunked_view(dataset: Any) -> _core.DataView | None:
+    """Where the dataset's rows lie, if any of them lie in chunks."""
+    found = recognise(dataset, TensorDict)
+    return found.view if not isinstance(found, str) and _core.Source(found.view).has_chunks else None
+
+
 def python_fingerprint(dataset: Any) -> int:
     """Of a Python dataset's class and, if it is a subset, of some of its indices. It reads no samples."""
     text = type(dataset).__name__

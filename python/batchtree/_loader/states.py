@@ -11,8 +11,16 @@ from typing import Any
 from batchtree import _core
 
 Note = dict[str, Any]
-_NOTED = ("sampler_epoch", "sampler_seed", "own_state", "own_state_ranks", "generator_state", "opening")
-_ENGINES = ("version", "seed", "epoch", "position", "order", "rows", "fingerprint", "subset")
+_NOTED = (
+    "sampler_epoch",
+    "sampler_seed",
+    "sampler_ranks",
+    "own_state",
+    "own_state_ranks",
+    "generator_state",
+    "opening",
+)
+_ENGINES = ("version", "seed", "epoch", "position", "order", "rows", "fingerprint", "subset", "stints")
 
 
 def to_dict(state: _core.LoaderState, note: Note) -> dict[str, Any]:

@@ -63,7 +63,7 @@ class DataLoader(batchtree.DataLoader[Sample_co], torch_data.DataLoader[Sample_c
     def _sampler_type(self, order: Order, shard: Shard) -> type[EpochSampler]:
         if shard:
             return DistributedEpochSampler
-        if not isinstance(order, bool | batchtree.samplers.Blocks):
+        if not isinstance(order, bool | str | batchtree.samplers.Blocks):
             return EpochSampler
         return RandomEpochSampler if order else SequentialEpochSampler
 

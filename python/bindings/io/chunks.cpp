@@ -3,6 +3,7 @@
 
 #include <nanobind/stl/optional.h>
 
+#include "bindings/arrays/times.h"
 #include "bindings/base/bindings.h"
 #include "bindings/base/gil.h"
 #include "bindings/io/files.h"
@@ -77,7 +78,7 @@ void bind_chunks(nb::module_& module) {
         const std::optional<Kind> kind = to_framework(framework);
         const TensorDict copy = without_gil([&] { return copy_of_rows(source, std::move(indices)); });
         const auto as_wanted = [&](const Leaf& leaf) { return converted(leaf, kind.value_or(Kind::numpy)); };
-        return wrap(type, {map_dict(copy, as_wanted), kind});
+        return wrap(type, {with_times(map_dict(copy, as_wanted)), kind});
       },
       "view"_a, "rows"_a, "type"_a, "framework"_a.none());
 }

@@ -90,7 +90,8 @@ GOOD = {
 # Good values that those names do not give.
 GOOD_FOR = {
     "load": {"path": a_table_file},
-    "open_dataset": {"folder": shards},
+    "open_dataset": {"source": a_table_file},
+    "ChunkedDataset": {"source": a_table_file},
     "ShardedDataset": {"folder": shards},
     "Tensor.from_bytes": {"data": lambda: b"four"},
     "TensorDict.gather": {"index": lambda: np.zeros((1, 2), int)},

@@ -5,6 +5,7 @@ import os
 import pty
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -157,7 +158,8 @@ def test_errors_are_one_line(run, arguments, cause):
 
 
 def test_a_folder_of_something_else_is_no_empty_dataset(run):
-    pq.write_to_dataset(pa.table({"x": [1.0, 2.0], "year": [2020, 2021]}), "table", partition_cols=["year"])
+    Path("table/year=2020").mkdir(parents=True)
+    Path("table/year=2020/part-0.orc").write_bytes(b"ORC")
     assert run("convert", "in.safetensors", "out")[0] == 0
     for arguments in (("convert", "table", "out"), ("inspect", "table", "--verify")):
         status, _, error = run(*arguments)

@@ -1,0 +1,71 @@
+"""HDF5 files, through h5py. An array that is stored in one piece is mapped or fetched directly."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from batchtree._io.array_chunks import ArrayChunks, Stored, content_of
+from batchtree._io.chunks import Options, needed
+from batchtree._io.picking import Path
+from batchtree._io.places import File
+
+
+class Hdf5Chunks(ArrayChunks):
+    kind = "HDF5"
+
+    def __init__(self, files: Sequence[File], options: Options) -> None:
+        self._h5py = needed("h5py", "HDF5")
+        self.files = files
+        # One mapping serves all the chunks of a file, since a process may have only so many.
+        self._mapped: dict[int, Any] = {}
+        super().__init__(files, options)
+
+    @contextlib.contextmanager
+    def opened(self, source: int) -> Iterator[Any]:
+        # A handle that stayed open would lock the file against writers, and be shared with forked children.
+        file = self.files[source]
+        if file.path is None:
+            with file.open() as content, self._h5py.File(content, "r") as root:
+                yield root
+            return
+        file.check()
+        with self._h5py.File(file.path, "r") as root:
+            yield root
+        file.check()
+
+    def mapped(self, source: int) -> Any:
+        self.files[source].check()
+        if source not in self._mapped:
+            self._mapped[source] = self.files[source].read()
+        return self._mapped[source]
+
+    def children(self, node: Any) -> Mapping[str, Any] | None:
+        return node if isinstance(node, self._h5py.Group) else None
+
+    def described(self, array: Any, path: Path) -> Stored | None:
+        if not isinstance(array, self._h5py.Dataset) or not array.shape:
+            return None
+        dtype, together = array.dtype, array.chunks[0] if array.chunks else 1
+        return Stored(
+            path,
+            array.shape + dtype.shape,
+            dtype.base,
+            together,
+            self._offset(array, path),
+            content_of(dtype),
+        )
+
+    def _offset(self, array: Any, path: Path) -> int | None:
+        if array.chunks or array.dtype.kind not in "biufc" or array.size == 0 or array.external:
+            return None
+        # Its type must need no conversion, and it must be written, and in this file and not behind a link.
+        is_plain = array.id.get_type() == self._h5py.h5t.py_create(array.dtype, logical=True)
+        is_here = array.id.fileno == self._file_number and not array.is_virtual
+        offset: int | None = array.id.get_offset()
+        return offset if is_plain and is_here and array.id.get_storage_size() == array.nbytes else None
+
+    def _add_groups(self, source: int, root: Any) -> None:
+        self._file_number = root.id.fileno
+        super()._add_groups(source, root)
