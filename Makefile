@@ -74,6 +74,7 @@ bench: build build/peers/installed
 	$(BIN)/python benchmarks/files.py
 	$(BIN)/python benchmarks/chunks.py
 	PYTHONPATH=build/peers $(BIN)/python benchmarks/varied.py
+	PYTHONPATH=build/peers $(BIN)/python benchmarks/pretraining.py
 
 # What `make gpu-check` needs beside nvcc, CMake, Python and torch, as build/gpu-deps.tar.gz.
 gpu-deps:

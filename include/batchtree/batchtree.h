@@ -16,6 +16,8 @@
 #include "batchtree/io/sharded.h"
 #include "batchtree/loader/chunks.h"
 #include "batchtree/loader/data_loader.h"
+#include "batchtree/loader/mixture.h"
+#include "batchtree/loader/packed.h"
 #include "batchtree/loader/record_loader.h"
 #include "batchtree/tensor/arithmetic.h"
 #include "batchtree/tensor/backends.h"

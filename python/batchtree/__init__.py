@@ -42,6 +42,7 @@ from batchtree._core import (
     set_num_threads,
     zeros,
 )
+from batchtree._datasets.mixture import Mixture
 from batchtree._datasets.sharded import ShardedDataset
 from batchtree._datasets.spec import Field, Spec
 from batchtree._datasets.tensor_dataset import TensorDataset
@@ -53,6 +54,7 @@ from batchtree._io.open_dataset import open_dataset
 from batchtree._io.sharded import DatasetWriter
 from batchtree._io.tables import from_table
 from batchtree._loader.loader import DataLoader
+from batchtree._loader.packed import Packed
 from batchtree._trees.joins import cat, pad, stack
 
 __version__: str = _core.version
@@ -75,9 +77,11 @@ __all__ = [
     "LengthError",
     "LockedError",
     "MissingKeyError",
+    "Mixture",
     "NonTensorData",
     "NonTensorStack",
     "OutOfRangeError",
+    "Packed",
     "Ragged",
     "ShapeError",
     "ShardedDataset",

@@ -7,7 +7,9 @@ namespace batchtree {
 namespace {
 
 io::Document loaded_document(const std::filesystem::path& path, const LoadOptions& options) {
-  io::Document document = io::load_document(path, options.mmap ? io::Access::private_map : io::Access::copy);
+  const io::Access access = options.mmap ? io::Access::private_map : io::Access::copy;
+  if (options.dtype) return io::load_raw(path, access, *options.dtype);
+  io::Document document = io::load_document(path, access);
   io::give_warnings(document, path);
   return document;
 }

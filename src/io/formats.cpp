@@ -4,6 +4,7 @@
 #include <array>
 
 #include "core/text.h"
+#include "io/base/arrays.h"
 #include "io/base/gzip.h"
 #include "io/idx/idx.h"
 #include "io/memmap/level.h"
@@ -42,6 +43,7 @@ std::string extension_of(const fs::path& path) {
                                            "\x28\xB5\x2F\xFD"}) {
     if (head.starts_with(signature)) refuse("it is compressed with bzip2, xz or zstd; decompress it first");
   }
+  if (extension == ".bin" && !is_text) refuse("it has no header; if it is raw values, give their dtype");
   if (is_text) refuse("it is text, which begins {:?}", head.substr(0, 40));
   refuse("it is not safetensors, npy, npz, IDX, Parquet or Arrow");
 }
@@ -123,6 +125,30 @@ Document load_document(const fs::path& path, Access access) {
     if (kind == FileKind::dataset) refuse("it is a sharded dataset, which open_dataset reads");
     if (kind != FileKind::memmap) refuse("it is a folder with neither {} nor {}", kManifestFile, kMetaFile);
     return read_memmap(path, access);
+  });
+}
+
+Document load_raw(const fs::path& path, Access access, DType dtype, bool is_big_endian) {
+  if (!is_ordinary(dtype))
+    fail<DTypeError>("load: expected a dtype of whole bytes for a raw file but got {}", name(dtype));
+  return reading(path, [&] {
+    return within_memory_limits(access, [&](Access possible) {
+      const Bytes content = file_bytes(path, possible);
+      // Raw values may begin like any of the shorter signatures, so those count only with their extensions.
+      const FileKind kind = kind_of_content(content);
+      constexpr auto kExtensions =
+          std::to_array<std::string_view>({".npz", ".safetensors", ".gz", ".parquet", ".arrow", ".pt"});
+      if (kind == FileKind::npy ||
+          (kind != FileKind::unknown &&
+           std::ranges::find(kExtensions, to_lower(path.extension().string())) != kExtensions.end())) {
+        refuse("it is {}, not raw values; {}", name(kind),
+               kind == FileKind::gzip ? "decompress it first" : "leave out the dtype");
+      }
+      if (content.size % item_size(dtype) != 0)
+        refuse("its {} bytes are not a whole number of {} values", content.size, name(dtype));
+      return Document::of_array(
+          dense_array(content, dtype, {content.size / item_size(dtype)}, is_big_endian));
+    });
   });
 }
 

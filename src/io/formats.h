@@ -33,6 +33,8 @@ FileKind kind_of_path(const fs::path& path);
 Document read_content(const Bytes& content, const fs::path& path);
 
 Document load_document(const fs::path& path, Access access);
+/// A file that is nothing but values, as a flat array.
+Document load_raw(const fs::path& path, Access access, DType dtype, bool is_big_endian = false);
 void save_document(const Document& document, const fs::path& path, const SaveOptions& options);
 
 }  // namespace batchtree::io

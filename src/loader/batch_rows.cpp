@@ -43,8 +43,9 @@ BatchRows::BatchRows(const Source& source, std::vector<std::int64_t> rows)
 
 std::vector<std::int64_t> BatchRows::every_row() const {
   if (source_.window == 0) return rows_;
-  std::vector<std::int64_t> rows(places_.size());
-  std::ranges::transform(places_, rows.begin(), &Place::row);
+  const std::int64_t each = source_.is_run ? source_.window : 1;
+  std::vector<std::int64_t> rows(element_count({std::ssize(places_), each}));
+  for (std::int64_t i = 0; i < std::ssize(rows); ++i) rows[i] = places_[i / each].row + i % each;
   return rows;
 }
 
@@ -139,7 +140,7 @@ RowList BatchRows::list(std::size_t field) const {
   const Part& first = *source_.parts[0];
   const std::int64_t count = std::ssize(rows_);
   if (const Ragged* model = first.ragged(field)) {
-    RaggedRows rows{.model = model, .numbers = has_places() ? asked_ : rows_};
+    RaggedRows rows{.model = model, .numbers = has_places() && !source_.mixing ? asked_ : rows_};
     rows.rows.reserve(count);
     std::vector<const Ragged*> in_chunks;
     in_chunks.reserve(chunks_.size());

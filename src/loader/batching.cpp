@@ -58,7 +58,7 @@ Epoch::Epoch(const Batching& batching, const Sampler& sampler, const LoaderState
     by_chunks_ = std::make_shared<const ChunkOrder>(Source(chunks->data()), key, start, batching.shard());
     return;
   }
-  order_ = sampler.order(start.rows, key);
+  order_ = sampler.epoch_order(start.rows, start.seed.value_or(0), start.epoch);
   bounds_ = sampler.batch_bounds(key);
   if (bounds_.empty()) return;
   if (batching.batch_size() != 1)

@@ -73,6 +73,7 @@ class Blocks final : public Sampler {
     return fmt::format("blocks of {} rows, {} at a time", options_.block_rows, options_.mixed_blocks);
   }
   Order order(std::int64_t rows, RandomKey key) const override { return BlockOrder(rows, options_, key); }
+  bool is_permutation() const override { return true; }
 
  private:
   BlockOptions options_;

@@ -19,8 +19,11 @@ class BlockNumbers {
     plain_rows_ = std::max<std::int64_t>(totals.rows / count, 1);
     for (const auto& part : source.parts) {
       firsts_.push_back(std::ssize(nbytes_));
-      if (!part->chunks)
-        nbytes_.resize(nbytes_.size() + part->length / plain_rows_ + 1, totals.total_bytes / count);
+      if (const std::int64_t rows = block_rows(*part); !part->chunks) {
+        // Such a block begins and ends in the middle of a chunk.
+        const std::int64_t chunks = part->under ? (rows + plain_rows_ - 1) / plain_rows_ + 1 : 1;
+        nbytes_.resize(nbytes_.size() + part->length / rows + 1, totals.total_bytes / count * chunks);
+      }
       for (std::int64_t i = 0; part->chunks && i < part->chunks->count(); ++i)
         nbytes_.push_back(part->chunks->info(i).nbytes);
     }
@@ -40,8 +43,8 @@ class BlockNumbers {
     }
     const Place& place = at_end ? places_.back() : places_.front();
     const ChunkCache* const cache = source_.parts[place.part]->chunks.get();
-    return firsts_[place.part] +
-           (cache != nullptr ? cache->rows().piece_of(place.row) : place.row / plain_rows_);
+    return firsts_[place.part] + (cache != nullptr ? cache->rows().piece_of(place.row)
+                                                   : place.row / block_rows(*source_.parts[place.part]));
   }
 
   /// A wrong guess only has some chunks read more than once.
@@ -59,6 +62,8 @@ class BlockNumbers {
   }
 
  private:
+  std::int64_t block_rows(const Part& part) const { return std::max(plain_rows_, part.rows_together); }
+
   const Source& source_;
   std::vector<Place> places_;
   std::int64_t plain_rows_;
@@ -71,6 +76,16 @@ class BlockNumbers {
 ChunkTotals::ChunkTotals(const Source& source) {
   std::unordered_set<const ChunkCache*> seen;
   for (const auto& part : source.parts) {
+    if (part->under && part->under->rests_on_chunks()) {
+      const ChunkTotals under(*part->under);
+      layout = RandomKey(layout).at(under.layout).bits();
+      count += under.count;
+      rows += part->length;
+      total_bytes += under.total_bytes;
+      own_bytes += under.own_bytes;
+      budget = std::min(budget, under.budget);
+      mixed_bytes = std::min(mixed_bytes, under.mixed_bytes);
+    }
     const ChunkCache* const cache = part->chunks.get();
     if (cache == nullptr) continue;
     layout = RandomKey(layout).at(cache->layout()).bits();

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/fail.h"
+#include "loader/mixing.h"
 #include "loader/schedule.h"
 
 namespace batchtree {
@@ -73,8 +74,10 @@ Sampler::Order ChunkSampler::order(std::int64_t rows, RandomKey key) const {
 }
 
 std::shared_ptr<const Sampler> samplers::by_chunks(const DataView& data) {
-  if (!Source(data).has_chunks)
+  const Source source(data);
+  if (!source.rests_on_chunks())
     fail<ArgumentError>("by_chunks: the data has no chunks; use samplers::blocks");
+  if (source.mixing) return mixed_by_chunks(data);
   return std::make_shared<ChunkSampler>(data);
 }
 

@@ -5,6 +5,7 @@
 #include "loader/explanation.h"
 #include "loader/field_transforms.h"
 #include "loader/gather.h"
+#include "loader/mixing.h"
 #include "loader/pass.h"
 #include "loader/stream_feed.h"
 #include "tensor/dispatch.h"
@@ -100,7 +101,11 @@ struct DataLoader::Iterator::State final : Pass::Driver {
     const int threads = resolve_thread_count(loader.num_threads);
     if (source) {
       gather = loader.gather(*source);
-      pass.emplace(Epoch(loader.batching, *loader.sampler, progress->state()), *gather, progress, threads,
+      const std::shared_ptr<const Sampler> sampler = mixed_sampler(source->mixing, loader.sampler);
+      if (progress->state().epoch > 0 &&
+          (gives_drawn_indices(*sampler) ? *source : source->inside_view()).holds_mixture_back)
+        warn_of_held_mixture();
+      pass.emplace(Epoch(loader.batching, *sampler, progress->state()), *gather, progress, threads,
                    loader.pool, loader.on_error);
     } else {
       feed.emplace(loader.stream, loader.transforms, loader.batching, *progress);

@@ -16,7 +16,7 @@ template <class Choose>
 DataView chosen_rows(const DataView& data, std::int64_t length, std::uint64_t choice, Choose choose) {
   return Source::view([data, length, choice, choose = std::make_shared<const Choose>(std::move(choose))] {
     const auto inner = std::make_shared<const Source>(data);
-    Source source = *inner;
+    Source source = inner->inside_view();
     source.length = length;
     source.choice = RandomKey(inner->choice).at(choice).bits();
     source.route = [inner, choose](std::int64_t row, Place* places) {
@@ -27,31 +27,20 @@ DataView chosen_rows(const DataView& data, std::int64_t length, std::uint64_t ch
 }
 
 Source joined(const std::vector<DataView>& views) {
-  struct Member {
-    std::int64_t first_row;
-    std::int64_t first_part;
-    Source source;
-  };
-  const auto members = std::make_shared<std::vector<Member>>();
-  Source whole(views.front());
-  members->push_back({0, 0, whole});
-  for (const DataView& view : std::span(views).subspan(1)) {
-    const Source& added =
-        members->emplace_back(Member{whole.length, std::ssize(whole.parts), Source(view)}).source;
-    try {
-      whole.append(added);
-    } catch (...) {
-      rethrow_with_context(fmt::format("concat: view {}", members->size() - 1));
-    }
-    if (added.length > kMaxPositions - whole.length)
+  std::vector<Source> members(views.begin(), views.end());
+  std::vector<std::int64_t> starts{0};
+  for (const Source& member : members) {
+    if (member.length > kMaxPositions - starts.back())
       fail<ArgumentError>("concat: there are more than 2^62 rows");
-    whole.length += added.length;
+    starts.push_back(starts.back() + member.length);
   }
-  whole.route = [members, each = whole.places_per_row()](std::int64_t row, Place* places) {
-    const Member& member = *(std::ranges::upper_bound(*members, row, {}, &Member::first_row) - 1);
-    member.source.locate(row - member.first_row, places);
-    for (Place& place : std::span(places, each)) place.part += member.first_part;
-  };
+  const std::int64_t length = starts.back();
+  Source whole =
+      join_sources("concat: view", std::move(members), [starts = std::move(starts)](std::int64_t row) {
+        const auto start = std::ranges::upper_bound(starts, row) - 1;
+        return Place{start - starts.begin(), row - *start};
+      });
+  whole.length = length;
   return whole;
 }
 
@@ -64,19 +53,45 @@ Source windowed(const DataView& data, std::int64_t length, const WindowOptions& 
                        to_string(inner->keys()[i]));
   }
   const auto starts = std::make_shared<const WindowStarts>(inner->length, length, options);
-  Source source = *inner;
+  Source source = inner->inside_view();
   source.length = starts->size();
   source.window = length;
   // Only a part's own rows are sure to follow each other in memory.
   source.is_direct = inner->is_direct && !inner->route && !inner->has_chunks;
-  source.route = [inner, starts, length](std::int64_t window, Place* places) {
+  source.is_run = source.is_direct;
+  source.route = [inner, starts, count = source.places_per_row()](std::int64_t window, Place* places) {
     const std::int64_t first = (*starts)[window];
-    for (std::int64_t step = 0; step < length; ++step) inner->locate(first + step, places + step);
+    for (std::int64_t step = 0; step < count; ++step) inner->locate(first + step, places + step);
   };
   return source;
 }
 
 }  // namespace
+
+Source join_sources(std::string_view context, std::vector<Source> members,
+                    std::function<Place(std::int64_t)> find) {
+  struct Joined {
+    std::vector<Source> members;
+    std::vector<std::int64_t> first_parts;
+    std::function<Place(std::int64_t)> find;
+  };
+  Source whole = members.front().inside_view();
+  std::vector<std::int64_t> first_parts{0};
+  for (std::size_t i = 1; i < members.size(); ++i) {
+    first_parts.push_back(std::ssize(whole.parts));
+    with_context([&] { return fmt::format("{} {}", context, i); }, [&] { whole.append(members[i]); });
+  }
+  whole.route = [all = std::make_shared<const Joined>(
+                     Joined{std::move(members), std::move(first_parts), std::move(find)}),
+                 each = whole.places_per_row()](std::int64_t row, Place* places) {
+    const auto [number, own_row] = all->find(row);
+    const Source& member = all->members[number];
+    member.locate(own_row, places);
+    for (std::int64_t i = member.places_per_row(); i < each; ++i) places[i] = {places->part, places->row + i};
+    for (Place& place : std::span(places, each)) place.part += all->first_parts[number];
+  };
+  return whole;
+}
 
 DataView::DataView(const TensorDict& data) : open_([data] { return Source(Part(data)); }) {}
 

@@ -15,6 +15,7 @@
 namespace batchtree {
 
 class ChunkCache;
+struct Source;
 
 /// Where rows are stored: columns in memory, chunks, or a `Dataset`.
 struct Part {
@@ -43,6 +44,10 @@ struct Part {
   std::vector<FieldInfo> dataset_fields;
   /// By field, the bytes of guests that hold only numbers. Their columns have no rows.
   std::map<std::size_t, ElementBytes> as_bytes;
+  /// What the `Dataset` reads its rows from, if it is one of ours.
+  std::shared_ptr<const Source> under;
+  /// About how many of its rows in a row may each read from anywhere in one stretch of that source.
+  std::int64_t rows_together = 1;
 };
 
 }  // namespace batchtree

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <map>
 #include <utility>
 
 #include "core/fail.h"
@@ -24,10 +25,12 @@ bool warn_of_thrashing(const Source& source, std::span<const std::int64_t> rows)
   }
   if (steps_back < 2) return false;
   const std::vector<ChunkId> chunks = chunks_under(source, rows);
+  // Each dataset has a cache of its own.
+  std::map<const ChunkCache*, std::int64_t> by_cache;
   std::int64_t nbytes = 0;
   for (const auto& [part, chunk] : chunks) {
     const ChunkInfo& info = source.parts[part]->chunks->info(chunk);
-    nbytes += info.nbytes - info.mapped_bytes;
+    nbytes = std::max(nbytes, by_cache[source.parts[part]->chunks.get()] += info.nbytes - info.mapped_bytes);
   }
   // If most rows still bring a new chunk, there are more to come.
   if (nbytes <= totals.budget && 2 * chunks.size() <= rows.size()) return false;

@@ -52,7 +52,7 @@ BatchRows ReadableRows::operator()(const std::vector<std::int64_t>& asked, const
       throw;
     // Which rows are at fault shows when each is read alone.
     for (std::int64_t i = 0; i < std::ssize(asked); ++i) {
-      const std::int64_t row = resolve_index(asked[i], source_.length);
+      const std::int64_t row = source_.resolve(asked[i]);
       const std::optional<ChunkId> chunk = only_chunk(row);
       const auto read_alone = [&] { return BatchRows(source_, {row}); };
       mark_broken({&row, 1}, place.faults.subspan(i, 1));

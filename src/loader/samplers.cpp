@@ -19,6 +19,7 @@ void check_num_samples(std::string_view sampler, std::int64_t count) {
 class Sequential final : public Sampler {
  public:
   std::string name() const override { return "sequential"; }
+  bool is_permutation() const override { return true; }
   Order order(std::int64_t /*rows*/, RandomKey /*key*/) const override {
     return [](std::int64_t first, std::span<std::int64_t> out) { std::iota(out.begin(), out.end(), first); };
   }
@@ -27,6 +28,7 @@ class Sequential final : public Sampler {
 class Shuffled final : public Sampler {
  public:
   std::string name() const override { return "shuffled"; }
+  bool is_permutation() const override { return true; }
   Order order(std::int64_t rows, RandomKey key) const override {
     return std::bind_front(&Permutation::read, Permutation(rows, key).tabulated());
   }

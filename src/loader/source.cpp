@@ -5,6 +5,7 @@
 #include "core/fail.h"
 #include "dict/ragged_rows.h"
 #include "dict/time_kinds.h"
+#include "loader/mixing.h"
 #include "tensor/dispatch.h"
 #include "transforms/fused_pass.h"
 
@@ -47,8 +48,26 @@ Source::Source(const DataView& view) : Source(view.open_()) {}
 
 Source::Source(Part part) : parts{std::make_shared<const Part>(std::move(part))}, length(parts[0]->length) {}
 
+std::int64_t Source::resolve(std::int64_t row) const {
+  return mixing && mixing->is_drawn(row) ? row : resolve_index(row, length);
+}
+
+bool Source::rests_on_chunks() const {
+  return has_chunks || std::ranges::any_of(parts, [](const auto& part) {
+           return part->under && part->under->rests_on_chunks();
+         });
+}
+
+Source Source::inside_view() const {
+  Source source = *this;
+  source.holds_mixture_back = holds_mixture_back || (mixing && mixing->leaves_rows_out());
+  source.mixing = nullptr;
+  source.mixed = nullptr;
+  return source;
+}
+
 void Source::locate(std::int64_t row, Place* places) const {
-  if (row < 0 || row >= length) row = resolve_index(row, length);
+  if (row < 0 || row >= length) row = resolve(row);
   if (route) {
     route(row, places);
   } else {
@@ -105,6 +124,8 @@ void Source::append(const Source& other) {
     is_direct =
         is_direct && lie_alike(first.columns[i].tensor(), added.columns[i].tensor(), window > 0 ? 0 : 1);
   }
+  is_run = is_run && other.is_run && is_direct;
+  holds_mixture_back = holds_mixture_back || other.inside_view().holds_mixture_back;
   parts.insert(parts.end(), other.parts.begin(), other.parts.end());
   if (other.choice != 0) choice = RandomKey(choice).at(other.choice).bits();
   fixed_addresses = nullptr;

@@ -5,12 +5,15 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "batchtree/loader/data_view.h"
 #include "loader/part.h"
 
 namespace batchtree {
+
+class Mixing;
 
 /// A row of one of a source's parts.
 struct Place {
@@ -36,7 +39,10 @@ struct Source {
   static DataView view(std::function<Source()> open) { return DataView(std::move(open)); }
 
   const std::vector<Key>& keys() const { return parts[0]->keys; }
-  std::int64_t places_per_row() const { return std::max<std::int64_t>(window, 1); }
+  std::int64_t places_per_row() const { return is_run ? 1 : std::max<std::int64_t>(window, 1); }
+
+  /// `row` as `route` takes it. A negative one counts from the end. Throws `OutOfRangeError`.
+  std::int64_t resolve(std::int64_t row) const;
 
   /// Writes `places_per_row()` places. A negative row counts from the end. Throws `OutOfRangeError`.
   void locate(std::int64_t row, Place* places) const;
@@ -45,6 +51,12 @@ struct Source {
   std::optional<RowLayout> layout(std::size_t field) const;
   /// Of the rows where they lie in `column`, which stands for one of the only part's.
   RowLayout layout_over(const Tensor& column) const;
+
+  /// Whether it has chunks, or a part that reads from some.
+  bool rests_on_chunks() const;
+
+  /// A copy for a view to change, under which a mixture has only the rows of its first epoch.
+  Source inside_view() const;
 
   /// Adds the parts of `other`, if its fields are like these. The caller sets `length` and `route`.
   void append(const Source& other);
@@ -63,6 +75,15 @@ struct Source {
   std::int64_t length;
   /// The length of a window, or 0 if the rows are not windows.
   std::int64_t window = 0;
+  /// Whether a window's rows follow each other in one part, so that its first place tells them all. Such a
+  /// source is direct.
+  bool is_run = false;
+  /// Given if it is a mixture, whose drawn indices are then rows too.
+  std::shared_ptr<const Mixing> mixing{};
+  /// The views that such a mixture draws from.
+  std::shared_ptr<const std::vector<DataView>> mixed{};
+  /// Whether it has a mixture inside, some of whose rows it will never give.
+  bool holds_mixture_back = false;
   /// Whether a kernel can read each row where it lies. Otherwise the rows are first copied together.
   bool is_direct = parts[0]->dataset == nullptr && parts[0]->as_bytes.empty();
   /// Whether any of its parts has them.
@@ -74,6 +95,11 @@ struct Source {
   /// Null, or those of each field in each part.
   std::shared_ptr<const std::vector<std::vector<RowAddresses>>> fixed_addresses{};
 };
+
+/// The source whose row `i` is a row of one of `members`, as `find(i)` tells. The caller sets its length.
+/// Throws unless their fields agree, naming the member after `context`.
+Source join_sources(std::string_view context, std::vector<Source> members,
+                    std::function<Place(std::int64_t)> find);
 
 /// The indices of a subset. Those that rise or fall evenly are not listed.
 class SubsetIndices {

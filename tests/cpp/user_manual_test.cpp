@@ -99,6 +99,20 @@ TEST_F(Manual, RaggedRows) {
   EXPECT_EQ(kept, 6);
 }
 
+TEST_F(Manual, PreTraining) {
+  write("train.bin", std::string(64, '\0'));
+  const bt::Ragged tokens = bt::Ragged::from_offsets(counting({6}), bt::Tensor::from_values({0, 3, 4, 6}));
+  const bt::TensorDict books({{"input_ids", tokens}}, {3}), code = books;
+
+  const bt::Tensor corpus = bt::load_tensor(folder / "train.bin", {.dtype = bt::DType::uint16});
+  const bt::DataView rows =
+      bt::mixture({bt::packed(books, 2048), bt::packed(code, 2048, {.split = false})}, {0.7, 0.3});
+  bt::DataLoader loader(rows, {.batch_size = 8, .shuffle = true, .seed = 0});
+
+  EXPECT_EQ(corpus.numel(), 32);
+  EXPECT_EQ(loader.begin()->at("segment_ids").shape(), (bt::Shape{2, 2048}));
+}
+
 TEST_F(Manual, ImageFolders) {
   write("cat/1.png", bt::encode_png(bt::Tensor::zeros({30, 40, 3}, bt::DType::uint8)));
   const fs::path& root = folder;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <variant>
 
 #include "batchtree/dict/tensor_dict.h"
@@ -22,6 +23,8 @@ struct LoadOptions {
   /// program must then not shorten the file while the tensors live. If the system will not promise the memory
   /// for that, as under `ulimit -d`, the tensors are read-only.
   bool mmap = true;
+  /// Takes the whole file as one flat array of this dtype, little-endian, as a file of tokens is.
+  std::optional<DType> dtype{};
 };
 
 /// Reads safetensors, npy or IDX, gzipped or not, npz, or a memmap folder, whichever the content is. A file

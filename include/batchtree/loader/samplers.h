@@ -30,6 +30,12 @@ class Sampler {
   virtual std::int64_t count(std::int64_t rows) const { return rows; }
   /// One epoch's order. All that is random in it must come from `key`.
   virtual Order order(std::int64_t rows, RandomKey key) const = 0;
+  /// What a loader calls. An order that goes on from one epoch to the next overrides it.
+  virtual Order epoch_order(std::int64_t rows, std::uint64_t seed, std::int64_t epoch) const {
+    return order(rows, order_key(seed, epoch));
+  }
+  /// Whether it gives each row once, for any number of rows. It can then order each source of a mixture.
+  virtual bool is_permutation() const { return false; }
   /// For a sampler that makes the batches itself: where each begins in that order, and then the end. `count`
   /// and a loader's state then count batches, and the loader takes no batch size.
   virtual std::vector<std::int64_t> batch_bounds(RandomKey /*key*/) const { return {}; }

@@ -7,7 +7,7 @@ from typing import Any
 
 from batchtree import _core
 from batchtree._loader.registry import Native, Recognise, recognisers
-from batchtree._loader.sources import overriding
+from batchtree._loader.sources import joined, overriding
 
 
 def _tensors(dataset: Any, recognise: Recognise) -> Native | str:
@@ -30,28 +30,11 @@ def _subset(dataset: Any, recognise: Recognise) -> Native | str:
 
 
 def _joined(dataset: Any, recognise: Recognise) -> Native | str:
-    parts = []
-    for part in map(recognise, dataset.datasets):
-        if isinstance(part, str):
-            return part
-        parts.append(part)
-    if len({part.structure for part in parts}) != 1:
-        return "the parts of the ConcatDataset give different kinds of batch"
-    translations = [part.translation for part in parts if part.translation is not None]
-    if len(translations) not in (0, len(parts)):
-        return "only some parts of the ConcatDataset have a transform"
-    if len({each.dtype for each in translations}) > 1:
-        return "the transforms of the ConcatDataset's parts give different dtypes"
-    try:
-        view = _core.DataView.concat([part.view for part in parts])
-    except _core.Error as error:
-        # Collation may still join them, by promoting dtypes or through their framework.
-        return f"the parts of the ConcatDataset differ ({error})"
+    found = joined("ConcatDataset", map(recognise, dataset.datasets), _core.DataView.concat)
     # torch counted the rows once, and keeps to that count if a part has grown since.
-    if _core.Source(view).length != len(dataset):
+    if not isinstance(found, str) and _core.Source(found.view).length != len(dataset):
         return "a part of the ConcatDataset has changed its length"
-    by_part = tuple(steps for each in translations for steps in each.by_part)
-    return Native(view, parts[0].structure, translations[0]._replace(by_part=by_part) if by_part else None)
+    return found
 
 
 def _recognise(dataset: Any, recognise: Recognise) -> Native | str | None:

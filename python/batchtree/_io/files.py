@@ -13,6 +13,7 @@ from batchtree._dict import TensorDict, encoding
 from batchtree._io import stored_values, table_files
 from batchtree._io.chunked_dataset import Source
 from batchtree._io.chunks import checked_options
+from batchtree._io.raw_files import load_raw
 from batchtree._io.table_choices import Choices, Codes, Columns, Fill
 from batchtree._io.whole_sources import load_source
 
@@ -53,6 +54,7 @@ def load(
     codes: Codes = None,
     episodes: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
+    dtype: Any = None,
 ) -> Any:
     """Reads safetensors, npy, npz, IDX, Parquet, Arrow, a memmap folder or a sharded dataset, by its content.
 
@@ -63,6 +65,7 @@ def load(
     mmap: Maps the file where its layout allows. Writing to an array never changes the file.
     columns, fill, codes: For a table, as in `from_table`.
     episodes, storage_options: As in `open_dataset`.
+    dtype: Takes the whole file as a flat array of these values, as a raw file of tokens is.
 
     >>> np.save("x.npy", np.arange(3))
     >>> load("x.npy")
@@ -71,13 +74,20 @@ def load(
     choices, options = Choices(columns, fill, codes), checked_options("load", columns, fill, codes, episodes)
 
     def load_file(file: StrPath) -> Any:
-        return load_as(TensorDict, file, framework, mmap, choices)
+        return load_as(TensorDict, file, framework, mmap, choices, dtype)
 
-    return load_source(TensorDict, path, framework, mmap, options, storage_options, load_file)
+    return load_source(
+        TensorDict, path, framework, mmap, options, storage_options, load_file, is_raw=dtype is not None
+    )
 
 
 def load_as(
-    dict_type: type[TensorDict], path: StrPath, framework: str | None, mmap: bool, choices: Choices
+    dict_type: type[TensorDict],
+    path: StrPath,
+    framework: str | None,
+    mmap: bool,
+    choices: Choices,
+    dtype: Any = None,
 ) -> Any:
     if isinstance(mmap, str) and mmap not in ("r", "c"):
         raise _core.ArgumentError(
@@ -85,7 +95,7 @@ def load_as(
         )
     path, access = expanded(path, "load"), "private_map" if mmap else "copy"
     _core.check_framework(framework)
-    kind = _core.file_kind(path)
+    kind = _core.file_kind(path) if dtype is None else "raw"
     if kind in table_files.KINDS:
         return table_files.KINDS[kind](path, access, choices).load(dict_type, framework)
     if choices.given:
@@ -96,7 +106,10 @@ def load_as(
                 "load: a sharded dataset is always mapped; index it with [:] for a copy"
             )
         return ShardedDataset(path, framework, dict_type)
-    document = _core.load_file(path, access, dict_type, framework)
+    if dtype is None:
+        document = _core.load_file(path, access, dict_type, framework)
+    else:
+        document = load_raw(dict_type, path, framework, access, dtype)
     tree, is_array, _ = document
     encoding.decode(document, path, framework)
     if framework == "torch" and _is_read_only(tree):

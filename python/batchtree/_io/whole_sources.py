@@ -21,13 +21,15 @@ def load_source(
     options: Options,
     storage_options: Any,
     load_file: Callable[[Any], Any],
+    *,
+    is_raw: bool = False,
 ) -> Any:
     """`load_file` reads one local path that is in none of the formats of datasets."""
     if options.episodes is None and opening.is_for_the_engine(source, "load"):
         return load_file(source)
     _core.check_framework(framework)
     places = opening.found(source, Store(storage_options=storage_options), "load")
-    if (chunks := opening.chunks_of(places, options, "load")) is not None:
+    if not is_raw and (chunks := opening.chunks_of(places, options, "load")) is not None:
         rows = chunks.whole(dict_type, framework, maps=bool(mmap))
         chunks.warn()
         return rows

@@ -73,6 +73,7 @@ class Sequenced:
         chain = [units]
         while name.endswith("sampler") and len(chain) < 4 and getattr(chain[-1], "sampler", None) is not None:
             chain.append(chain[-1].sampler)
+        self.chain = chain
         if own.shard and any(isinstance(each, Weighted) for each in chain):
             raise _core.ArgumentError(
                 "DataLoader: inside another sampler, Weighted does not follow the seed, so the ranks "

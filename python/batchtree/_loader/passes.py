@@ -15,6 +15,7 @@ from batchtree._base.seeds import draw_seed
 from batchtree._datasets.windows import reread_windows
 from batchtree._dict import TensorDict
 from batchtree._loader.finishing import Finish, Finishing
+from batchtree._loader.mixtures import continued, warn_if_held_back
 from batchtree._loader.orders import Dealing, Keyed, Sequenced, Turns
 from batchtree._loader.readers import Here, Reader, Relayed, feed, quickest
 from batchtree._loader.registry import Native
@@ -154,6 +155,8 @@ class _Start:
         self._state = state = self._progress.state()
         if isinstance(order, Sequenced) and order.distributed is not None:
             self._progress.separate_draws(order.distributed.rank)
+        if state.epoch:
+            warn_if_held_back(setup.dataset, order, own)
         # A pass that resumes exactly goes on from a run that had made torch's draw already.
         is_exact = isinstance(order, Keyed) or "generator_state" in self._loaded
         # So does any later epoch of workers that persisted.
@@ -196,7 +199,7 @@ class _Start:
         dealing = Dealing(order, self._state.position, self._loaded, units)
         if dealing.may_have_ended and (own.uneven != "exact" or own.num_replicas == 1):
             self.after_nothing = lambda: None
-        return dealing
+        return continued(dealing, self._setup.dataset, order, self._state)
 
     def _draw(self) -> None:
         if self._draws:
@@ -205,6 +208,8 @@ class _Start:
     def _gathering(self, source: Native, order: Any, finishing: Finishing) -> _core.Pass:
         setup, finish = self._setup, self._setup.finish
         structure, steps = source.structure, source.leading(finishing.steps)
+        if structure is dict:
+            steps = [(field, [*map(_given_lists, each[:1]), *each[1:]]) for field, each in steps]
         gather = _core.Gather(
             setup.rows, steps, finish.shown_as, finish.field_framework, finish.field_device()
         )
@@ -301,6 +306,11 @@ def _gives_rows(turns: Turns) -> bool:
     except TypeError:
         return False
     return True
+
+
+def _given_lists(step: Any) -> Any:
+    """A callable gets a dict's strings as the list that they were, which is what a tokenizer takes."""
+    return step if isinstance(step, _core.Op) else lambda values: step(_plain(values))
 
 
 def _plain(value: Any) -> Any:

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from batchtree import _core
 from batchtree._base.seeds import checked_seed, draw_seed
+from batchtree._datasets.mixture import Mixture
 from batchtree._loader.shards import Shard, process_group, rank_and_world
 from batchtree._loader.sources import chunked_view, row_count
 from batchtree._loader.states import from_dict, to_dict
@@ -79,6 +80,10 @@ class EpochSampler:
         self.schedule.set_epoch(epoch)
 
     def native(self) -> _core.Sampler:
+        sampler = self._over_rows()
+        return self.dataset._mixing().sampler(sampler) if isinstance(self.dataset, Mixture) else sampler
+
+    def _over_rows(self) -> _core.Sampler:
         if isinstance(self.order, bool):
             return _core.Sampler.shuffled() if self.order else _core.Sampler.sequential()
         if not isinstance(self.order, str):
@@ -92,7 +97,9 @@ class EpochSampler:
     @property
     def ranks_in_order(self) -> int:
         """Their number if the order depends on it, and otherwise 0."""
-        return self.num_replicas if isinstance(self.order, str) else 0
+        return (
+            self.num_replicas if isinstance(self.order, str) and not isinstance(self.dataset, Mixture) else 0
+        )
 
     def batching(
         self, size: int | None, drop_last: bool = False, *, is_sharded: bool = True

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import sys
 import zlib
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -100,6 +101,31 @@ def _windows(dataset: Windows, dict_type: type[_core.TensorDict]) -> Native | st
     return inner._replace(view=inner.view.windows(dataset.length, dataset.stride, dataset._current_ends()))
 
 
+def joined(
+    name: str, found: Iterable[Native | str], join: Callable[[list[_core.DataView]], _core.DataView]
+) -> Native | str:
+    """The dataset of class `name` whose view `join` makes from those of its parts."""
+    parts = []
+    for part in found:
+        if isinstance(part, str):
+            return part
+        parts.append(part)
+    if len({part.structure for part in parts}) != 1:
+        return f"the parts of the {name} give different kinds of batch"
+    translations = [part.translation for part in parts if part.translation is not None]
+    if len(translations) not in (0, len(parts)):
+        return f"only some parts of the {name} have a transform"
+    if len({each.dtype for each in translations}) > 1:
+        return f"the transforms of the {name}'s parts give different dtypes"
+    try:
+        view = join([part.view for part in parts])
+    except _core.Error as error:
+        # Collation may still join them, by promoting dtypes or through their framework.
+        return f"the parts of the {name} differ ({error})"
+    by_part = tuple(steps for each in translations for steps in each.by_part)
+    return Native(view, parts[0].structure, translations[0]._replace(by_part=by_part) if by_part else None)
+
+
 def stored_view(dataset: Any, dict_type: type[_core.TensorDict]) -> _core.DataView | None:
     """The arrays whose rows are the dataset's items as they are, if there are such."""
     found = recognise(dataset, dict_type)
@@ -123,7 +149,9 @@ def python_fingerprint(dataset: Any) -> int:
 
 
 def subset_hash(dataset: Any) -> int:
-    """Of all the indices of a subset that is read in Python, or 0."""
+    """Of all that chooses the rows of a subset, a mixture or a `Packed` that is read in Python, or 0."""
+    if hasattr(type(dataset), "_choice_of_rows"):
+        return int(dataset._choice_of_rows())
     with contextlib.suppress(_core.Error, TypeError):
         if is_torchs(dataset, "Subset"):
             return (_core.hash_indices(dataset.indices) + 3 * subset_hash(dataset.dataset)) % 2**64

@@ -14,7 +14,7 @@ from batchtree._loader.sources import is_iterable
 from batchtree.torch._dicts import TensorDict
 
 
-class TensorDataset(batchtree.TensorDataset, torch_data.TensorDataset):
+class TensorDataset(batchtree.TensorDataset, torch_data.TensorDataset):  # type: ignore[override]
     """A `batchtree.TensorDataset` of torch tensors that is also torch's `TensorDataset`.
 
     >>> TensorDataset(x=np.arange(3))[2].x

@@ -27,14 +27,17 @@ def load(
     codes: Codes = None,
     episodes: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
+    dtype: Any = None,
 ) -> Any:
     """`batchtree.load`, giving torch tensors."""
     choices, options = Choices(columns, fill, codes), checked_options("load", columns, fill, codes, episodes)
 
     def load_file(file: StrPath) -> Any:
-        return load_as(TensorDict, file, framework, bool(mmap), choices)
+        return load_as(TensorDict, file, framework, bool(mmap), choices, dtype)
 
-    return load_source(TensorDict, path, framework, mmap, options, storage_options, load_file)
+    return load_source(
+        TensorDict, path, framework, mmap, options, storage_options, load_file, is_raw=dtype is not None
+    )
 
 
 def from_table(

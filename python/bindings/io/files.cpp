@@ -12,6 +12,7 @@
 #include "batchtree/io/datasets.h"
 #include "bindings/arrays/times.h"
 #include "bindings/base/bindings.h"
+#include "bindings/base/enums.h"
 #include "bindings/base/errors.h"
 #include "bindings/tensor/py_tensor.h"
 #include "codecs/png_writer.h"
@@ -33,6 +34,15 @@ nb::tuple load_file(const fs::path& path, nb::handle access, nb::handle type, nb
   const std::optional<Kind> kind = to_framework(framework);
   const io::Access way = to_access(access);
   return from_document(without_gil([&] { return io::load_document(path, way); }), path, type, kind);
+}
+
+nb::tuple load_raw_file(const fs::path& path, nb::handle access, nb::handle dtype, bool is_big_endian,
+                        nb::handle type, nb::handle framework) {
+  const std::optional<Kind> kind = to_framework(framework);
+  const io::Access way = to_access(access);
+  const DType element = with_context("load: dtype", [&] { return to_dtype(dtype); });
+  return from_document(without_gil([&] { return io::load_raw(path, way, element, is_big_endian); }), path,
+                       type, kind);
 }
 
 void save_file(const PyDict& contents, bool is_array, nb::handle encoded, const fs::path& path, bool compress,
@@ -148,6 +158,8 @@ void bind_files(nb::module_& module) {
       "file_kind", [](const fs::path& path) { return to_str(name(io::kind_of_path(path))); }, "path"_a);
   module.def("file_bytes", &file_content, "path"_a, "access"_a);
   module.def("load_file", &load_file, "path"_a, "access"_a, "type"_a, "framework"_a.none());
+  module.def("load_raw_file", &load_raw_file, "path"_a, "access"_a, "dtype"_a, "is_big_endian"_a, "type"_a,
+             "framework"_a.none());
   module.def("save_file", &save_file, "dict"_a, "is_array"_a, "encoded"_a, "path"_a, "compress"_a,
              "progress"_a.none());
   nb::class_<io::Spool>(module, "Spool")

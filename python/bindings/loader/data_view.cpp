@@ -79,7 +79,7 @@ void bind_data_view(nb::module_& module) {
   nb::class_<Source>(module, "Source")
       .def(nb::init<const DataView&>(), "view"_a)
       .def_ro("length", &Source::length)
-      .def_ro("has_chunks", &Source::has_chunks)
+      .def_prop_ro("has_chunks", &Source::rests_on_chunks)
       .def_ro("choice", &Source::choice)
       .def("fingerprint", &Source::fingerprint)
       .def("formats", [](const Source& self) {
@@ -102,6 +102,7 @@ void bind_data_view(nb::module_& module) {
         return self[resolve_index(to_row(window), self.size())];
       });
 
+  bind_corpora(module);
   module.def(
       "hash_indices", [](nb::handle indices) { return to_subset_indices(indices).hash(); }, "indices"_a);
   module.def("check_indices", [](nb::handle rows) { to_row_list(rows); }, "rows"_a.none());

@@ -151,6 +151,8 @@ class PyPass final : Pass::Driver, Feed {
   Leaf gather(const Leaf& leaf, const Rows& rows) const override {
     if (kind_of(leaf) != Kind::sequence) return leaf.gather(rows);
     return calling_python([&] {
+      if (const PyDict* fields = fields_of(leaf))
+        return sequence_leaf(wrap(give_object(leaf).type(), {fields->dict.gather(rows)}));
       const nb::tuple all(give_object(leaf));
       if (std::cmp_not_equal(all.size(), rows.axis_size()))
         fail<ShapeError>("expected an item for each of {} rows but got {}", rows.axis_size(), all.size());
@@ -185,7 +187,7 @@ class PyPass final : Pass::Driver, Feed {
     for (std::size_t i = 0; framework_ && i < batch.fields.size(); ++i) {
       Leaf& leaf = batch.fields[i];
       if (leaf.guest() == nullptr && kind_of(leaf) == framework_) continue;
-      leaf = in_field(batch.finish.fields[i].key, [&] { return converted(std::move(leaf), framework_); });
+      leaf = in_field(batch.finish.fields[i].key, [&] { return in_framework(std::move(leaf)); });
     }
     for (std::vector<Leaf>& masks : batch.masks) {
       for (Leaf& mask : masks) mask = converted(std::move(mask), framework_);
@@ -203,9 +205,16 @@ class PyPass final : Pass::Driver, Feed {
     presented_ = present_.is_none() ? std::move(made) : call_out(present_, made, nb::int_(batch.turn.first));
   }
 
+  Leaf in_framework(Leaf leaf) const {
+    const PyDict* fields = fields_of(leaf);
+    if (fields == nullptr) return converted(std::move(leaf), framework_);
+    const auto convert = [&](const Leaf& each) { return converted(each, framework_); };
+    return sequence_leaf(wrap(give_object(leaf).type(), {fields->dict.map_leaves(0, {}, convert)}));
+  }
+
   static nb::list listed(const Pass::Batch& batch) {
     nb::list values;
-    for (const Leaf& leaf : batch.fields) values.append(batch_object(leaf));
+    for (const Leaf& leaf : batch.fields) values.append(step_object(leaf));
     for (const std::vector<Leaf>& masks : batch.masks) {
       for (const Leaf& mask : masks) values.append(give_object(mask));
     }
@@ -216,7 +225,7 @@ class PyPass final : Pass::Driver, Feed {
   nb::object structured(Pass::Batch& batch) const {
     auto* const type = reinterpret_cast<PyTypeObject*>(structure_.ptr());
     if (type == &PyList_Type) return listed(batch);
-    if (type == &PyBaseObject_Type) return batch_object(batch.fields[0]);
+    if (type == &PyBaseObject_Type) return step_object(batch.fields[0]);
     if (PyType_IsSubtype(type, &PyTuple_Type) == 0) return as_dict(batch);
     nb::object sample = nb::steal(PyTuple_Type.tp_new(type, nb::make_tuple(listed(batch)).ptr(), nullptr));
     if (!sample) throw nb::python_error();
@@ -224,13 +233,20 @@ class PyPass final : Pass::Driver, Feed {
   }
 
   nb::object as_dict(Pass::Batch& batch) const {
+    std::vector<std::pair<Key, TensorDict>> returned;
     for (std::size_t i = 0; i < batch.fields.size(); ++i) {
+      if (const PyDict* fields = fields_of(batch.fields[i])) {
+        returned.emplace_back(batch.finish.fields[i].key, fields->dict.copy());
+        // It holds the place of the dict.
+        batch.fields[i] = Tensor::empty(gather_->gather.source().batch_shape(batch.rows), DType::boolean);
+      }
       if (holds_strings(batch.fields[i])) batch.fields[i] = listed_strings(batch.fields[i]);
       if (kind_of(batch.fields[i]) != Kind::sequence) continue;
       fail<DTypeError>("field {}: a step returned a list, which a TensorDict cannot hold",
                        to_string(batch.finish.fields[i].key));
     }
     TensorDict dict = gather_->gather.source().assemble(std::move(batch.fields), batch.rows);
+    for (const auto& [key, fields] : returned) dict.set(key, fields);
     batch.add_masks_to(dict);
     if (gather_->destination.device && gather_->gather.delivers())
       label_with(*gather_->destination.device, dict);

@@ -5,6 +5,7 @@
 
 #include "bindings/arrays/guest.h"
 #include "bindings/base/errors.h"
+#include "bindings/dict/py_dict.h"
 #include "bindings/dict/ragged.h"
 #include "core/fail.h"
 #include "transforms/pipeline.h"
@@ -12,12 +13,23 @@
 namespace batchtree::python {
 namespace {
 
+/// The fields that a step returned for a batch, as a dict of its rows. Null if `result` is no mapping.
+nb::object fields_in(nb::handle result, const Leaf& given, nb::handle steps, std::size_t next) {
+  if (PyList_Check(result.ptr()) || !nb::hasattr(result, "keys") || given.shape().empty()) return {};
+  if (next < nb::len(steps) && nb::isinstance<Transform>(nb::object(steps[next])))
+    fail<DTypeError>("a step returned a dict of fields, but the op after it takes one array");
+  static nb::handle as_fields;
+  return call_out(from_package(as_fields, "batchtree._transforms.results", "as_fields"), result,
+                  nb::int_(given.shape()[0]));
+}
+
 Leaf to_result(const nb::object& result, bool batched, bool feeds_rows) {
   if (array_kind(result) || is_ragged(result)) return to_leaf(result);
   if (feeds_rows) return rows_leaf(result, batched);
   if (batched && !PyList_Check(result.ptr())) {
-    fail<DTypeError>("a step returned {}; expected an array, or a list with an item for each row",
-                     class_name(result));
+    fail<DTypeError>(
+        "a step returned {}; expected an array, a dict of them, or a list with an item for each row",
+        class_name(result));
   }
   return sequence_leaf(result);
 }
@@ -52,6 +64,16 @@ Leaf rows_leaf(nb::handle value, bool batched) {
   return batched && is_list ? Leaf(to_ragged(value)) : to_leaf(value);
 }
 
+const PyDict* fields_of(const Leaf& leaf) {
+  const PyDict* dict = kind_of(leaf) == Kind::sequence ? as_py_dict(held(leaf.origin().object)) : nullptr;
+  return dict != nullptr && nb::hasattr(held(leaf.origin().object), "_is_from_step") ? dict : nullptr;
+}
+
+nb::object step_object(const Leaf& leaf) {
+  return fields_of(leaf) != nullptr ? call_out(nb::getattr(give_object(leaf), "to_dict"))
+                                    : batch_object(leaf);
+}
+
 Leaf sequence_leaf(nb::handle value) { return guest_leaf(value, Kind::sequence, Standing::settled); }
 
 Transform to_transform(const nb::list& steps, bool batched, std::optional<Kind> shown_as) {
@@ -65,8 +87,10 @@ Transform to_transform(const nb::list& steps, bool batched, std::optional<Kind> 
                                       feeds_rows = takes_rows(steps, parts.size() + 1),
                                       kind = std::exchange(shown_as, {})](const Leaf& leaf) {
       return calling_python([&] {
-        return to_result(for_step(call_out(step, batch_object(converted(leaf, kind))), all, next), batched,
-                         feeds_rows);
+        nb::object result = call_out(step, step_object(converted(leaf, kind)));
+        if (const nb::object fields = batched ? fields_in(result, leaf, all, next) : nb::object())
+          return sequence_leaf(fields);
+        return to_result(for_step(std::move(result), all, next), batched, feeds_rows);
       });
     };
     parts.emplace_back(

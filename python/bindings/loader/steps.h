@@ -10,6 +10,12 @@ namespace batchtree::python {
 /// A leaf for what is not an array, such as a list of strings.
 Leaf sequence_leaf(nb::handle value);
 
+struct PyDict;
+/// The dict in such a leaf, if a step returned fields. Null for any other leaf.
+const PyDict* fields_of(const Leaf& leaf);
+/// `batch_object`, with such fields as a plain dict.
+nb::object step_object(const Leaf& leaf);
+
 /// The transform of a list of native ops and Python callables. The first callable sees its input as
 /// `shown_as`, if that is given.
 ///

@@ -10,21 +10,26 @@
 namespace batchtree::python {
 
 Watch::Watch(const Source& source) : source_(source) {
-  for (const auto& part : source.parts) {
-    std::vector<Column>& columns = parts_.emplace_back();
-    for (std::size_t i = 0; i < part->columns.size(); ++i) {
-      const Ragged* ragged = part->ragged(i);
-      if (ragged == nullptr && part->columns[i].guest() != nullptr) continue;
-      const Tensor& memory = ragged != nullptr ? ragged->buffer() : part->columns[i].tensor();
-      // Writes to a tensor that the engine made are counted only once torch has seen it.
-      if (!source.fixed_addresses && ragged == nullptr && part->dataset == nullptr &&
-          !has_torch_owner(memory) && goes_to_torch(part->columns[i]) && memory.storage()->writable()) {
-        give_object(part->columns[i]);
-      }
-      if (!source.fixed_addresses || has_torch_owner(memory)) columns.push_back({&memory, &part->keys[i]});
-    }
-  }
+  for (const auto& part : source.parts) add_columns(source, *part, parts_.emplace_back());
   if (has_changed()) follow();
+}
+
+void Watch::add_columns(const Source& source, const Part& part, std::vector<Column>& columns) {
+  if (part.under) {
+    for (const auto& inner : part.under->parts) add_columns(*part.under, *inner, columns);
+    return;
+  }
+  for (std::size_t i = 0; i < part.columns.size(); ++i) {
+    const Ragged* ragged = part.ragged(i);
+    if (ragged == nullptr && part.columns[i].guest() != nullptr) continue;
+    const Tensor& memory = ragged != nullptr ? ragged->buffer() : part.columns[i].tensor();
+    // Writes to a tensor that the engine made are counted only once torch has seen it.
+    if (!source.fixed_addresses && ragged == nullptr && part.dataset == nullptr && !has_torch_owner(memory) &&
+        goes_to_torch(part.columns[i]) && memory.storage()->writable()) {
+      give_object(part.columns[i]);
+    }
+    if (!source.fixed_addresses || has_torch_owner(memory)) columns.push_back({&memory, &part.keys[i]});
+  }
 }
 
 Watch::Mark Watch::Column::mark_now() {

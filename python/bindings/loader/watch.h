@@ -47,6 +47,7 @@ class Watch {
     Mark mark_now();
   };
 
+  static void add_columns(const Source& source, const Part& part, std::vector<Column>& columns);
   void look_at(std::vector<Column>& part);
 
   const Source& source_;

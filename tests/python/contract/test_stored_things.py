@@ -37,7 +37,7 @@ def shown(value):
         seen = described(value), str(value.device), value.is_locked, [type(each) for each in value.values()]
     elif isinstance(value, bt.Tensor):
         seen = described(value), value.has_grad() and value.grad.tolist()
-    elif isinstance(value, bt.TensorDataset | bt.Windows):
+    elif isinstance(value, bt.TensorDataset | bt.Windows | bt.Packed | bt.Mixture):
         seen = [as_lists(value[row]) for row in range(len(value))]
     elif type(value).__module__ == "batchtree.samplers":
         seen = as_lists(list(bt.DataLoader(np.arange(3), sampler=value, seed=0)))

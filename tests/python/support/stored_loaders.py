@@ -85,6 +85,10 @@ LOADERS = {
     "subset": lambda: btt.DataLoader(torch_data.Subset(counting(), range(3, 23)), 4, True, seed=1),
     "listed subset": lambda: btt.DataLoader(torch_data.Subset(counting(), [7, 3, 9, 1] * 5), 4, True, seed=1),
     "joined": lambda: btt.DataLoader(torch_data.ConcatDataset([counting()] * 2), 8, True, seed=1),
+    "mixture": lambda: btt.DataLoader(
+        bt.Mixture([np.arange(30), -np.arange(5)], [2, 1], 20), 4, True, seed=1
+    ),
+    "packed": lambda: btt.DataLoader(bt.Packed([[n] * n for n in range(14)], 5), 4, True, seed=1),
     "windows": lambda: btt.DataLoader(bt.Windows(counting(), 3, ends=[10]), 4, True, seed=1),
     "mixed": lambda: btt.DataLoader(
         btt.TensorDataset(torch.arange(ROWS * 1.0).view(-1, 1, 1, 1), torch.arange(ROWS) % 2),

@@ -111,6 +111,10 @@ OBJECTS = {
         bt.Windows({"x": np.arange(6)}, 2, ends=[3, 6]),
         bt.Windows(bt.TensorDataset(x=np.arange(5), done=np.arange(5) == 2), 2, ends="done"),
     ],
+    "corpora": lambda: [
+        bt.Packed({"x": [[1, 2], [3], [4, 5, 6]]}, 4, split=False, pad={"x": -1}),
+        bt.Mixture([np.arange(3), -np.arange(2)], [2, 1], 7),
+    ],
     "samples": lambda: [bt.TensorDataset(x=np.arange(3), y=np.ones(3))[1:]],
     "specs": lambda: [bt.Spec({"x": bt.Field("float32", "nc", [None, 2])})],
     "samplers": lambda: [

@@ -1,0 +1,82 @@
+"""How a loader reads a `Mixture`, and takes it on from epoch to epoch."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from batchtree import _core
+from batchtree._datasets.mixture import Mixture
+from batchtree._datasets.windows import Windows
+from batchtree._loader.orders import Keyed, Sequenced, Turn, Turns
+from batchtree._loader.packed import Packed
+from batchtree._loader.registry import Native, Recognise, recognisers
+from batchtree._loader.sampler import EpochSampler
+from batchtree._loader.sources import is_torchs, joined, overriding
+from batchtree.samplers import Blocks
+
+
+def _recognise(dataset: Any, recognise: Recognise) -> Native | str | None:
+    if not isinstance(dataset, Mixture):
+        return None
+    return overriding(dataset, Mixture) or joined(
+        "Mixture", map(recognise, dataset.datasets), dataset._mixing().view
+    )
+
+
+def _shuffles(order: Sequenced) -> bool | None:
+    """None unless it gives each row once and knows nothing of them, so that it may be given other rows."""
+    torch_data: Any = sys.modules.get("torch.utils.data")
+    sampler = order.units
+    if type(sampler) is getattr(torch_data, "BatchSampler", None):
+        sampler = sampler.sampler
+    if type(sampler) is getattr(torch_data, "DistributedSampler", None):
+        return bool(sampler.shuffle)
+    if type(sampler) is getattr(torch_data, "RandomSampler", None) and not sampler.replacement:
+        return True
+    return False if type(sampler) is getattr(torch_data, "SequentialSampler", None) else None
+
+
+def continued(turns: Turns, dataset: Any, order: Sequenced, state: _core.LoaderState) -> Turns:
+    """The turns of a torch sampler, with the rows that a mixture has at those places in this epoch."""
+    if not isinstance(dataset, Mixture) or (shuffles := _shuffles(order)) is None:
+        return turns
+    seed, epoch = state.seed or 0, state.epoch
+    if order.distributed is not None:
+        # The ranks are sure to agree only on these.
+        seed, epoch = order.distributed.seed % 2**64, order.distributed.epoch
+    drawn = dataset._mixing().epoch_rows(shuffles, seed, epoch).drawn
+
+    def turn_of(number: int, oldest: int) -> Turn | None:
+        turn = turns(number, oldest)
+        return turn and (drawn(turn[0]) if isinstance(turn[0], list) else drawn([turn[0]])[0], *turn[1:])
+
+    return turn_of
+
+
+def warn_if_held_back(dataset: Any, order: Keyed | Sequenced, own: EpochSampler) -> None:
+    """For an epoch after the first."""
+    ours = (
+        [own]
+        if isinstance(order, Keyed)
+        else [each for each in order.chain if isinstance(each, EpochSampler)]
+    )
+    if ours:
+        goes_on = isinstance(ours[0].order, bool | str | Blocks)
+    else:
+        goes_on = isinstance(order, Sequenced) and _shuffles(order) is not None
+    if _is_held_back(dataset, goes_on):
+        _core.warn_of_held_mixture()
+
+
+def _is_held_back(dataset: Any, goes_on: bool = False) -> bool:
+    if isinstance(dataset, Mixture):
+        is_short = not goes_on and dataset._mixing().leaves_rows_out()
+        return is_short or any(_is_held_back(each, goes_on) for each in dataset.datasets)
+    if is_torchs(dataset, "ConcatDataset"):
+        return any(map(_is_held_back, dataset.datasets))
+    is_view = isinstance(dataset, Packed | Windows) or is_torchs(dataset, "Subset")
+    return is_view and _is_held_back(getattr(dataset, "dataset", None))
+
+
+recognisers.append(_recognise)
