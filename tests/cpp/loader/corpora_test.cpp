@@ -15,7 +15,7 @@ TensorDict corpus_of(const std::vector<std::int64_t>& lengths) {
   return TensorDict({{"id", counting({tokens.size()})}, {"tokens", Leaf(tokens)}}, {tokens.size()});
 }
 
-std::vector<std::int64_t> column_of(const DataView& view, const Key& key) {
+std::vector<std::int64_t> column_in_order(const DataView& view, const Key& key) {
   DataLoader loader(view, {.batch_size = 3, .seed = 0, .num_threads = 2});
   return read_column(loader, key);
 }
@@ -32,14 +32,14 @@ class Triangle final : public Dataset {
 
 TEST(Packed, CutsAcrossDocumentsAndPadsTheLastRow) {
   const DataView rows = packed(corpus_of({3, 0, 6, 1}), 4, {.pad = -1});
-  EXPECT_THAT(column_of(rows, "tokens"), ElementsAre(1, 2, 3, 4, 5, 6, 7, 8, 9, 10, -1, -1));
-  EXPECT_THAT(column_of(rows, "position_ids"), ElementsAre(0, 1, 2, 0, 0, 1, 2, 3, 0, 0, 0, 0));
-  EXPECT_THAT(column_of(rows, "segment_ids"), ElementsAre(1, 1, 1, 2, 1, 1, 1, 1, 1, 2, 0, 0));
+  EXPECT_THAT(column_in_order(rows, "tokens"), ElementsAre(1, 2, 3, 4, 5, 6, 7, 8, 9, 10, -1, -1));
+  EXPECT_THAT(column_in_order(rows, "position_ids"), ElementsAre(0, 1, 2, 0, 0, 1, 2, 3, 0, 0, 0, 0));
+  EXPECT_THAT(column_in_order(rows, "segment_ids"), ElementsAre(1, 1, 1, 2, 1, 1, 1, 1, 1, 2, 0, 0));
 }
 
 TEST(Packed, KeepsDocumentsWholeByBestFit) {
   const DataView rows = packed(corpus_of({1, 2, 3, 4}), 5, {.split = false});
-  EXPECT_THAT(column_of(rows, "tokens"), ElementsAre(1, 7, 8, 9, 10, 2, 3, 4, 5, 6));
+  EXPECT_THAT(column_in_order(rows, "tokens"), ElementsAre(1, 7, 8, 9, 10, 2, 3, 4, 5, 6));
   EXPECT_THAT(message_of<LengthError>([] { packed(corpus_of({1, 6}), 5, {.split = false}); }),
               HasSubstr("Packed: document 1 has 6 tokens"));
 }
@@ -59,7 +59,7 @@ TEST(Packed, WastesLittleOverManyGroupsOfDocuments) {
 TEST(Packed, ReadsViewsAndDatasets) {
   const DataView documents =
       concat({subset(std::make_shared<Triangle>(), {3, 0, 1}), std::make_shared<Triangle>()});
-  EXPECT_THAT(column_of(packed(documents, 5), "tokens"), ElementsAre(3, 3, 3, 1, 1, 2, 2, 3, 3, 3));
+  EXPECT_THAT(column_in_order(packed(documents, 5), "tokens"), ElementsAre(3, 3, 3, 1, 1, 2, 2, 3, 3, 3));
 }
 
 TEST(Packed, RefusesWhatItCannotPack) {
@@ -72,7 +72,7 @@ TEST(Packed, RefusesWhatItCannotPack) {
   data.set("labels", corpus_of({3, 2}).get("tokens"));
   EXPECT_EQ(message_of<LengthError>([&] { packed(data, 4); }),
             R"(Packed: document 0 has length 2 in field "tokens" but 3 in field "labels")");
-  EXPECT_THROW(column_of(rows, "tokens"), LengthError);
+  EXPECT_THROW(column_in_order(rows, "tokens"), LengthError);
 }
 
 DataView numbers_from(std::int64_t first, std::int64_t count) {
@@ -120,10 +120,10 @@ TEST(Mixture, NestsAndHoldsWindowsOfAnyKind) {
   DataLoader loader(mixture({inner, numbers_from(20, 1)}, {3, 1}, {.num_samples = 4}), {.batch_size = 4});
   EXPECT_THAT(read_column(loader, "0"), ElementsAre(0, 10, 1, 20));
   EXPECT_THAT(read_column(loader, "0"), ElementsAre(11, 2, 12, 20));
-  EXPECT_THAT(column_of(mixture({windows(numbers_from(0, 4), 3),
-                                 windows(subset(numbers_from(10, 4), {3, 1, 0, 2}), 3)},
-                                {1, 1}),
-                        "0"),
+  EXPECT_THAT(column_in_order(mixture({windows(numbers_from(0, 4), 3),
+                                       windows(subset(numbers_from(10, 4), {3, 1, 0, 2}), 3)},
+                                      {1, 1}),
+                              "0"),
               ElementsAre(0, 1, 2, 13, 11, 10, 1, 2, 3, 11, 10, 12));
 }
 
