@@ -22,7 +22,7 @@ CXX_FILES = $(shell find include src python/bindings tests/cpp tests/fuzz exampl
 NVCC := build/nvcc/nvidia/cu13/bin/nvcc
 
 .NOTPARALLEL:
-.PHONY: demo build test sanitize test-install test-arm test-current dist bench gpu-deps gpu-check fuzz lint format clean
+.PHONY: demo build test test-s3 sanitize test-install test-arm test-current dist bench gpu-deps gpu-check fuzz lint format clean
 
 # The C++ library alone, and a classifier trained through its loader.
 demo:
@@ -42,6 +42,10 @@ build: .venv/installed $(if $(filter ON,$(CUDA)),build/nvcc/installed)
 test: build
 	ctest --test-dir build/dev -j $(JOBS) --output-on-failure --no-tests=error
 	$(BIN)/pytest -q -n $(TEST_JOBS)
+
+# Reading from an object store, against SeaweedFS on loopback. It needs micromamba.
+test-s3: build build/s3/installed
+	PATH="$(abspath build/s3/server/bin):$$PATH" PYTHONPATH=build/s3/client $(BIN)/pytest -q tests/s3
 
 sanitize: build
 	@scripts/install-packages sanitize
@@ -75,6 +79,7 @@ bench: build build/peers/installed
 	$(BIN)/python benchmarks/chunks.py
 	PYTHONPATH=build/peers $(BIN)/python benchmarks/varied.py
 	PYTHONPATH=build/peers $(BIN)/python benchmarks/pretraining.py
+	PYTHONPATH=build/peers:tests/python $(BIN)/python benchmarks/tars.py
 
 # What `make gpu-check` needs beside nvcc, CMake, Python and torch, as build/gpu-deps.tar.gz.
 gpu-deps:
@@ -128,6 +133,12 @@ clean:
 build/nvcc/installed: requirements-cuda.txt | .venv/installed
 	@echo "Installing requirements-cuda.txt into build/nvcc"
 	$(BIN)/pip install --quiet --no-deps --upgrade --target build/nvcc --requirement requirements-cuda.txt
+	@touch $@
+
+# Outside .venv, since botocore needs an older dateutil than the other packages have.
+build/s3/installed: requirements-s3.txt scripts/install-seaweedfs | .venv/installed
+	scripts/install-seaweedfs build/s3/server
+	$(BIN)/pip install --quiet --no-deps --upgrade --target build/s3/client --requirement requirements-s3.txt
 	@touch $@
 
 build/peers/installed: requirements-bench.txt | .venv/installed

@@ -14,6 +14,7 @@
 #include "batchtree/io/files.h"
 #include "batchtree/io/image_folder.h"
 #include "batchtree/io/sharded.h"
+#include "batchtree/io/tars.h"
 #include "batchtree/loader/chunks.h"
 #include "batchtree/loader/data_loader.h"
 #include "batchtree/loader/mixture.h"

@@ -13,6 +13,7 @@
 #include "io/numpy/npz.h"
 #include "io/safetensors/safetensors.h"
 #include "io/sharded/manifest.h"
+#include "io/tar/mapped_tars.h"
 
 namespace batchtree::io {
 namespace {
@@ -65,10 +66,12 @@ Document read_kind(FileKind kind, const Bytes& content, const fs::path& path) {
     case FileKind::npy: return read_npy(content);
     case FileKind::npz: return read_npz(content);
     case FileKind::idx: return Document::of_array(read_idx(content));
+    case FileKind::tar: return read_tar(content, path);
     case FileKind::gzip: refuse("it is gzipped twice");
     case FileKind::unknown: break;
     default: refuse("it is {}, which only the Python package reads, through pyarrow", name(kind));
   }
+  if (extension_of(path) == ".tar") return read_tar(content, path);
   // Only its own reader can say what is wrong with a header that is damaged or too long.
   const bool is_binary = content.text().substr(0, 8).find('\0') != std::string_view::npos;
   if (is_binary && (extension_of(path) == ".safetensors" || content.text().substr(0, 9).ends_with('{')))
@@ -80,7 +83,7 @@ Document read_kind(FileKind kind, const Bytes& content, const fs::path& path) {
 
 std::string_view name(FileKind kind) {
   constexpr auto kNames =
-      std::to_array<std::string_view>({"unknown", "safetensors", "npy", "npz", "IDX", "gzip", "memmap",
+      std::to_array<std::string_view>({"unknown", "safetensors", "npy", "npz", "IDX", "gzip", "tar", "memmap",
                                        "dataset", "Parquet", "Arrow", "Arrow stream"});
   return kNames[static_cast<std::size_t>(kind)];
 }
@@ -90,6 +93,8 @@ FileKind kind_of_content(const Bytes& content) {
   // First, since the length that it begins with may look like any signature.
   if (is_safetensors(content)) return FileKind::safetensors;
   if (text.starts_with(kNpySignature)) return FileKind::npy;
+  // It begins with a name, which may be any of the signatures that follow.
+  if (is_tar(content)) return FileKind::tar;
   if (is_zip(content)) return FileKind::npz;
   if (is_gzip(content)) return FileKind::gzip;
   if (is_idx(content)) return FileKind::idx;

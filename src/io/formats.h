@@ -16,6 +16,7 @@ enum class FileKind : std::uint8_t {
   npz,
   idx,
   gzip,
+  tar,
   memmap,
   // Read in other ways than as a document.
   dataset,

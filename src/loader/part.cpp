@@ -4,6 +4,7 @@
 
 #include "core/fail.h"
 #include "loader/items.h"
+#include "loader/leaf_dataset.h"
 #include "tensor/gpus.h"
 #include "transforms/fused_pass.h"
 
@@ -37,9 +38,12 @@ Part::Part(std::shared_ptr<const Dataset> data)
       dataset_fields(dataset->fields()) {
   if (length < 0) fail<ArgumentError>("DataLoader: the dataset's length is {}", length);
   with_context("Dataset", [&] { check_fields(dataset_fields); });
+  const auto* whole = dynamic_cast<const LeafDataset*>(dataset.get());
+  if (whole != nullptr) columns = whole->no_rows().leaves();
   for (const FieldInfo& field : dataset_fields) {
+    if (whole == nullptr) columns.push_back(no_rows_of(field));
+    structure.set(field.key, columns[keys.size()]);
     keys.push_back(field.key);
-    structure.set(field.key, columns.emplace_back(no_rows_of(field)));
   }
 }
 
@@ -66,6 +70,7 @@ std::vector<Leaf> Part::read(std::span<const std::int64_t> rows) const {
     }
     return fields;
   }
+  if (const auto* whole = dynamic_cast<const LeafDataset*>(dataset.get())) return whole->read_leaves(rows);
   return with_context("Dataset", [&] {
     if (has_ragged(dataset_fields)) return read_items(*dataset, dataset_fields, rows);
     const std::vector<Tensor> tensors = dataset->read_batch(rows);

@@ -14,6 +14,7 @@
 #include "io/numpy/npy.h"
 #include "io/numpy/npz.h"
 #include "io/safetensors/safetensors.h"
+#include "io/tar/mapped_tars.h"
 
 namespace batchtree::io {
 namespace {
@@ -70,6 +71,26 @@ void fuzz_manifest(std::string_view input) {
     use({batch});
 }
 
+/// A mutation would seldom keep a header's checksum, so what looks like a header gets a new one.
+void fuzz_tar(std::string_view input) {
+  std::string tar(input);
+  for (std::size_t at = 0; at + kTarBlock <= tar.size(); at += kTarBlock) {
+    if (tar.compare(at + 257, 5, "ustar") != 0) continue;
+    int sum = 0;
+    for (const unsigned char byte : tar.replace(at + 148, 8, 8, ' ').substr(at, kTarBlock)) sum += byte;
+    tar.replace(at + 148, 7, fmt::format("{:07o}", sum));
+  }
+  const Bytes content = copy_of(tar);
+  use(reading("input", [&] { return read_tar(content, "input"); }));
+  // What loads whole also loads as a remote tar does: by its headers, through a stored index and in pieces.
+  const std::optional<TarIndex> index = index_distant_tar(
+      content.size, [&](std::int64_t offset, std::int64_t count) { return tar.substr(offset, count); });
+  if (!index) return;
+  const TarRows rows({{"input", parse_tar_index(tar_index_bytes(*index))}}, {});
+  for (const TarPiece& piece : rows.pieces(0, 2048))
+    use({rows.read_piece(0, piece, copy_of(tar.substr(piece.start, piece.end - piece.start)))});
+}
+
 void fuzz_cifar(std::string_view input) {
   put("test.bin", input);
   use({datasets::cifar100(folder, {.train = false})});
@@ -107,6 +128,7 @@ const std::map<std::string_view, void (*)(std::string_view)> kParsers{
     {"gzip", read_and_use<read_anything>},
     {"memmap", fuzz_memmap},
     {"manifest", fuzz_manifest},
+    {"tar", fuzz_tar},
     {"cifar", fuzz_cifar},
     {"image", fuzz_image},
     {"state", fuzz_state},

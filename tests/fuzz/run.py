@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 from pathlib import Path
 
@@ -85,6 +86,26 @@ def memmap_samples(folder):
 def manifest_samples(folder):
     shutil.copytree(FIXTURES / "dataset-1", folder, dirs_exist_ok=True)
     yield (folder / "manifest.json").read_bytes()
+
+
+def tar_samples(_folder):
+    arrays = [written(np.save, each) for each in (ARRAYS[0], ARRAYS[0][:1].astype(">f4"))]
+    members = {
+        "a.cls": b"3",
+        "a.npy": arrays[0],
+        "b.npy": arrays[1],
+        "é" * 60 + "/c.txt": b"text",
+        "a.txt": b"",
+    }
+    for form in (tarfile.GNU_FORMAT, tarfile.PAX_FORMAT):
+        buffer = io.BytesIO()
+        with tarfile.open(fileobj=buffer, mode="w", format=form) as tar:
+            for name, content in members.items():
+                header = tarfile.TarInfo(name)
+                header.size = len(content)
+                tar.addfile(header, io.BytesIO(content))
+            end = tar.offset + 1024
+        yield from (buffer.getvalue()[:end], gzip.compress(buffer.getvalue()[:end], 0))
 
 
 def cifar_samples(_folder):

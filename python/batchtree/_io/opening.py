@@ -15,7 +15,9 @@ from batchtree._io.chunks import Chunks, Options
 from batchtree._io.hdf5 import Hdf5Chunks
 from batchtree._io.parquet import ParquetChunks
 from batchtree._io.places import File, Folder, Store, is_url
+from batchtree._io.remote_shards import RemoteShards
 from batchtree._io.shard_chunks import ShardChunks
+from batchtree._io.tars import TarChunks
 from batchtree._io.zarr import ZarrChunks
 
 
@@ -28,10 +30,16 @@ class Format(NamedTuple):
     signs: tuple[str, ...] = ()
 
 
+def _shards(folders: Sequence[Folder], options: Options) -> Chunks:
+    return (ShardChunks if all(folder.path for folder in folders) else RemoteShards)(folders, options)
+
+
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 FORMATS = {
-    "dataset": Format(ShardChunks, signs=("manifest.json",)),
+    "dataset": Format(_shards, signs=("manifest.json",)),
     "Zarr": Format(ZarrChunks, (".zarr.zip",), signs=("zarr.json", ".zgroup", ".zarray")),
+    # It begins with a name, which may be any of the signatures that follow.
+    "tar": Format(TarChunks, (".tar", ".tar.gz", ".tgz"), ((257, b"ustar"),)),
     "Parquet": Format(ParquetChunks, (".parquet", ".parq", ".pq"), ((0, b"PAR1"),)),
     "Arrow": Format(
         ArrowChunks, (".arrow", ".arrows", ".feather", ".ipc"), ((0, b"ARROW1"), (0, b"\xff" * 4))

@@ -21,8 +21,7 @@ class ShardChunks(Chunks):
         self._columns = options.columns
         self._shards: list[tuple[str, Any]] = []
         for folder in folders:
-            if folder.path is None:
-                raise _core.ArgumentError(f"{folder.name!r} is not on this machine")
+            assert folder.path is not None
             dataset, _ = _core.open_shards(folder.path, "private_map", options.verify, "numpy")
             self.metadata = self.metadata or dataset.metadata()
             for number in range(dataset.shard_count()):

@@ -152,6 +152,8 @@ void write_without_gil(nb::handle progress,
 void bind_files(nb::module_& module) {
   bind_memmap(module);
   bind_mappings(module);
+  bind_tars(module);
+  bind_remote_shards(module);
   // By then only daemon threads can be writing.
   Py_AtExit(io::abandon_writes);
   module.def(

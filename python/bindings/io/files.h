@@ -32,5 +32,7 @@ void write_without_gil(nb::handle progress,
 
 void bind_memmap(nb::module_& module);
 void bind_mappings(nb::module_& module);
+void bind_tars(nb::module_& module);
+void bind_remote_shards(nb::module_& module);
 
 }  // namespace batchtree::python

@@ -82,4 +82,23 @@ Bytes gunzip(const Bytes& compressed, const std::function<std::int64_t(const Byt
   return content;
 }
 
+Bytes gunzip_all(const Bytes& compressed) {
+  Inflater inflater(compressed);
+  const Bytes discarded = Bytes::allocate(std::int64_t{256} << 10);
+  std::int64_t size = 0;
+  while (const std::int64_t count = inflater.read(discarded.data, discarded.size))
+    check_decompressed_size(size += count);
+  return gunzip(compressed, [&](const Bytes&) { return size; });
+}
+
+std::string gunzip_start(const Bytes& head, std::int64_t count) {
+  std::string start(count, '\0');
+  try {
+    if (Inflater(head).read(reinterpret_cast<std::byte*>(start.data()), count) == count) return start;
+  } catch (const FileFormatError&) {
+    return "";
+  }
+  return "";
+}
+
 }  // namespace batchtree::io

@@ -79,6 +79,16 @@ std::u32string to_utf32(std::string_view text) {
   return out;
 }
 
+bool is_utf8(std::string_view text) {
+  if (std::ranges::all_of(text, [](unsigned char letter) { return letter < 0x80; })) return true;
+  try {
+    to_utf32(text);
+    return true;
+  } catch (const ArgumentError&) {
+    return false;
+  }
+}
+
 std::string percent_escaped(std::string_view text, std::string_view special) {
   std::string escaped;
   for (const char letter : text) {

@@ -22,6 +22,8 @@ Tensor split_strings(const JoinedStrings& joined, const Shape& shape);
 std::string to_utf8(std::u32string_view text);
 std::u32string to_utf32(std::string_view text);
 
+bool is_utf8(std::string_view text);
+
 /// With `%XX` for each control character, for "%", and for each of `special`.
 std::string percent_escaped(std::string_view text, std::string_view special);
 

@@ -21,6 +21,32 @@ std::string unsupported_npy_type(const Bytes& content);
 /// A structured array gives a dict whose batch shape is the array's shape.
 Document read_npy(const Bytes& content);
 
+/// What the header of an array of numbers says.
+struct NpyArray {
+  DType dtype = DType::uint8;
+  Shape shape{};
+  std::int64_t data_start = 0;
+  /// Whether its elements are little-endian and in row-major order.
+  bool is_as_in_memory = true;
+};
+
+/// Reads the headers of many small files, and parses one only if it differs from the last.
+class NpyHeaders {
+ public:
+  /// From the start of a file of `size` bytes. Refuses records, strings and times.
+  const NpyArray& parse(std::string_view head, std::int64_t size);
+
+ private:
+  std::string last_;
+  std::int64_t last_size_ = -1;
+  NpyArray array_;
+};
+
+/// How much of a file that begins so its header takes, or 0 if that cannot be told.
+std::int64_t npy_header_size(std::string_view start);
+/// A contiguous copy of an array of numbers.
+Tensor read_npy_array(std::string_view content);
+
 /// All that comes before the elements.
 std::string npy_header(const NpyType& type, const Shape& shape);
 /// Strings at the width of `type`, as contiguous bytes. Any other tensor is returned as it is.

@@ -145,6 +145,11 @@ TensorDict::Value read_value(const Bytes& data, const NpyType& type, const Place
   return dict;
 }
 
+/// For the readers, which never write to them.
+Bytes borrowed_bytes(std::string_view text) {
+  return {reinterpret_cast<std::byte*>(const_cast<char*>(text.data())), std::ssize(text), nullptr, false};
+}
+
 }  // namespace
 
 std::int64_t npy_size(const Bytes& head) {
@@ -179,6 +184,33 @@ Document read_npy(const Bytes& content) {
   document.is_array = !header.type.is_record();
   document.dict = document.is_array ? dict_of_entries({{"data", value}}) : std::get<TensorDict>(value);
   return document;
+}
+
+const NpyArray& NpyHeaders::parse(std::string_view head, std::int64_t size) {
+  if (size == last_size_ && head.starts_with(last_)) return array_;
+  if (!head.starts_with(kNpySignature)) refuse("it does not begin as an npy file does");
+  const NpyHeader header = read_npy_header(borrowed_bytes(head));
+  const NpyType& type = header.type;
+  if (type.is_record() || type.dtype == DType::string || !type.encoding.name.empty() || !type.shape.empty())
+    refuse("it holds records, strings or times, and only numbers can be stacked");
+  const std::int64_t start = npy_data_start(borrowed_bytes(head));
+  check_length({.size = size}, start + header.data_size());
+  array_ = {type.dtype, header.shape, start, !type.is_big_endian && !header.is_fortran};
+  last_ = head.substr(0, start);
+  last_size_ = size;
+  return array_;
+}
+
+std::int64_t npy_header_size(std::string_view start) {
+  try {
+    return start.starts_with(kNpySignature) ? npy_data_start(borrowed_bytes(start)) : 0;
+  } catch (const FileFormatError&) {
+    return 0;
+  }
+}
+
+Tensor read_npy_array(std::string_view content) {
+  return read_npy(borrowed_bytes(content)).dict.at("data").contiguous().clone();
 }
 
 }  // namespace batchtree::io

@@ -24,6 +24,8 @@ ShardEntry parse_shard_entry(const Json& entry) {
           as_count(member(entry, "bytes"), "a shard's size"), static_cast<std::uint32_t>(crc)};
 }
 
+}  // namespace
+
 Manifest parse_manifest(std::string_view text) {
   const Json parsed = parse_object(text, "content").value;
   if (member(parsed, "format") != kManifestFormat) refuse("it is not the manifest of a batchtree dataset");
@@ -47,8 +49,6 @@ Manifest parse_manifest(std::string_view text) {
   for (const auto& item : metadata.items()) manifest.metadata[item.key()] = as_text(item.value(), "metadata");
   return manifest;
 }
-
-}  // namespace
 
 void ShardEntry::add(std::string_view content) {
   bytes += std::ssize(content);

@@ -36,6 +36,7 @@ std::string manifest_text(const Manifest& manifest);
 
 /// Whether the folder has a manifest that begins as ours do, and not another program's file of that name.
 bool has_manifest(const fs::path& folder);
+Manifest parse_manifest(std::string_view text);
 Manifest read_manifest(const fs::path& path);
 
 }  // namespace batchtree::io

@@ -10,12 +10,6 @@
 namespace batchtree::io {
 namespace {
 
-void verify_shard(const fs::path& path, const ShardEntry& entry) {
-  ShardEntry found;
-  read_through(path, [&](std::string_view bytes) { found.add(bytes); });
-  if (found.crc32 != entry.crc32) refuse("it is corrupt: its checksum is not that in the manifest");
-}
-
 std::vector<TensorDict> open_listed(const fs::path& folder, const Manifest& manifest, Access access,
                                     bool verifies) {
   std::vector<TensorDict> shards(manifest.shards.size());
@@ -39,6 +33,12 @@ std::vector<TensorDict> open_listed(const fs::path& folder, const Manifest& mani
 }
 
 }  // namespace
+
+void verify_shard(const fs::path& path, const ShardEntry& entry) {
+  ShardEntry found;
+  read_through(path, [&](std::string_view bytes) { found.add(bytes); });
+  if (found.crc32 != entry.crc32) refuse("it is corrupt: its checksum is not that in the manifest");
+}
 
 TensorDict open_shard(const fs::path& path, const ShardEntry& entry, Access access) {
   if (!fs::exists(path)) refuse("the manifest lists it, but it is missing");

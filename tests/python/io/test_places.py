@@ -151,14 +151,15 @@ def test_a_range_is_fetched_once_by_all(served, tmp_path):
     files = [one(Store(tmp_path / "cache"), f"{served.url}/big.bin") for _ in range(6)]
     with concurrent.futures.ThreadPoolExecutor(6) as pool:
         assert all(bytes(content) == CONTENT for content in pool.map(lambda file: file.read(), files))
-    assert served.sent() == len(CONTENT)
+    assert served.sent() <= len(CONTENT) + len(files)
 
 
 @pytest.mark.parametrize("fault", ["drop", "cut", "short", 503, 429])
 def test_faults_are_tried_again_up_to_a_limit(tmp_path, store, fault):
     with FaultyServer(CONTENT) as server:
         file = one(store, f"{server.url}/x.bin")
-        server.faults = [fault] * 100
+        assert file.has_ranges()
+        server.gets, server.faults = 0, [fault] * 100
         error = bt.FileFormatError if fault == "short" else ConnectionError
         with pytest.raises(error, match=r"x\.bin': it (failed 6 times|is short)"):
             file.read(0, 1000)

@@ -69,12 +69,12 @@ class DiskCache:
             pass
 
     @contextlib.contextmanager
-    def entry(self, key: object, size: int, write: Callable[[str], None]) -> Iterator[str | None]:
-        """The path of the entry, which `write(path)` fills if no process has. None if there is no room."""
+    def entry(self, key: object, size: int, write: Callable[[str], None] | None) -> Iterator[str | None]:
+        """The path of the entry, which `write(path)` fills if no process has. None if it cannot be made."""
         path = self._path(key, size)
         with contextlib.ExitStack() as holding:
             while not self._hold(path, size, holding):
-                if not self._make(path, size, write, holding):
+                if write is None or not self._make(path, size, write, holding):
                     yield None
                     return
             yield path

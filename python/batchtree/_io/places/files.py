@@ -30,6 +30,10 @@ class File(abc.ABC):
     def suffix(self) -> str:
         return os.path.splitext(self.relative)[1].lower()
 
+    def has_ranges(self) -> bool:
+        """Whether a part can be read without the whole."""
+        return True
+
     @abc.abstractmethod
     def read(self, start: int = 0, end: int | None = None) -> Any:
         """A private uint8 array. Each range of a remote file is an entry of the disk cache."""
@@ -46,8 +50,11 @@ class File(abc.ABC):
     def open(self) -> IO[bytes]: ...
 
     @abc.abstractmethod
-    def local(self) -> contextlib.AbstractContextManager[str]:
-        """A path of the whole file on this machine. What is mapped from it outlives the block."""
+    def local(self, vet: Callable[[str], None] | None = None) -> contextlib.AbstractContextManager[str]:
+        """A path of the whole file on this machine. What is mapped from it outlives the block.
+
+        `vet(path)` sees a copy that has just been fetched, which is not kept if it raises.
+        """
 
     @abc.abstractmethod
     def note(self, subject: str, work_out: Callable[[], bytes]) -> bytes:
@@ -110,7 +117,7 @@ class LocalFile(File):
         return open(self.path, "rb")
 
     @contextlib.contextmanager
-    def local(self) -> Iterator[str]:
+    def local(self, vet: Callable[[str], None] | None = None) -> Iterator[str]:
         self.check()
         yield self.path
 

@@ -64,18 +64,25 @@ class RemoteFile(File):
         # With no mark, nothing says that what an earlier run fetched is still the file's content.
         self._key = (urls.identity(url), origin, self.version, "" if self._mark else uuid.uuid4().hex)
 
+    def has_ranges(self) -> bool:
+        return self.size <= 1 or self._server.has_ranges(self._url, self._path)
+
     def read(self, start: int = 0, end: int | None = None) -> Any:
         start, end, _ = slice(start, end).indices(self.size)
         if start >= end:
             return np.empty(0, np.uint8)
-        if self._server.ignores_ranges:
-            with self.local() as whole:
+        with self._entry(0, self.size, None) as whole:
+            if whole is not None and self.size >= _MAPPED_BYTES:
                 return _core.file_bytes(whole, "private_map").numpy()[start:end]
-        with self._entry(start, end) as path:
+            if whole is not None:
+                return np.fromfile(whole, np.uint8, end - start, offset=start)
+        if not self.has_ranges():
+            with self.local() as fetched:
+                return _core.file_bytes(fetched, "private_map").numpy()[start:end]
+        with self._entry(start, end, functools.partial(self._download, start, end)) as path:
             if path is not None:
-                return _core.file_bytes(
-                    path, "copy" if end - start < _MAPPED_BYTES else "private_map"
-                ).numpy()
+                access = "copy" if end - start < _MAPPED_BYTES else "private_map"
+                return _core.file_bytes(path, access).numpy()
         content = np.empty(end - start, np.uint8)
         self._fetch(
             start, end, lambda at, data: np.copyto(content[at : at + len(data)], np.frombuffer(data, "u1"))
@@ -84,7 +91,7 @@ class RemoteFile(File):
 
     def peek(self, start: int, end: int) -> bytes:
         end = min(end, self.size)
-        if start >= end or self._server.ignores_ranges:
+        if start >= end or not self.has_ranges():
             return bytes(self.read(start, end))
         return self._range(start, end)
 
@@ -100,28 +107,33 @@ class RemoteFile(File):
         return _Reader(self)  # type: ignore[return-value]
 
     @contextlib.contextmanager
-    def local(self) -> Iterator[str]:
-        with self._entry(0, self.size) as path:
+    def local(self, vet: Callable[[str], None] | None = None) -> Iterator[str]:
+        def download(path: str) -> None:
+            self._download(0, self.size, path)
+            if vet is not None:
+                vet(path)
+
+        with self._entry(0, self.size, download) as path:
             if path is not None:
                 yield path
                 return
         # /tmp may itself be in memory.
         with tempfile.NamedTemporaryFile(dir=os.environ.get("TMPDIR") or "/var/tmp") as scratch:
-            self._download(0, self.size, scratch.name)
+            download(scratch.name)
             yield scratch.name
 
     def note(self, subject: str, work_out: Callable[[], bytes]) -> bytes:
         return work_out() if self._cache is None else self._cache.note((subject, self._key), work_out)
 
-    def _entry(self, start: int, end: int) -> contextlib.AbstractContextManager[str | None]:
+    def _entry(
+        self, start: int, end: int, write: Callable[[str], None] | None
+    ) -> contextlib.AbstractContextManager[str | None]:
         if self._cache is None:
             return contextlib.nullcontext()
-        return self._cache.entry(
-            (self._key, start), end - start, functools.partial(self._download, start, end)
-        )
+        return self._cache.entry((self._key, start), end - start, write)
 
     def _download(self, start: int, end: int, path: str) -> None:
-        if self._server.ignores_ranges and end - start == self.size:
+        if not self.has_ranges():
             self._server.ask(self._url, lambda system: self._get_whole(system, path))
             self.check()
             return
@@ -145,10 +157,9 @@ class RemoteFile(File):
         self._check_length(system, os.path.getsize(path), self.size)
 
     def _fetch(self, start: int, end: int, keep: Callable[[int, bytes], None]) -> None:
-        step = end - start if self._server.ignores_ranges else _REQUEST_BYTES
         map_concurrently(
-            lambda at: keep(at - start, self._range(at, min(at + step, end))),
-            range(start, end, max(step, 1)),
+            lambda at: keep(at - start, self._range(at, min(at + _REQUEST_BYTES, end))),
+            range(start, end, _REQUEST_BYTES),
             _REQUESTS_AT_ONCE,
         )
         # A file that is still the same afterwards was the same for every request.
@@ -158,7 +169,7 @@ class RemoteFile(File):
         def request(system: Any) -> bytes:
             data: bytes = system.cat_file(self._path, start=start, end=end)
             if len(data) == self.size > end - start:
-                self._server.ignores_ranges = True
+                # A proxy may ignore the range of a file that it has yet to fetch itself.
                 return data[start:end]
             self._check_length(system, len(data), end - start)
             return data

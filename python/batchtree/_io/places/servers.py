@@ -7,6 +7,7 @@ import importlib
 import os
 import random
 import re
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
@@ -36,13 +37,22 @@ class Server:
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         self._url, self._options = url, options
         self.is_web = urls.is_web(url)
-        self.ignores_ranges = False
+        self._has_ranges = None if self.is_web else True
         self._has_answered = False
         # A parent's stay, because closing them in a child would disturb the parent's connections.
         self._systems: dict[int, Any] = {}
+        self._locks: dict[int, threading.Lock] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_systems": {}}
+        return vars(self) | {"_systems": {}, "_locks": {}}
+
+    def has_ranges(self, url: str, path: str) -> bool:
+        """A web server may answer with all of the file, so only one thread finds out."""
+        if self._has_ranges is None:
+            with self._locks.setdefault(os.getpid(), threading.Lock()):
+                if self._has_ranges is None:
+                    self._has_ranges = len(self.ask(url, lambda system: system.cat_file(path, 0, 1))) <= 1
+        return self._has_ranges
 
     def path_of(self, url: str) -> str:
         return url if self.is_web else str(self.ask(url, lambda _: self._resolved(url)[1], is_request=False))
