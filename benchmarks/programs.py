@@ -144,6 +144,7 @@ PROGRAMS: dict[str, Callable[[Path], Program]] = {
     make.__name__: make
     for make in (mnist, cifar, imagenet, imagenet_modern, hub_table, hub_text, own_class, tensors)
 }
+PREPARED = [f"prepared_{name}" for name in ("mnist", "cifar", "hub_table", "hub_text", "tensors")]
 
 
 def first_epoch_rate(loader_type: Callable[..., Any], dataset: Any, **options: Any) -> float:
@@ -187,7 +188,24 @@ def decoding(folder: Path) -> dict[str, list[Trial]]:
     }
 
 
+def prepared_loader(dataset: Any, **options: Any) -> Any:
+    from accelerate import Accelerator
+
+    return Accelerator(cpu=True).prepare(bt.DataLoader(dataset, **options))
+
+
+def prepared(program: Program) -> dict[str, list[Trial]]:
+    """Our loader after Accelerate has rebuilt it, and as it is. Neither has threads."""
+    unthreaded = program[0], program[1] | {"num_threads": 0}
+    return {
+        "prepared": trials(prepared_loader, unthreaded, (0,)),
+        "not prepared": trials(bt.DataLoader, unthreaded, (0,)),
+    }
+
+
 def contenders(name: str, folder: Path) -> dict[str, list[Trial]]:
+    if name in PREPARED:
+        return prepared(PROGRAMS[name.removeprefix("prepared_")](folder))
     if name == "decoding":
         return decoding(folder)
     program = PROGRAMS[name](folder)
@@ -196,13 +214,13 @@ def contenders(name: str, folder: Path) -> dict[str, list[Trial]]:
 
 def main() -> None:
     os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
-    chosen = chosen_parts(__doc__, [*PROGRAMS, "decoding"], "program")
+    chosen = chosen_parts(__doc__, [*PROGRAMS, *PREPARED, "decoding"], "program")
     print("Rows a second, with the better of 0 and 2 workers")
     for name in chosen:
         with tempfile.TemporaryDirectory() as folder:
             (first, ours), (second, theirs) = best_rates(contenders(name, Path(folder)), ROUNDS).items()
         print(
-            f"{name:16}{first:>15}{ours:12,.0f}{second:>15}{theirs:12,.0f}{ours / theirs:9.2f}x", flush=True
+            f"{name:19}{first:>15}{ours:12,.0f}{second:>15}{theirs:12,.0f}{ours / theirs:9.2f}x", flush=True
         )
 
 

@@ -1,7 +1,7 @@
 """Accelerate's `prepare()`. Run it as `torchrun --nproc-per-node 2 accelerate_prepare.py`.
 
-`prepare()` builds a torch loader from the parts of ours, which keeps the transforms but reads row by row.
-A loader with `shard=True`, left out of `prepare()`, keeps its speed too.
+`prepare()` builds a torch loader from the parts of ours, which keeps the transforms and the engine.
+A loader with `shard=True`, left out of `prepare()`, keeps its state too.
 """
 
 import torch

@@ -6,7 +6,9 @@ The examples in docstrings take its names as imported, with NumPy as `np` and pa
 
 from batchtree import _compat, _core, datasets, samplers, transforms
 from batchtree import pickling as pickling
+from batchtree._adapters import collator_table as _collator_table  # noqa: F401
 from batchtree._adapters import datasets as _datasets_adapter  # noqa: F401
+from batchtree._adapters import hub_tables as _hub_tables  # noqa: F401
 from batchtree._adapters import multiprocessing as _multiprocessing  # noqa: F401
 from batchtree._adapters import torch_datasets as _torch_datasets  # noqa: F401
 from batchtree._adapters import torch_hooks as _torch_hooks  # noqa: F401

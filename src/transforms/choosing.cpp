@@ -18,8 +18,8 @@ Op::Branch branch_of(std::string_view name, const Transform& transform) {
     const auto* op = std::get_if<std::shared_ptr<const Op>>(&step);
     if (op == nullptr)
       fail<ArgumentError>("{}: it chooses for each row, so a function must be given in a PerRow", name);
-    if ((*op)->padding)
-      fail<ArgumentError>("{}: it chooses for each row, so it cannot hold PadSequence", name);
+    if ((*op)->on_rows)
+      fail<ArgumentError>("{}: it chooses for each row, so it cannot hold {}", name, (*op)->name);
     branch.push_back(*op);
   }
   return branch;

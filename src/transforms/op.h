@@ -8,15 +8,18 @@
 #include <utility>
 #include <vector>
 
-#include "batchtree/transforms/padding.h"
+#include "batchtree/dict/key.h"
 #include "batchtree/transforms/transform.h"
 #include "transforms/lazy_row.h"
 #include "transforms/planner.h"
 
 namespace batchtree {
 
+class BufferPool;
+struct RaggedRows;
+
 /// An op only describes itself to a planner. The work is done by the backend that compiles the plan. One
-/// that cannot fuse has `on_row`, `branches` or `padding` instead, and runs on the CPU.
+/// that cannot fuse has `on_row`, `branches` or `on_rows` instead, and runs on the CPU.
 struct Op {
   /// How much of a row it looks at: each element alone, the whole, or the whole and then it sets the size.
   enum class Reach : std::uint8_t { element, row, size };
@@ -30,7 +33,10 @@ struct Op {
   /// A random op counts as at least `row`.
   Reach reach = Reach::element;
   std::function<LazyRow(const LazyRow&, const RowContext&)> on_row{};
-  std::optional<transforms::PadSequenceOptions> padding{};
+  /// Makes the field of all the rows of a batch, and after it a tensor for each of `added_keys`.
+  std::function<std::vector<Tensor>(const RaggedRows&, const BufferPool&)> on_rows{};
+  /// Those of the fields that it adds to a batch, such as a mask.
+  std::vector<Key> added_keys{};
   /// Whether it may come first on rows of text, bytes or files.
   bool takes_bytes = false;
   /// A row goes through the one that `choose` gives.

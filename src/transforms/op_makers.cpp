@@ -20,6 +20,7 @@ constexpr std::array kOpFamilies{
     padding_op_makers,       //
     resize_op_makers,        //
     spatial_op_makers,       //
+    token_op_makers,         //
     value_op_makers,         //
 };
 

@@ -66,6 +66,7 @@ std::vector<OpMaker> format_op_makers();
 std::vector<OpMaker> padding_op_makers();
 std::vector<OpMaker> resize_op_makers();
 std::vector<OpMaker> spatial_op_makers();
+std::vector<OpMaker> token_op_makers();
 std::vector<OpMaker> value_op_makers();
 
 }  // namespace batchtree

@@ -5,6 +5,7 @@
 
 #include "backends/cpu/memory.h"
 #include "core/fail.h"
+#include "dict/ragged_rows.h"
 #include "transforms/op.h"
 #include "transforms/op_makers.h"
 
@@ -27,7 +28,14 @@ Op pad_sequence_op(const transforms::PadSequenceOptions& options) {
     fail<ArgumentError>("PadSequence: expected a max_length from 1 to 2^40 but got {}", *options.max_length);
   if (options.multiple_of < 1 || options.multiple_of > kMaxPaddedLength)
     fail<ArgumentError>("PadSequence: expected multiple_of from 1 to 2^40 but got {}", options.multiple_of);
-  return {.name = "PadSequence", .describe = {}, .reach = Op::Reach::size, .padding = options};
+  Op op{.name = "PadSequence", .describe = {}, .reach = Op::Reach::size};
+  op.on_rows = [options](const RaggedRows& rows, const BufferPool& pool) {
+    const auto [values, mask] =
+        pad_rows(rows.spans(), rows.model->dtype(), rows.model->item_shape(), options, pool);
+    return mask.defined() ? std::vector{values, mask} : std::vector{values};
+  };
+  if (options.mask) op.added_keys.push_back(*options.mask);
+  return op;
 }
 
 }  // namespace

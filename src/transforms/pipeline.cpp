@@ -141,7 +141,7 @@ std::vector<Key> mask_keys(const Transform& transform) {
   std::vector<Key> keys;
   for (const Transform::Step& step : transform.steps()) {
     const auto* op = std::get_if<std::shared_ptr<const Op>>(&step);
-    if (op != nullptr && (*op)->padding && (*op)->padding->mask) keys.push_back(*(*op)->padding->mask);
+    if (op != nullptr) keys.insert(keys.end(), (*op)->added_keys.begin(), (*op)->added_keys.end());
   }
   return keys;
 }

@@ -7,7 +7,6 @@
 #include "core/fail.h"
 #include "core/whole_file.h"
 #include "tensor/dispatch.h"
-#include "transforms/pad_rows.h"
 #include "transforms/row_chain.h"
 
 namespace batchtree {
@@ -179,16 +178,10 @@ class RowWork {
   std::vector<RowChain> chains_;
 };
 
-PaddedRows padded(const RaggedRows& rows, const Op& op, const BufferPool& pool) {
-  return with_context(op.name, [&] {
-    return pad_rows(rows.spans(), rows.model->dtype(), rows.model->item_shape(), *op.padding, pool);
-  });
-}
-
 Leaf run_by_row(Ops ops, const RowList& rows, const Workplace& place, const BufferPool& scratch,
                 std::vector<Leaf>& masks) {
   const auto pad =
-      std::ranges::find_if(ops, [](const PlacedOp& placed) { return placed.op->padding.has_value(); });
+      std::ranges::find_if(ops, [](const PlacedOp& placed) { return placed.op->on_rows != nullptr; });
   const Ops before(ops.begin(), pad);
   const auto* ragged = std::get_if<RaggedRows>(&rows);
   const bool holds_strings = ragged != nullptr && ragged->model->content() != Ragged::Content::arrays;
@@ -210,11 +203,12 @@ Leaf run_by_row(Ops ops, const RowList& rows, const Workplace& place, const Buff
     fail<ShapeError>("PadSequence: it pads the rows of a batch to one length, so call batched()");
   const bool pads_in_place =
       before.empty() && ragged != nullptr && ragged->model->content() != Ragged::Content::files;
-  const auto [values, mask] =
-      pads_in_place ? padded(*ragged, *pad->op, place.pool)
-                    : padded(RaggedRows::all_of(with_context("PadSequence", [&] { return work.ragged(); })),
-                             *pad->op, place.pool);
-  if (mask.defined()) masks.emplace_back(mask, origin);
+  const std::vector<Tensor> made = with_context(pad->op->name, [&] {
+    return pads_in_place ? pad->op->on_rows(*ragged, place.pool)
+                         : pad->op->on_rows(RaggedRows::all_of(work.ragged()), place.pool);
+  });
+  const Tensor& values = made.front();
+  for (const Tensor& added : std::span(made).subspan(1)) masks.emplace_back(added, origin);
   const Ops after(pad + 1, ops.end());
   if (after.empty()) return {values, origin};
   return run_by_row(after, DenseRows::of(values, true, origin.kind), place, scratch, masks);

@@ -13,13 +13,14 @@ from batchtree._base.versions import check_pickle_version, upgrades
 from batchtree._datasets.array_dict import as_dataset
 from batchtree._dict import TensorDict
 from batchtree._loader.arguments import check_batching, check_device, check_extras, check_workers
+from batchtree._loader.collating import batches_of
 from batchtree._loader.finishing import Finish, PortableCollate
 from batchtree._loader.orders import Keyed, Sequenced
 from batchtree._loader.passes import BatchIterator, Setup
 from batchtree._loader.registry import Native
 from batchtree._loader.sampler import BatchSampler, EpochBatches, EpochSampler, Order
 from batchtree._loader.shards import Shard, checked_shard
-from batchtree._loader.sources import chunked_view, is_iterable, recognise, stored_view
+from batchtree._loader.sources import chunked_view, is_iterable, stored_view
 from batchtree._loader.states import from_dict, to_dict
 from batchtree._trees import collation
 from batchtree.samplers import Blocks, ByLength, Weighted, WithReplacement
@@ -187,7 +188,7 @@ class DataLoader(Generic[Sample_co]):
         self._pool = _core.BufferPool()
         steps = self._finish.steps()
         if not isinstance(source := self._source(), str):
-            _core.check_loadable(_core.Source(source.view), steps)
+            _core.check_loadable(_core.Source(source.view), source.leading(steps))
         self.__initialized = True
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -377,10 +378,10 @@ class DataLoader(Generic[Sample_co]):
             return "native=False"
         if self.batch_sampler is None:
             found: Native | str = "batch_size is None"
-        elif self._collate() is not self._default_collates[0]:
-            found = "the loader has a collate_fn"
         else:
-            found = recognise(self.dataset, self._dict_type)
+            collate = None if self._collate() is self._default_collates[0] else self._collate()
+            steps = self._finish.steps()
+            found = batches_of(self.dataset, collate, steps, self._dict_type, self._own_framework)
         if isinstance(found, str) and self._is_native:
             raise _core.ArgumentError(
                 f"DataLoader: native=True, but {found}, so Python would read the dataset"
@@ -408,6 +409,8 @@ class DataLoader(Generic[Sample_co]):
 
     def _setup(self) -> Setup:
         workers = {name: getattr(self, name) for name in _FOR_WORKERS}
+        # torch's loader is to do this work itself, whatever the timeout's class may ask of it.
+        workers["timeout"] = vars(self).get("timeout", workers["timeout"])
         if self.num_workers:
             workers |= {
                 "prefetch_factor": self.prefetch_factor,

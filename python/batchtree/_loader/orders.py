@@ -191,6 +191,8 @@ class Dealing:
         return _only_unit(turn) if self._order.batch_size is None else turn
 
     def _take_note(self) -> Note:
+        if self._stateful is None:
+            return self._note
         if any(map(operator.is_not, self._marks, _state_marks(self._stateful))):
             # Another iterator has taken the state over, so this pass resumes by skipping.
             self._stateful, self._marks = None, []

@@ -15,7 +15,7 @@ from batchtree._dict import TensorDict
 from batchtree._io.tables import from_table
 from batchtree._loader.registry import Native, Recognise, recognisers
 from batchtree._loader.sources import overriding, recognise
-from batchtree._loader.translation import Translation
+from batchtree._loader.translation import Samples, Translation
 
 
 class Packed(Versioned):
@@ -108,7 +108,12 @@ def _lists_rows(value: Any) -> bool:
 
 def _documents_of(dataset: Any) -> tuple[_core.DataView, type[Any]]:
     found = recognise(dataset, TensorDict)
-    if isinstance(found, str) and _is_table(dataset):
+    samples = None if isinstance(found, str) else found.translation
+    # The loader holds lists that all have one length as a dense array.
+    is_even = isinstance(samples, Samples) and all(
+        each.shape is not None for each in samples.columns.values()
+    )
+    if (isinstance(found, str) or is_even) and _is_table(dataset):
         found = recognise(from_table(dataset), TensorDict)
     if isinstance(found, str) or isinstance(found.translation, Translation):
         cause = found if isinstance(found, str) else "it has a transform of its own"

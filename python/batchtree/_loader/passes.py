@@ -23,6 +23,7 @@ from batchtree._loader.sampler import EpochSampler
 from batchtree._loader.shards import check_ranks_differ
 from batchtree._loader.skipping import ForgivingDataset, collate_survivors, init_forgiving_worker
 from batchtree._loader.sources import is_iterable, python_fingerprint, row_count, subset_hash
+from batchtree._loader.translation import Collation, Translation
 from batchtree._transforms.native import is_random
 from batchtree._trees.fields import spelled, with_masks
 
@@ -62,7 +63,7 @@ class Setup:
         """What a position is a position in. It settles the seed if the batches depend on one."""
         own, order, dataset = self.own, self.order, self.dataset
         translation = None if isinstance(self.source, str) else self.source.translation
-        is_augmented = translation is not None and any(map(is_random, translation.by_part))
+        is_augmented = isinstance(translation, Translation) and any(map(is_random, translation.by_part))
         if with_seed and (own.shuffle or self.finish.is_random() or is_augmented):
             if own.known_seed is None and isinstance(order, Sequenced) and order.distributed is not None:
                 # Only one rank's state is saved, so they all need the same seed.
@@ -76,6 +77,13 @@ class Setup:
             data = self.rows.length, self.rows.fingerprint(), self.rows.choice
         ranks = own.ranks_in_order if isinstance(order, Keyed) else 0
         return _core.LoaderState(own.known_seed, 0, order.name, *data, ranks)
+
+    def gather(self, source: Native, steps: list[Any]) -> _core.Gather:
+        finish, translation = self.finish, source.translation
+        # Stored arrays come back as their own kind, but a collation decides the kind itself.
+        kind = translation.framework if isinstance(translation, Collation) else None
+        shown_as, framework = finish.shown_as or kind, finish.field_framework or kind
+        return _core.Gather(self.rows, steps, shown_as, framework, finish.field_device())
 
     def explain(self) -> str:
         own, finish, steps = self.own, self.finish, self.finish.steps()
@@ -94,8 +102,7 @@ class Setup:
                 self.num_threads
             )
         else:
-            steps = self.source.leading(steps)
-            gather = _core.Gather(self.rows, steps, None, finish.field_framework, finish.field_device())
+            gather = self.gather(self.source, self.source.leading(steps))
             stages, device = gather.explain(self.num_threads), None if gather.delivers() else device
         language = "native" if finish.draws_for_batch() else "Python"
         last = "" if transform is None else f"{language}, on the iterating thread: {_name(transform)}"
@@ -210,14 +217,14 @@ class _Start:
         structure, steps = source.structure, source.leading(finishing.steps)
         if structure is dict:
             steps = [(field, [*map(_given_lists, each[:1]), *each[1:]]) for field, each in steps]
-        gather = _core.Gather(
-            setup.rows, steps, finish.shown_as, finish.field_framework, finish.field_device()
-        )
+        gather = setup.gather(source, steps)
         # JAX puts a new array on its default device, which need not be the one that is wanted.
         if gather.delivers() and finish.field_framework != "jax":
             finishing.device = None
         present: Callable[[Any, int], Any] | None = finishing.whole if finishing.changes_whole() else None
-        if structure is dict:
+        if isinstance(source.translation, Collation):
+            present = _presenting(source.translation.assembler(gather.mask_keys()), present)
+        elif structure is dict:
             structure, present = TensorDict, lambda batch, first: finishing.whole(_plain(batch), first)
         elif (masks := gather.mask_keys()) and (structure is object or issubclass(structure, tuple)):
             structure = list if structure is object else with_masks(structure, masks)
@@ -311,6 +318,14 @@ def _gives_rows(turns: Turns) -> bool:
 def _given_lists(step: Any) -> Any:
     """A callable gets a dict's strings as the list that they were, which is what a tokenizer takes."""
     return step if isinstance(step, _core.Op) else lambda values: step(_plain(values))
+
+
+def _presenting(
+    assemble: Callable[[Any], Any], whole: Callable[[Any, int], Any] | None
+) -> Callable[[Any, int], Any]:
+    if whole is None:
+        return lambda fields, _: assemble(fields)
+    return lambda fields, first: whole(assemble(fields), first)
 
 
 def _plain(value: Any) -> Any:

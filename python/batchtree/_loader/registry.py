@@ -6,8 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from batchtree import _core
-from batchtree._loader.translation import Translation
-from batchtree._transforms.native import Step
+from batchtree._loader.translation import AnyTranslation, Collation, FieldSteps, Samples
 
 
 class Native(NamedTuple):
@@ -16,10 +15,11 @@ class Native(NamedTuple):
     view: _core.DataView
     structure: type[Any]
     """The class of a batch. `object` stands for a bare array."""
-    translation: Translation | None = None
+    translation: AnyTranslation | None = None
     """Given if the view stands in for the dataset's own code."""
 
-    def leading(self, steps: list[tuple[Any, list[Step]]]) -> list[tuple[Any, list[Step]]]:
+    def leading(self, steps: FieldSteps) -> FieldSteps:
+        assert not isinstance(self.translation, Samples)
         return steps if self.translation is None else self.translation.before(steps)
 
 
@@ -28,6 +28,10 @@ Recognise = Callable[[Any], Native | str]
 
 # Each takes a dataset and what recognises those inside it, and gives None for one that is not its library's.
 recognisers: list[Callable[[Any, Recognise], Native | str | None]] = []
+# Gives the ops that do to such samples what a `collate_fn` does, or the reason why there are none.
+Collator = Callable[[Samples], Collation | str]
+# Each takes a `collate_fn`, and gives None for one that is not its library's.
+collators: list[Callable[[Any], Collator | None]] = []
 # Each is shown a sampler or a dataset that has begun to iterate from a state that the loader gave it.
 after_resuming: list[Callable[[Any], None]] = []
 # Each is given a stream with a state of its own. It answers None if that state would lose rows, and otherwise

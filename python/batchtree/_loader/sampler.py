@@ -119,8 +119,7 @@ class EpochSampler:
         return sum(len(epoch[batch]) for batch in range(len(epoch)))
 
     def __iter__(self) -> Iterator[int]:
-        for batch in self.batches():
-            yield from batch
+        return itertools.chain.from_iterable(self.batches())
 
     def batches(self) -> Iterator[list[int]]:
         native, pending = self.native(), self.schedule.pending()

@@ -21,6 +21,7 @@ from batchtree._datasets.tensor_dataset import TensorDataset
 from batchtree._datasets.windows import Windows, windows_in
 from batchtree._dict import TensorDict
 from batchtree._loader.registry import Native, recognisers
+from batchtree._loader.translation import joined_translation
 
 
 def is_torchs(value: Any, *classes: str) -> bool:
@@ -97,7 +98,7 @@ def _windows(dataset: Windows, dict_type: type[_core.TensorDict]) -> Native | st
     if isinstance(inner, str):
         return inner
     if inner.translation is not None:
-        return "each row of a window goes through the dataset's own transform"
+        return "each row of a window goes through the dataset's own transform or format"
     return inner._replace(view=inner.view.windows(dataset.length, dataset.stride, dataset._current_ends()))
 
 
@@ -112,18 +113,14 @@ def joined(
         parts.append(part)
     if len({part.structure for part in parts}) != 1:
         return f"the parts of the {name} give different kinds of batch"
-    translations = [part.translation for part in parts if part.translation is not None]
-    if len(translations) not in (0, len(parts)):
-        return f"only some parts of the {name} have a transform"
-    if len({each.dtype for each in translations}) > 1:
-        return f"the transforms of the {name}'s parts give different dtypes"
+    if isinstance(translation := joined_translation(name, [part.translation for part in parts]), str):
+        return translation
     try:
         view = join([part.view for part in parts])
     except _core.Error as error:
         # Collation may still join them, by promoting dtypes or through their framework.
         return f"the parts of the {name} differ ({error})"
-    by_part = tuple(steps for each in translations for steps in each.by_part)
-    return Native(view, parts[0].structure, translations[0]._replace(by_part=by_part) if by_part else None)
+    return Native(view, parts[0].structure, translation)
 
 
 def stored_view(dataset: Any, dict_type: type[_core.TensorDict]) -> _core.DataView | None:

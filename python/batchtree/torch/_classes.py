@@ -12,6 +12,7 @@ from batchtree._loader.sampler import EpochSampler, Order
 from batchtree._loader.shards import Shard
 from batchtree._loader.sources import is_iterable
 from batchtree.torch._dicts import TensorDict
+from batchtree.torch._rebuilt import MarkedTimeout, serve_rebuilt_loaders
 
 
 class TensorDataset(batchtree.TensorDataset, torch_data.TensorDataset):  # type: ignore[override]
@@ -60,6 +61,20 @@ class DataLoader(batchtree.DataLoader[Sample_co], torch_data.DataLoader[Sample_c
     def _dataset_kind(self) -> int:  # type: ignore[override]
         return torch_data._DatasetKind.Iterable if is_iterable(self.dataset) else torch_data._DatasetKind.Map
 
+    @property
+    def timeout(self) -> float:
+        """As given. A torch loader that is rebuilt with it goes on using the engine."""
+        given: float = vars(self)["timeout"]
+        if self._is_native is False or not isinstance(given, int | float):
+            return given
+        marked, threads = MarkedTimeout(given), vars(self).get("num_threads")
+        marked.num_threads = threads if isinstance(threads, int) else None
+        return marked
+
+    @timeout.setter
+    def timeout(self, seconds: float) -> None:
+        vars(self)["timeout"] = float(seconds) if isinstance(seconds, MarkedTimeout) else seconds
+
     def _sampler_type(self, order: Order, shard: Shard) -> type[EpochSampler]:
         if shard:
             return DistributedEpochSampler
@@ -78,3 +93,6 @@ class DataLoader(batchtree.DataLoader[Sample_co], torch_data.DataLoader[Sample_c
         return self.num_workers > 0 or isinstance(
             self.dataset, torch_data.IterDataPipe | torch_data.MapDataPipe
         )
+
+
+serve_rebuilt_loaders(DataLoader)

@@ -34,6 +34,21 @@ WindowOptions window_options(std::int64_t stride, nb::handle ends) {
   return {stride, ends.is_none() ? std::nullopt : std::optional(to_leaf(ends).to_tensor())};
 }
 
+/// The key, the dtype and the shape of a row for each field that is an array on the host, and otherwise None.
+nb::list dense_fields(const Source& source) {
+  nb::list fields;
+  for (std::size_t i = 0; i < source.keys().size(); ++i) {
+    const std::optional<RowLayout> layout = source.layout(i);
+    if (!layout) {
+      fields.append(nb::none());
+      continue;
+    }
+    const std::vector<std::int64_t> shape(layout->shape.begin(), layout->shape.end());
+    fields.append(nb::make_tuple(to_python(source.keys()[i]), to_str(name(layout->dtype)), shape));
+  }
+  return fields;
+}
+
 }  // namespace
 
 std::vector<std::int64_t> to_row_list(nb::handle rows) {
@@ -82,6 +97,7 @@ void bind_data_view(nb::module_& module) {
       .def_prop_ro("has_chunks", &Source::rests_on_chunks)
       .def_ro("choice", &Source::choice)
       .def("fingerprint", &Source::fingerprint)
+      .def("dense_fields", &dense_fields)
       .def("formats", [](const Source& self) {
         nb::list formats;
         for (std::size_t i = 0; i < self.keys().size(); ++i) {

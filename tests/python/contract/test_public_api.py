@@ -7,6 +7,7 @@ import inspect
 from torch.utils import data as torch_data
 
 import batchtree.torch
+import support.load_torchvision  # noqa: F401
 from support import FIXTURES
 
 SNAPSHOT = FIXTURES / "public-api.txt"
@@ -17,6 +18,7 @@ MODULES = [
     "batchtree.transforms",
     "batchtree.torch",
     "batchtree.torch.datasets",
+    "batchtree.transformers",
 ]
 PROTOCOLS = {
     "init",

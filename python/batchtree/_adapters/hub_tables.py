@@ -1,0 +1,193 @@
+"""Lets the engine read a Hugging Face `datasets.Dataset` where its Arrow memory lies."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batchtree import _core
+from batchtree._adapters.originals import Lacking, check_unpatched, is_original
+from batchtree._loader.registry import Native, Recognise, recognisers
+from batchtree._loader.sources import overriding
+from batchtree._loader.translation import Column, Samples
+
+_METHODS = ("__getitem__", "__getitems__", "_getitem", "__len__")
+_LISTS = ("List", "LargeList", "Sequence")
+_PLAIN = ("Value", "ClassLabel", "Array2D", "Array3D", "Array4D", "Array5D")
+
+
+class _Stored(NamedTuple):
+    """What is known of a dataset whatever its format, and the tables that it is known of."""
+
+    data: Any
+    indices: Any
+    view: _core.DataView
+    columns: dict[str, Column]
+
+
+def _check_feature(feature: Any) -> None:
+    cls = type(feature)
+    if not (cls.__module__.startswith("datasets.") and is_original(cls) and cls.__name__ in _LISTS + _PLAIN):
+        raise Lacking(f"has the feature {cls.__name__}")
+    if cls.__name__ in _LISTS:
+        _check_feature(feature.feature)
+
+
+def _unnested(chunk: Any) -> tuple[Any, list[Any]]:
+    """Its innermost values, and the lengths of the lists at each level."""
+    arrow, levels = sys.modules["pyarrow"], []
+    while True:
+        if isinstance(chunk, arrow.ExtensionArray):
+            chunk = chunk.storage
+        if chunk.null_count:
+            raise Lacking("has nulls")
+        if arrow.types.is_fixed_size_list(chunk.type):
+            levels.append(np.broadcast_to(chunk.type.list_size, len(chunk)))
+        elif arrow.types.is_list(chunk.type) or arrow.types.is_large_list(chunk.type):
+            levels.append(np.diff(chunk.offsets.to_numpy()) if len(chunk) else np.zeros(0, int))
+        else:
+            return chunk, levels
+        chunk = chunk.flatten()
+
+
+def _size_of(lengths: list[Any]) -> int | None:
+    """That of all these lists, if they agree."""
+    sizes = {int(size) for each in lengths if len(each) for size in (each.min(), each.max())}
+    return sizes.pop() if len(sizes) == 1 else None
+
+
+def _read(chunks: list[Any]) -> tuple[list[Any], Column, Any]:
+    """An array over each chunk of a column, what they hold, and the rows' lengths if they are flat lists."""
+    types = sys.modules["pyarrow"].types
+    values, levels = zip(*map(_unnested, chunks), strict=True)
+    kind = values[0].type
+    if not levels[0] and (types.is_string(kind) or types.is_large_string(kind)):
+        return [_core.Ragged(chunk) for chunk in values], Column("python", "text", "text", ()), None
+    is_number = types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind)
+    if not is_number or types.is_uint64(kind):
+        raise Lacking(f"holds {'lists of ' * bool(levels[0])}{kind}")
+    # Only booleans are copied, since Arrow holds them as bits.
+    arrays = [each.to_numpy(zero_copy_only=False) for each in values]
+    sizes = [_size_of(list(level)) for level in zip(*levels, strict=True)]
+    shape = tuple(size for size in sizes if size)
+    lengths = np.concatenate([each[0] for each in levels]) if len(sizes) == 1 else None
+    dtype = arrays[0].dtype.name
+    column = Column("python", dtype, dtype, shape, 0 if lengths is None else int(lengths.max()))
+    if len(shape) == len(sizes):
+        return [array.reshape(-1, *shape) for array in arrays], column, lengths
+    if len(sizes) > 1:
+        raise Lacking("has nested lists that are empty or differ in length")
+    rows = [
+        _core.Ragged.from_offsets(array, np.concatenate([[0], np.cumsum(each[0], dtype=np.int64)]))
+        for array, each in zip(arrays, levels, strict=True)
+    ]
+    return rows, column._replace(shape=None), lengths
+
+
+def _open(dataset: Any, names: list[str]) -> _Stored:
+    # These are slices that each lie within one chunk of every column.
+    pieces = [piece for piece in dataset._data.table.select(names).to_batches() if piece.num_rows]
+    fields, columns = [], {}
+    distinct: dict[str, Any] = {}
+    for number, name in enumerate(names):
+        try:
+            _check_feature(dataset._info.features[name])
+            arrays, column, lengths = _read([piece.column(number) for piece in pieces])
+        except Lacking as cause:
+            raise Lacking(f"column {name!r} {cause}") from None
+        like = next((other for other, each in distinct.items() if np.array_equal(each, lengths)), name)
+        if lengths is not None:
+            distinct.setdefault(like, lengths)
+        fields.append(arrays)
+        columns[name] = column._replace(lengths=like)
+    try:
+        views = [_core.DataView(_core.dict_of_fields(part, names)) for part in zip(*fields, strict=True)]
+        view = views[0] if len(views) == 1 else _core.DataView.concat(views)
+    except _core.Error as error:
+        raise Lacking(f"the engine cannot hold the Dataset's columns ({error})") from None
+    if dataset._indices is not None:
+        view = view.subset(dataset._indices.column(0).to_numpy())
+    return _Stored(dataset._data, dataset._indices, view, columns)
+
+
+# By the id of a dataset. Arrow's tables never change, so the lengths of their rows are read only once.
+_opened: dict[int, _Stored] = {}
+
+
+def _stored(dataset: Any, names: list[str]) -> _Stored:
+    known = _opened.get(id(dataset))
+    is_current = known and known.data is dataset._data and known.indices is dataset._indices
+    if known and is_current and list(known.columns) == names:
+        return known
+    stored = _opened[id(dataset)] = _open(dataset, names)
+    if not known:
+        weakref.finalize(dataset, _opened.pop, id(dataset), None)
+    return stored
+
+
+def _given_dtype(form: str, options: dict[str, Any]) -> str | None:
+    if unknown := set(options) - {"dtype"}:
+        raise Lacking(f"the Dataset's format has the argument {unknown.pop()}")
+    if "dtype" not in options:
+        return None
+    dtype = options["dtype"]
+    if form == "torch" and isinstance(dtype, sys.modules["torch"].dtype):
+        return str(dtype).removeprefix("torch.")
+    if form == "numpy" and dtype is not None and np.dtype(dtype).isnative:
+        return str(np.dtype(dtype).name)
+    raise Lacking(f"the Dataset's format has the dtype {dtype}")
+
+
+def _formatted(name: str, column: Column, form: Any, dtype: str | None) -> Column:
+    stored = column.stored
+    if stored == "text":
+        return column._replace(form=form)
+    if dtype is None:
+        floats = "float64" if form == "python" else "float32"
+        dtype = {"b": "bool", "f": floats}.get(np.dtype(stored).kind, "int64")
+    elif not (
+        dtype in (stored, "float32", "float64")
+        or (dtype in ("float16", "bfloat16") and stored == "float32")
+        or (dtype in ("int16", "int32", "int64") and np.can_cast(stored, dtype))
+    ):
+        # Libraries differ in how they round twice, and in what they do with values that do not fit.
+        raise Lacking(f"the Dataset's format turns column {name!r} from {stored} into {dtype}")
+    return column._replace(form=form, dtype=dtype)
+
+
+def _native(dataset: Any) -> Native:
+    check_unpatched(type(dataset), _METHODS, ("datasets",))
+    if replaced := set(_METHODS) & set(vars(dataset)):
+        raise Lacking(f"the Dataset has been given its own {replaced.pop()}")
+    form = dataset._format_type or "python"
+    if form == "custom":
+        raise Lacking("the Dataset has a function from set_transform or with_transform")
+    if form not in ("python", "numpy", "torch"):
+        raise Lacking(f"the Dataset has the format {form!r}")
+    dtype = _given_dtype(form, dataset._format_kwargs or {})
+    every, wanted = dataset._data.column_names, dataset._format_columns
+    chosen = [name for name in every if wanted is None or name in wanted]
+    rest = [name for name in every if name not in chosen] if dataset._output_all_columns else []
+    if not chosen or not len(dataset):
+        raise Lacking("the Dataset has no rows or no columns")
+    stored = _stored(dataset, chosen + rest)
+    columns = {name: _formatted(name, stored.columns[name], form, dtype) for name in chosen}
+    columns |= {name: _formatted(name, stored.columns[name], "python", None) for name in rest}
+    return Native(stored.view, dict, Samples(columns))
+
+
+def _recognise(dataset: Any, recognise: Recognise) -> Native | str | None:
+    base: Any = getattr(sys.modules.get("datasets"), "Dataset", None)
+    # A script may have a package of its own that is called datasets.
+    if getattr(base, "__module__", "") != "datasets.arrow_dataset" or not isinstance(dataset, base):
+        return None
+    try:
+        return overriding(dataset, base) or _native(dataset)
+    except Lacking as cause:
+        return str(cause)
+
+
+recognisers.append(_recognise)

@@ -1,0 +1,92 @@
+"""A torch loader that Accelerate has built from the parts of ours goes on using the engine."""
+
+import pickle
+
+import pytest
+import torch
+import transformers
+from accelerate.data_loader import prepare_data_loader, skip_first_batches
+from torch.utils import data as torch_data
+from torchvision import transforms as v1
+
+import batchtree as bt
+import batchtree.torch as btt
+from batchtree import transforms as T
+from batchtree._loader.passes import BatchIterator
+from support import hub, vision
+from support.hub import assert_same
+
+
+def uses_engine(loader):
+    return isinstance(iter(getattr(loader, "base_dataloader", loader)), BatchIterator)
+
+
+def tensors():
+    return torch_data.TensorDataset(torch.arange(24.0).view(12, 2), torch.arange(12))
+
+
+PROGRAMS = {
+    "tensors": lambda _: (tensors(), {"num_workers": 0}),
+    "torchvision": lambda folder: (vision.cifar(folder, v1.ToTensor()), {}),
+    "text": lambda _: (hub.tokens(), {"collate_fn": transformers.DataCollatorWithPadding(hub.tokenizer())}),
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize(("rank", "world"), [(0, 1), (1, 2)])
+def test_a_prepared_loader_gives_the_batches_and_makes_the_draws_of_torchs(name, rank, world, tmp_path):
+    data, options = PROGRAMS[name](tmp_path)
+    results = []
+    for loader_type in (btt.DataLoader, torch_data.DataLoader):
+        torch.manual_seed(0)
+        loader = loader_type(data, 5, sampler=torch_data.RandomSampler(data), **options)
+        prepared = prepare_data_loader(loader, num_processes=world, process_index=rank)
+        assert prepared.dataset is data
+        skipping = skip_first_batches(prepared, 1)
+        results.append([list(prepared), list(prepared), list(skipping), torch.rand(1)])
+        assert uses_engine(prepared) == uses_engine(skipping) == (loader_type is btt.DataLoader)
+    assert_same(*results)
+
+
+@pytest.mark.parametrize("drop_last", [False, True])
+def test_our_order_goes_on_from_epoch_to_epoch_under_any_wrapper(drop_last):
+    def loader(**options):
+        return btt.DataLoader(tensors(), 5, shuffle=True, drop_last=drop_last, seed=1, **options)
+
+    prepared, python = prepare_data_loader(loader()), prepare_data_loader(loader(native=False))
+    assert_same([list(prepared), list(prepared)], [list(python), list(python)])
+    assert_same(list(skip_first_batches(prepared, 1)), list(python)[1:])
+
+
+@pytest.mark.parametrize("is_distributed", [False, True])
+def test_transforms_run_once_and_draw_anew_in_each_epoch(is_distributed, tmp_path):
+    data = vision.cifar(tmp_path, v1.Compose([v1.RandomCrop(32, 4), v1.ToTensor()]))
+
+    def two_epochs():
+        torch.manual_seed(0)
+        order = (
+            {"sampler": torch_data.DistributedSampler(data, 1, 0, shuffle=False)} if is_distributed else {}
+        )
+        prepared = prepare_data_loader(btt.DataLoader(data, 12, transforms={1: T.OneHot(10)}, **order))
+        assert uses_engine(prepared)
+        return [*prepared, *prepared]
+
+    first, second = epochs = two_epochs()
+    assert first[1].argmax(1).tolist() == list(data.targets)
+    assert not torch.equal(first[0], second[0])
+    assert_same(epochs, two_epochs())
+
+
+def test_torch_keeps_what_is_not_for_the_engine():
+    for loader in (
+        btt.DataLoader(tensors(), native=False),
+        btt.DataLoader([1]),
+        btt.DataLoader(tensors(), None),
+    ):
+        assert not uses_engine(prepare_data_loader(loader))
+    ours = btt.DataLoader(tensors(), 4, timeout=0)
+    assert (ours.timeout, ours.collate_fn) == (0, torch_data.default_collate)
+    assert not uses_engine(torch_data.DataLoader(ours.dataset, 4, collate_fn=ours.collate_fn))
+    assert uses_engine(prepare_data_loader(pickle.loads(pickle.dumps(ours))))
+    with pytest.raises(bt.ArgumentError, match="sharded twice"):
+        list(prepare_data_loader(btt.DataLoader(tensors(), 4, shard=(0, 2))))
