@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import torch
 from nvidia.dali import Pipeline, fn, types
+from torch.utils.dlpack import from_dlpack
 
 from peers.common import CORES, Batch
 from peers.photos import BATCH_SIZE, SHIFT, SIDE, SPREAD, rows_in
@@ -40,7 +40,7 @@ def photo_epochs(folder: Path) -> dict[str, Epoch]:
     # It reads on into the next epoch, so it starts each with two batches made off the clock.
     def epoch() -> Iterator[Batch]:
         for _ in range(len(rows) // BATCH_SIZE):
-            pixels, numbers = (torch.from_dlpack(each.as_tensor()) for each in pipeline.run())
+            pixels, numbers = (from_dlpack(each.as_tensor()) for each in pipeline.run())
             yield [pixels, numbers.flatten().long()]
 
     return {"DALI": epoch}

@@ -18,12 +18,12 @@ def _forget_state(stream: Any) -> None:
         stream.load_state_dict(None)
 
 
-def _state_mark(stream: Any) -> object | None:
+def _state_mark(stream: Any) -> Any:
     if not _is_stream(stream):
         return stream
     # Its state leaves out the rows in a shuffle's buffer, and each `iter()` replaces the one that it keeps.
     buffered = getattr(sys.modules["datasets.iterable_dataset"], "BufferShuffledExamplesIterable", ())
-    stages = [getattr(stream, "_ex_iterable", None)]
+    stages: list[Any] = [getattr(stream, "_ex_iterable", None)]
     for stage in stages:
         if isinstance(stage, buffered):
             return None

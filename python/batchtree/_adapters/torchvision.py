@@ -42,10 +42,10 @@ def _is_plain_array(value: Any) -> bool:
     return type(value) is torch.Tensor and value.is_cpu and not value.requires_grad and not value.is_sparse
 
 
-def _pixels(dataset: Any, kind: type, *shapes: tuple[int | None, ...]) -> Any:
+def _pixels(dataset: Any, kind: Any, *shapes: tuple[int | None, ...]) -> Any:
     """Its `data`, if those are bytes in one of these shapes of a row, where None stands for any size."""
     data = _attribute(dataset, "data")
-    if type(data) is kind and _is_plain_array(data) and str(data.dtype).endswith("uint8"):
+    if kind is type(data) and _is_plain_array(data) and str(data.dtype).endswith("uint8"):
         for shape in shapes:
             sizes = zip(shape, data.shape[1:], strict=False)
             if len(shape) + 1 == data.ndim and all(wanted in (None, size) for wanted, size in sizes):
@@ -189,7 +189,8 @@ def _native(dataset: Any, stored: Callable[[Any], Stored]) -> Native:
 def _recognise(dataset: Any, recognise: Recognise) -> Native | str | None:
     datasets = sys.modules.get("torchvision.datasets")
     for name, stored in _READERS.items():
-        if isinstance(dataset, base := getattr(datasets, name, ())):
+        base: Any = getattr(datasets, name, ())
+        if isinstance(dataset, base):
             try:
                 return overriding(dataset, base) or _native(dataset, stored)
             except Lacking as cause:

@@ -123,13 +123,12 @@ def _chosen(
     arguments.pop("transforms", None)
     if name == "RandomApply":
         ops, after = _in_turn(step.transforms, picture, depth)
-        ends, made = {picture, after}, [RandomApply(ops, **arguments)] if ops else []
+        ends = {picture, after}
+        made: list[Transform] = [RandomApply(ops, **arguments)] if ops else []
     else:
         branches = [translate(branch, picture, depth + 1) for branch in step.transforms]
-        ends, made = (
-            {after for _, after in branches},
-            [RandomChoice([Compose(ops) for ops, _ in branches], **arguments)],
-        )
+        ends = {after for _, after in branches}
+        made = [RandomChoice([Compose(ops) for ops, _ in branches], **arguments)]
     if len(ends) != 1:
         raise Lacking(f"the kind of image after {name} depends on its draw")
-    return list(made), ends.pop()
+    return made, ends.pop()

@@ -262,7 +262,8 @@ class Dealing:
 class _Short(reprlib.Repr):
     def repr_instance(self, x: Any, level: int) -> str:
         # The default tells only an object's class.
-        is_bare = type(x).__repr__ is object.__repr__ and hasattr(x, "__dict__")
+        show: Any = type(x).__repr__
+        is_bare = show is object.__repr__ and hasattr(x, "__dict__")
         return self.repr1(vars(x), level - 1) if is_bare else super().repr_instance(x, level)
 
 

@@ -29,7 +29,7 @@ class NativeStep(_core.Op):
     def with_argument(self, name: str, value: str) -> NativeStep:
         """The same, with an argument that its class does not show, here and in its branches."""
         if (name, value) not in self._variants:
-            arguments = self.arguments | {name: value}
+            arguments: dict[str, Any] = self.arguments | {name: value}
             if "branches" in arguments:
                 arguments["branches"] = [
                     [step.with_argument(name, value) for step in branch] for branch in arguments["branches"]
