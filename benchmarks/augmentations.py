@@ -12,9 +12,11 @@ import numpy as np
 import torch
 from PIL import Image
 from sklearn.datasets import load_sample_image
-from torchvision.transforms import v2
 
 from batchtree import transforms as T
+from programs import vision
+
+v2 = vision().transforms.v2
 
 ROUNDS = 5
 # The side of an image, and the rows of a batch.
