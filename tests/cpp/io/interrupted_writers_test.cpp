@@ -1,6 +1,7 @@
 // Kills each writer, or fails it, at each of its system calls in turn.
 #include <array>
 #include <cerrno>
+#include <cstdlib>
 #include <tuple>
 
 #include "io/folder.h"
@@ -62,6 +63,9 @@ std::string found_at(const fs::path& path) {
   return is_saved ? contents_of(load_dict(path)) : "";
 }
 
+/// Forking is slow under a sanitizer, which needs only a sample of the calls.
+int call_step() { return std::getenv("SANITIZED") != nullptr ? 13 : 1; }
+
 class InterruptedWriter : public InAFolder,
                           public ::testing::WithParamInterface<std::tuple<std::size_t, bool>> {
  protected:
@@ -89,7 +93,7 @@ class InterruptedWriter : public InAFolder,
     ASSERT_NE(before, after);
     std::set<std::string> seen;
     Ending ending = Ending::killed;
-    for (int call = 0; ending != Ending::undisturbed && !HasFailure(); ++call) {
+    for (int call = 0; ending != Ending::undisturbed && !HasFailure(); call += call_step()) {
       const int error = kills ? 0 : std::array{EIO, ENOSPC, EACCES, EMFILE}[random() % 4];
       SCOPED_TRACE("call " + std::to_string(call) + ", error " + std::to_string(error));
       fs::remove_all(place);
