@@ -12,7 +12,8 @@ namespace {
 
 std::function<void(const std::string&)>& warning_handler() {
   static std::function<void(const std::string&)> handler = [](const std::string& message) {
-    fmt::print(stderr, "batchtree: warning: {}\n", message);
+    // `fmt::print` would throw if the log's disk is full.
+    std::fputs(fmt::format("batchtree: warning: {}\n", message).c_str(), stderr);
   };
   return handler;
 }

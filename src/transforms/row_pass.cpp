@@ -126,7 +126,8 @@ class RowWork {
                             ? LazyRow::of(dense_->at(i), dense_->layout.format, dense_->layout.batched)
                             : LazyRow::of(read(ragged_->rows[i]), Format::unspecified, true);
     if (row.layout.dtype == DType::string)
-      fail<DTypeError>("{}: expected numbers but got strings", ops_.front().op->name);
+      fail<DTypeError>("{}: expected numbers but got strings",
+                       ops_.empty() ? "padding" : ops_.front().op->name);
     const std::int64_t part = i < std::ssize(place_.parts) ? place_.parts[i] : 0;
     return in_row(i, [&] { return chains_[thread].prepare(row, place_.draws_from(i), part); });
   }
