@@ -20,6 +20,7 @@ BatchRows::BatchRows(const Source& source, std::vector<std::int64_t> rows)
     if (source.has_chunks) {
       parts_ = parts();
       chunks_ = hold_chunks(source, places_);
+      if (source.is_direct && chunks_.size() > 1) shared_ = SharedStarts(chunks_, places_);
     }
     for (std::int64_t i = 0; i < count; ++i) rows_[i] = places_[i * each].row;
   } else {
@@ -83,6 +84,10 @@ auto BatchRows::with_rows(std::size_t field, const Use& use) const {
   if (source_.is_direct && holders().size() == 1) {
     const Tensor& column = holders()[0]->columns[field].tensor();
     return use(column, rows_of(column, rows_));
+  }
+  if (shared_.has(field)) {
+    const Tensor& column = chunks_[0]->columns[field].tensor();
+    return use(column, RowSource{column.data(), 1, shared_.starts()});
   }
   std::vector<std::int64_t> starts(rows_.size());
   if (!source_.is_direct) {

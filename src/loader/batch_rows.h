@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "loader/side_by_side.h"
 #include "loader/source.h"
 #include "transforms/fused_pass.h"
 #include "transforms/row_pass.h"
@@ -53,6 +54,7 @@ class BatchRows {
   /// one.
   std::vector<std::shared_ptr<const Part>> chunks_;
   std::vector<std::int64_t> parts_;
+  SharedStarts shared_;
   /// If the source is not direct: each field's rows together, what each part gave, and each row's place
   /// there.
   std::vector<Tensor> copies_;

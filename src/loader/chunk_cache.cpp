@@ -14,6 +14,7 @@
 #include "dict/schema.h"
 #include "dict/walks.h"
 #include "loader/batching.h"
+#include "loader/side_by_side.h"
 
 namespace batchtree {
 namespace {
@@ -144,7 +145,8 @@ ChunkCache::Held ChunkCache::read(std::int64_t chunk) const {
       [&] {
         if (rows.length() != infos_[chunk].rows)
           fail<FileFormatError>("it has {} rows, but was listed with {}", rows.length(), infos_[chunk].rows);
-        return std::make_shared<const Part>(arranged_like(model_, map_dict(rows, laid_out_plainly)));
+        const TensorDict plain = arranged_like(model_, map_dict(rows, laid_out_plainly));
+        return std::make_shared<const Part>(infos_[chunk].mapped_bytes > 0 ? plain : side_by_side(plain));
       });
 }
 

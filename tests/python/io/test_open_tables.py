@@ -93,6 +93,26 @@ def test_rows_are_the_tables(kind, is_remote, request, tmp_path):
     assert as_lists(bt.load(source)) == table.to_pydict()
 
 
+@settings(max_examples=examples(50))
+@given(
+    st.lists(st.tuples(st.sampled_from(["u1", "i2", "f4", "i8"]), st.sampled_from([1, 1, 3, 9])), min_size=4),
+    st.sampled_from([1000, 10**6]),
+)
+def test_many_narrow_columns_keep_their_values(tmp_path_factory, kinds, cache_bytes):
+    random, path = np.random.default_rng(0), tmp_path_factory.mktemp("narrow")
+    arrays = {f"c{i}": random.integers(0, 200, (90, n)).astype(kind) for i, (kind, n) in enumerate(kinds)}
+    lists = {name: pa.FixedSizeListArray.from_arrays(x.ravel(), x.shape[1]) for name, x in arrays.items()}
+    table = pa.table(lists | {"id": np.arange(90)})
+    for part in range(3):
+        pq.write_table(table[30 * part :][:30], path / f"{part}.parquet")
+    dataset = bt.open_dataset(path, cache_bytes=cache_bytes)
+    joined = torch.utils.data.ConcatDataset([dataset, bt.load(path)])
+    loaders = [bt.DataLoader(each, 50, shuffle="blocks", native=True) for each in (dataset, joined)]
+    for rows in (dataset[random.permutation(90)], dataset[:9], *loaders[0], *loaders[1]):
+        for name, array in arrays.items():
+            np.testing.assert_array_equal(rows[name], array[rows["id"]], strict=True)
+
+
 def test_a_folder_is_read_as_pyarrow_reads_it(tmp_path):
     table = pa.table({"x": range(6), "year": [2023, 2024, None] * 2, "city": ["São Paulo", "a/b"] * 3})
     pq.write_to_dataset(table, "spark", ["year", "city"])
