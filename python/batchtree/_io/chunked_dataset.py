@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import warnings
 import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -123,10 +124,14 @@ class _Rows:
         self.chunks, self._length, self._count = chunks, chunks.length, len(chunks.chunks)
         own = chunks.view(framework)
         self.is_cached = own is None
-        self._view = _core.chunked_view(chunks, cache_bytes, framework) if own is None else own
+        self._reads = _Reads(chunks)
+        self._view = _core.chunked_view(self._reads, cache_bytes, framework) if own is None else own
         sizes = [(os.path.basename(file.relative), file.size) for file in chunks.files]
         self.checksum = zlib.crc32(ascii((self._length, sizes)).encode())
         self.flags: dict[Any, Any] = {}
+        # What indexing has given, and what it has had to decode a second time for that.
+        self._given = self._again = 0
+        self._has_warned = False
 
     def __len__(self) -> int:
         return self._length
@@ -141,7 +146,33 @@ class _Rows:
         return self._view
 
     def gather(self, rows: Any, dict_type: type[TensorDict], framework: str | None) -> Any:
-        return _core.gather_rows(self._view, rows, dict_type, framework)
+        before = self._reads.rows_again
+        gathered = _core.gather_rows(self._view, rows, dict_type, framework)
+        self._given += len(rows)
+        self._again += self._reads.rows_again - before
+        # A loader warns only of an order that it reads natively.
+        if self._again > 32 * self._given + 8 * self._length // max(self._count, 1) and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                "indexing jumps among more chunks than the cache holds, so each is read many times; give the "
+                'dataset to a batchtree DataLoader with shuffle="blocks", or raise cache_bytes',
+                stacklevel=4,
+            )
+        return gathered
+
+
+class _Reads:
+    """The format as the engine calls it. It counts the rows of the chunks that it has read before."""
+
+    def __init__(self, chunks: Chunks) -> None:
+        self.chunks, self.name, self._format = chunks.chunks, chunks.name, chunks
+        self.rows_again, self._seen = 0, set[int]()
+
+    def native_rows(self, number: int | None) -> Any:
+        if number is not None:
+            self.rows_again += self.chunks[number].rows if number in self._seen else 0
+            self._seen.add(number)
+        return self._format.native_rows(number)
 
 
 def _absolute(source: Any) -> Any:

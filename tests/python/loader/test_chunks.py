@@ -140,6 +140,17 @@ def test_only_an_order_that_would_thrash_warns(path):
         assert ids_of(bt.DataLoader(large, 500, shuffle=True, seed=1)) == ids_of(in_memory)
 
 
+def test_indexing_that_thrashes_warns_once(path):
+    dataset = bt.open_dataset(path, cache_bytes=CACHE)
+    with warnings.catch_warnings(action="error"):
+        for _ in range(2):
+            assert len(ids_of(blocks(dataset, 500, collate_fn=dict))) == ROWS
+    dataset = bt.open_dataset(path, cache_bytes=CACHE)
+    with pytest.warns(UserWarning, match='shuffle="blocks"') as warned:
+        rows = [dataset[row]["id"] for row in np.random.default_rng(0).permutation(ROWS)[:100]]
+    assert (len(warned), len(set(map(int, rows)))) == (1, 100)
+
+
 def test_a_forked_child_goes_on_with_the_pass(path):
     batches = iter(blocks(bt.open_dataset(path, cache_bytes=CACHE), num_threads=2))
     first = ids_of([next(batches)])
