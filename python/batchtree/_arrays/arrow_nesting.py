@@ -61,7 +61,8 @@ def forms_of(field: Any, above: Form | None = None, depth: int = 0) -> Forms:
         return form._replace(fault=f"a column may nest at most {_MAX_DEPTH} deep")
     if isinstance(kind, pa.BaseExtensionType):
         return inner(kind.storage_type, tensor=kind if isinstance(kind, pa.FixedShapeTensorType) else None)
-    if pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind):
+    # Runs have no nulls of their own, so they would lose those of what holds them.
+    if pa.types.is_dictionary(kind) or (pa.types.is_run_end_encoded(kind) and depth == 0):
         return inner(kind.value_type)
     if pa.types.is_struct(kind):
         if len({child.name for child in kind}) < kind.num_fields:

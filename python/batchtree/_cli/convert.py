@@ -82,7 +82,7 @@ def run(options: argparse.Namespace) -> None:
             "--codes needs a sharded dataset as OUT, since only that keeps the vocabularies"
         )
     if data.table is not None:
-        data.table.plan.warn()
+        data.table.warn()
         if categories := data.table.plan.categories:
             data.metadata = data.metadata | {"categories": json.dumps(categories, default=str)}
     if options.max_side is not None:

@@ -97,7 +97,7 @@ def _images(folder: str) -> Source | None:
 
 def _read_path(path: str, *, verify: bool, choices: Choices) -> Source:
     path, access = expanded(path, "read"), "verified" if verify else "streamed"
-    kind = _core.file_kind(path)
+    kind = table_files.file_kind(path)
     if kind in table_files.KINDS:
         table = table_files.KINDS[kind](path, access, choices)
         return Source(kind, table.parts, table=table)

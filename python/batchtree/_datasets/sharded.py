@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -51,7 +52,11 @@ class ShardedDataset:
 
     @property
     def categories(self) -> dict[str, Any]:
-        return {}
+        """The vocabularies that `convert --codes` has stored."""
+        try:
+            return dict(json.loads(self.metadata.get("categories", "{}")))
+        except (ValueError, TypeError, RecursionError):
+            return {}
 
     def __len__(self) -> int:
         return len(self._native)

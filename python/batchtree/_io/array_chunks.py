@@ -226,6 +226,16 @@ class ArrayChunks(Chunks):
     def no_rows(self) -> TensorDict:
         return self._rows(self._groups[0], slice(0, 0), [0], ())
 
+    def fields_apart(self) -> Iterator[tuple[Path, tuple[int, ...], Any]]:
+        """Each array's key and shape, and its field without rows or the reason why it has none."""
+        for path in self._paths:
+            stored = self._groups[0].arrays[path]
+            shape = (sum(group.arrays[path].shape[0] for group in self._groups), *stored.shape[1:])
+            try:
+                yield path, shape, _as_field(np.empty((0, *shape[1:]), stored.dtype), stored.content)
+            except _core.DTypeError as error:
+                yield path, shape, error
+
     def whole(self, dict_type: type[TensorDict], framework: str | None, *, maps: bool) -> Any:
         if len(self._groups) > 1 or self._options.episodes is not None:
             rows = super().whole(dict_type, framework, maps=maps)

@@ -56,7 +56,7 @@ def load(
     storage_options: Mapping[str, Any] | None = None,
     dtype: Any = None,
 ) -> Any:
-    """Reads safetensors, npy, npz, IDX, Parquet, Arrow, a memmap folder or a sharded dataset, by its content.
+    """Reads safetensors, npy, npz, IDX, Parquet, Arrow, CSV, a memmap folder or a sharded dataset.
 
     A file with one array gives that array, and any other a `TensorDict`. Nothing is ever unpickled.
     It also reads whole any source that `open_dataset` takes, and joins the rows of several files.
@@ -95,7 +95,7 @@ def load_as(
         )
     path, access = expanded(path, "load"), "private_map" if mmap else "copy"
     _core.check_framework(framework)
-    kind = _core.file_kind(path) if dtype is None else "raw"
+    kind = table_files.file_kind(path) if dtype is None else "raw"
     if kind in table_files.KINDS:
         return table_files.KINDS[kind](path, access, choices).load(dict_type, framework)
     if choices.given:

@@ -17,6 +17,7 @@ from batchtree._io.chunks import Chunk, Options, grouped
 from batchtree._io.places import File, map_concurrently
 from batchtree._io.table_chunks import TableChunks, reading
 from batchtree._io.table_files import open_parquet, range_index
+from batchtree._io.table_scan import column_chunk, statistics_of
 
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "INT64": 8, "INT96": 8, "FLOAT": 4, "DOUBLE": 8}
 _OFFSET_BYTES = 8
@@ -53,7 +54,9 @@ class ParquetChunks(TableChunks):
         for footer in self._footers:
             leaves = _leaves(footer, self.plan.columns)
             groups = map(footer.row_group, range(footer.num_row_groups))
-            sizes.append([sum(_decoded_bytes(group.column(leaf)) for leaf in leaves) for group in groups])
+            sizes.append(
+                [sum(_decoded_bytes(column_chunk(group, leaf)) for leaf in leaves) for group in groups]
+            )
         # Each chunk costs a call of Python, so small row groups are read together.
         most = self.options.chunk_bytes(sum(map(sum, sizes)))
         return [
@@ -141,7 +144,7 @@ def _decoded_bytes(column: Any) -> int:
         return count * _WIDTHS[column.physical_type]
     nbytes: int = max(column.total_uncompressed_size, 0)
     # A dictionary hides the size of its values, of which the statistics show two.
-    if column.has_dictionary_page and (statistics := column.statistics) and statistics.has_min_max:
+    if column.has_dictionary_page and (statistics := statistics_of(column)) and statistics.has_min_max:
         nbytes = max(nbytes, count * (len(statistics.min_raw) + len(statistics.max_raw)) // 2)
     return nbytes + count * _OFFSET_BYTES
 
@@ -149,7 +152,7 @@ def _decoded_bytes(column: Any) -> int:
 def _ranges(footer: Any, groups: range, leaves: list[int]) -> list[tuple[int, int]]:
     """Where the columns lie. Neighbours are one request, unless much that is unwanted lies between them."""
     spans = []
-    for column in (footer.row_group(group).column(leaf) for group in groups for leaf in leaves):
+    for column in (column_chunk(footer.row_group(group), leaf) for group in groups for leaf in leaves):
         start = column.data_page_offset
         if column.has_dictionary_page and 0 < column.dictionary_page_offset < start:
             start = column.dictionary_page_offset

@@ -15,7 +15,8 @@ from batchtree import _core
 from batchtree._arrays import arrow_nesting as nesting
 from batchtree._arrays.arrow_nesting import arrow
 from batchtree._dict import TensorDict
-from batchtree._io.table_plan import Choices, Piece, TablePlan, plan_table
+from batchtree._io.csv_files import CsvReader, is_csv
+from batchtree._io.table_plan import REFUSAL, Choices, Piece, TablePlan, plan_table, warn_user
 from batchtree._io.tables import planned_dict
 
 _PIECE_BYTES = 4 << 20
@@ -50,6 +51,7 @@ class TableFile:
 
     def __init__(self, path: str, access: str, choices: Choices) -> None:
         self.path, self.choices = path, choices
+        self._is_streamed = access in ("streamed", "verified")
         self.content = _core.file_bytes(path, access).numpy()
         with self.reading():
             self._open(arrow().py_buffer(self.content))
@@ -64,8 +66,10 @@ class TableFile:
     def whole(self, names: list[str]) -> Any:
         raise NotImplementedError
 
-    def row_count(self) -> int:
-        return sum(map(len, self.batches([])))
+    @property
+    def length(self) -> int:
+        with self.reading():
+            return sum(map(len, self.batches([])))
 
     def pieces(self) -> Iterable[Piece]:
         return [Piece(lambda names: self._checked(self.batches(names)))]
@@ -97,7 +101,13 @@ class TableFile:
             table = self.whole(plan.columns)
             # Arrow's readers trust the offsets in a file.
             table.validate(full=True)
-            return planned_dict(dict_type, plan.settle([Piece(lambda _: table)]), table, framework, writable)
+            tree = planned_dict(dict_type, plan.settle([Piece(lambda _: table)]), table, framework, writable)
+        self.warn(plan)
+        return tree
+
+    def warn(self, plan: TablePlan | None = None) -> None:
+        """Says what the user should know of the fields."""
+        (plan or self.plan).warn()
 
     @functools.cached_property
     def plan(self) -> TablePlan:
@@ -140,7 +150,8 @@ class ParquetFile(TableFile):
         name, labels = self._index[0], self._index[1][first_row : first_row + len(table)]
         return table.append_column(name, arrow().array(np.arange(labels.start, labels.stop, labels.step)))
 
-    def row_count(self) -> int:
+    @property
+    def length(self) -> int:
         return sum(self._group_rows())
 
     def _group_rows(self) -> list[int]:
@@ -197,8 +208,49 @@ class ArrowStream(TableFile):
         return arrow().ipc.open_stream(self._buffer).read_all()
 
 
-# By the kind that the engine finds from the content.
-KINDS: dict[str, type[TableFile]] = {"Parquet": ParquetFile, "Arrow": ArrowFile, "Arrow stream": ArrowStream}
+class CsvFile(TableFile):
+    def _open(self, buffer: Any) -> None:
+        self._reader = reader = CsvReader(buffer, keeps_rows=not self._is_streamed)
+        self.schema = arrow().schema(
+            field.with_metadata({REFUSAL: reader.refusals[field.name]})
+            if field.name in reader.refusals
+            else field
+            for field in reader.schema
+        )
+
+    @property
+    def length(self) -> int:
+        return self._reader.rows
+
+    def batches(self, names: list[str]) -> Iterator[Any]:
+        return self._reader.batches(names)
+
+    def whole(self, names: list[str]) -> Any:
+        batches = list(self.batches(names))
+        return arrow().Table.from_batches(batches) if batches else self.no_rows()
+
+    def warn(self, plan: TablePlan | None = None) -> None:
+        plan = plan or self.plan
+        said = self._reader.warnings
+        if causes := [
+            said[name] for name in (None, *plan.names) if name in said and name not in self.choices.codes
+        ]:
+            warn_user(f"{self.path!r}: {'; '.join(causes)}")
+        plan.warn()
+
+
+def file_kind(path: str) -> str:
+    """The engine's, which goes by the content, or "CSV"."""
+    kind = _core.file_kind(path)
+    return "CSV" if is_csv(path, kind) else kind
+
+
+KINDS: dict[str, type[TableFile]] = {
+    "Parquet": ParquetFile,
+    "Arrow": ArrowFile,
+    "Arrow stream": ArrowStream,
+    "CSV": CsvFile,
+}
 
 
 def range_index(schema: Any, rows: int) -> tuple[str, range] | None:

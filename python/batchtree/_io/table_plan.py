@@ -51,6 +51,15 @@ def column_forms(field: Any) -> Forms:
     return forms_of(field)
 
 
+def warn_user(message: str) -> None:
+    """At the line that called the package, by whichever way."""
+    level = 1
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "batchtree":
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, stacklevel=level)
+
+
 class TablePlan:
     """Made from the schema, then `settle`d over the table's pieces, and from then on never changed."""
 
@@ -88,17 +97,11 @@ class TablePlan:
 
     def warn(self) -> None:
         labels = list(dict.fromkeys(leaf.label for leaf in self._leaves if leaf.has_flag))
-        if not labels:
-            return
-        level = 1
-        frame: FrameType | None = sys._getframe()
-        while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "batchtree":
-            level, frame = level + 1, frame.f_back
-        warnings.warn(
-            f"the nulls in {', '.join(map(repr, labels))} load as 0, false or empty, and a field <name>_null "
-            f"marks their rows; fill={{{labels[0]!r}: value}} chooses the value instead",
-            stacklevel=level,
-        )
+        if labels:
+            warn_user(
+                f"the nulls in {', '.join(map(repr, labels))} load as 0, false or empty, and a field "
+                f"<name>_null marks their rows; fill={{{labels[0]!r}: value}} chooses the value instead"
+            )
 
     def apply(
         self, table: Any, framework: str | None = "numpy", finish: Callable[[Any], Any] = lambda array: array

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import operator
 from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -28,6 +29,19 @@ class Piece(NamedTuple):
         return found if isinstance(found, Iterator) else [found]
 
 
+def column_chunk(group: Any, number: int) -> Any:
+    """`group.column(number)`, which alone would end the process if the footer is damaged."""
+    return _core.caught_call(group.column, number)
+
+
+def statistics_of(chunk: Any) -> Any:
+    """None if it has none, or if they are damaged, since its values may still be sound."""
+    try:
+        return _core.caught_call(operator.attrgetter("statistics"), chunk)
+    except _core.FileFormatError:
+        return None
+
+
 class Statistics:
     """What Parquet's footers say of the columns in pieces."""
 
@@ -46,7 +60,7 @@ class Statistics:
                 for count in range(len(parts)):
                     self._leaves[".".join(parts[: count + 1])].append(number)
         group = piece.footer.row_group(piece.group)
-        return [group.column(number) for number in self._leaves[name]]
+        return [column_chunk(group, number) for number in self._leaves[name]]
 
     def nulls(self, piece: Piece, column: Column) -> int | None:
         """None if they do not say."""
@@ -55,7 +69,7 @@ class Statistics:
         chunks = self.chunks(piece, column.stored_name)
         if not chunks:
             return None
-        counts = [chunk.statistics for chunk in chunks]
+        counts = list(map(statistics_of, chunks))
         counts = [None if each is None or not each.has_null_count else each.null_count for each in counts]
         if column.form.sizes or len(chunks) > 1:
             # Empty lists count as nulls too.

@@ -52,7 +52,9 @@ def from_table(
 def table_as(dict_type: type[TensorDict], table: Any, choices: Choices, framework: str | None) -> TensorDict:
     columns = _opened(table, choices)
     plan = TablePlan(columns.names, columns.field, choices).settle([Piece(lambda _names: columns)])
-    return planned_dict(dict_type, plan, columns, framework)
+    tree = planned_dict(dict_type, plan, columns, framework)
+    plan.warn()
+    return tree
 
 
 def planned_dict(
@@ -65,7 +67,6 @@ def planned_dict(
     """Of a whole table."""
     tree = dict_type(plan.apply(table, framework, finish), [len(table)], framework=framework)
     vars(tree)["categories"] = plan.categories
-    plan.warn()
     return tree
 
 

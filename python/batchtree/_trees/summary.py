@@ -75,6 +75,13 @@ def _details(summary: Summary) -> str:
         else [summary["dtype"], str(summary["shape"]).replace("None", "*"), summary.get("format")]
     )
     parts.append(summary["bytes"] is not None and size_text(summary["bytes"]))
+    if "stored_bytes" in summary:
+        parts.append(f"{size_text(summary['stored_bytes'])} stored")
+    if (nulls := summary.get("nulls", 0)) != 0 and "refused" not in summary:
+        parts.append("may have nulls" if nulls is None else f"{nulls} null{'s' * (nulls > 1)}")
+    if classes := summary.get("classes"):
+        parts.append(f"{len(classes)} classes: {', '.join(classes[:10])}{', ...' * (len(classes) > 10)}")
+    parts.append("refused" in summary and f"cannot be loaded: {summary['refused']}")
     return printable("  ".join(filter(None, parts)))
 
 

@@ -176,6 +176,24 @@ void bind_files(nb::module_& module) {
       "save_png",
       [](nb::handle pixels, const fs::path& path) { io::write_file(path, encode_png(to_tensor(pixels))); },
       "pixels"_a, "path"_a);
+  // pyarrow lets some C++ exceptions out of its methods, which would end the process if nothing caught them.
+  // `function` must be native too, since no frame of Python's may lie between.
+  module.def(
+      "caught_call",
+      [](nb::handle function, nb::handle argument) {
+        try {
+          // `call_out` would take the exception for the end of the interpreter.
+          PyObject* result = PyObject_CallOneArg(function.ptr(), argument.ptr());
+          if (result == nullptr) throw nb::python_error();
+          return nb::steal(result);
+        } catch (const nb::python_error&) {
+          throw;
+        } catch (const std::exception& error) {
+          fail<FileFormatError>("its metadata is damaged: {}", error.what());
+        }
+      },
+      "function"_a, "argument"_a,
+      nb::sig("def caught_call(function: object, argument: object) -> typing.Any"));
   module.attr("max_decompressed_bytes") = kMaxDecompressedBytes;
   module.def("raw_strings", &raw_strings, "tensor"_a);
   module.def("from_raw_strings", &from_raw_strings, "items"_a);

@@ -142,7 +142,7 @@ def test_preview(run, stored, expected):
     ("arguments", "cause"),
     [
         (["inspect", "no\nfile"], "No such file"),
-        (["inspect", "a.csv"], "CSV"),
+        (["inspect", "a.csv"], "line 3 has 1 cells"),
         (["convert", "in.safetensors", "a.pt"], "should end in"),
         (["convert", "uneven.npz", "shards"], "first size"),
         (["preview", "in.safetensors", "-o", "a.png", "--field", "label"], "next.image"),
@@ -150,7 +150,7 @@ def test_preview(run, stored, expected):
     ],
 )
 def test_errors_are_one_line(run, arguments, cause):
-    np.savetxt("a.csv", np.eye(2), delimiter=",")
+    Path("a.csv").write_text("a,b\n1,2\n3\n")
     np.savez("uneven.npz", np.ones(1), np.ones(2))
     status, out, error = run(*arguments)
     assert (status, out, error.count("\n")) == (1, "", 1)
@@ -184,7 +184,7 @@ def test_convert_gives_every_piece_of_a_table_the_same_fields(run):
     options = ["--columns", "n", "m", "at", "city", "--fill", "m=-1", "--codes", "city"]
     assert run("convert", "in.parquet", "out", *options)[2].count("warning: the nulls in 'n' load") == 1
     dataset = bt.open_dataset("out")
-    assert json.loads(dataset.metadata["categories"]) == {"city": ["Oslo", "Rome"]}
+    assert dataset.categories == {"city": ["Oslo", "Rome"]}
     ends = dataset[[0, -1]]
     assert [ends[key].tolist() for key in ("n_null", "m", "city")] == [[False, True], [-1, count - 1], [1, 0]]
     np.testing.assert_array_equal(ends["at"], np.array([0, count - 1], "M8[ms]"), strict=True)

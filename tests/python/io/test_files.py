@@ -174,9 +174,6 @@ def test_idx_of_every_type(tmp_path, code, dtype):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("a.csv", b"x\n1\n", "CSV"),
-        ("a.txt", b"x\ty\n1\t2\n", "CSV"),
-        ("a.CSV.gz", gzip.compress(b"x,y\n" * 9), "CSV"),
         ("a.npy", pickle.dumps([1]), "pickle"),
         ("a.npy", b"", "empty"),
         ("a.safetensors", b"version https://git-lfs\n\x1b[2J", r"text, which begins .*git-lfs\\n\\x1b"),

@@ -1,0 +1,295 @@
+"""The types of a CSV file's columns. Each way to read a column is kept until a value rules it out."""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import datetime
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+from batchtree._arrays.arrow_nesting import arrow
+
+# Among text only an empty cell is null, since "NA" may be Namibia.
+NULL_WORDS = frozenset(
+    {"", "NA", "N/A", "n/a", "na", "#N/A", "#NA", "<NA>", "NULL", "null", "None", "none", "NaN", "nan", "NaT"}
+    | {"-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", ".", "\\N"}
+)
+_SPACES = " \t\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
+_GROUPING = f"{_SPACES}\N{THIN SPACE}'\N{RIGHT SINGLE QUOTATION MARK}"
+_SIGN = "[+\\-\N{MINUS SIGN}]?"
+# English whatever the locale, unlike `calendar.month_name`.
+_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_CLOCK = r"(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,6}))?)?\s*(?:([ap])\.?m\.?)?"
+
+# Takes strings, and raises `ValueError` unless it can read them all.
+Reading = Callable[[Any], Any]
+
+
+def _matching(strings: Any, pattern: str) -> Any:
+    matches = arrow("compute").match_substring_regex(strings, f"^(?:{pattern})$")
+    if matches.false_count:
+        raise ValueError
+    return strings
+
+
+def _cast(strings: Any, kind: Any) -> Any:
+    # Arrow words an error for each value that fails, so a few go first.
+    strings[:8].cast(kind)
+    return strings.cast(kind)
+
+
+def _numbers(strings: Any, decimal: str, kind: str) -> Any:
+    """With that decimal mark, and the other one or spaces between thousands."""
+    if decimal == "." or kind == "int64":
+        with contextlib.suppress(ValueError):
+            return _cast(strings, kind)
+    grouping, replace = _GROUPING + ",."[decimal == ","], arrow("compute").replace_substring_regex
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{grouping}]\d{{3}})+)"
+    real = rf"({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][+-]?\d+)?|(?i:inf|infinity)"
+    plain = replace(
+        _matching(strings, f"{_SIGN}({whole if kind == 'int64' else real})"), rf"^\+|[{grouping}]", ""
+    )
+    plain = arrow("compute").replace_substring(plain, decimal, ".")
+    return arrow("compute").replace_substring(plain, "\N{MINUS SIGN}", "-").cast(kind)
+
+
+def _integers(strings: Any) -> Any:
+    try:
+        return _cast(strings, "int64")
+    except ValueError:
+        return _numbers(_matching(strings, rf"{_SIGN}\d+"), ".", "int64")
+
+
+def _booleans(strings: Any) -> Any:
+    return _matching(strings, "(?i:true|false)").cast("bool")
+
+
+def _each(strings: Any, parse: Callable[[str], Any], kind: Any) -> Any:
+    """Python reads each distinct value once."""
+    coded = strings.dictionary_encode()
+    return arrow().array([parse(word.as_py()) for word in coded.dictionary], kind).take(coded.indices)
+
+
+def _clock(text: str) -> datetime.time:
+    if (found := re.fullmatch(_CLOCK, text, re.IGNORECASE)) is None or (
+        found[5] and not 0 < int(found[1]) < 13
+    ):
+        raise ValueError
+    hour = int(found[1]) % 12 + 12 * (found[5] in "pP") if found[5] else int(found[1])
+    return datetime.time(hour, int(found[2]), int(found[3] or 0), int((found[4] or "").ljust(6, "0")))
+
+
+@functools.lru_cache(1 << 12)
+def _day(text: str, order: str) -> datetime.date:
+    """`order` is that of the numbers, as in "dmy". A month's name may stand anywhere. "y" alone takes any two
+    digits as the year."""
+    if found := re.fullmatch(r"(\d{1,4})([-/.]) ?(\d\d?)\2 ?(\d{1,4})\.?", text):
+        parts = [found[1], found[3], found[4]]
+        if order == "y" and len(parts[2]) == 2 and (found[2] != "." or len(text) == 8) and len(parts[0]) < 3:
+            return datetime.date(2000, min(map(int, parts[:2])), max(map(int, parts[:2])))
+        # Nobody writes the month first between dots.
+        fields = (
+            {} if order == "y" or (order, found[2]) == ("mdy", ".") else dict(zip(order, parts, strict=True))
+        )
+    else:
+        words = re.findall(r"\d+|[^\W\d]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", text.lower()))
+        words = [word for word in words if not (word.isalpha() and _starts(word, _WEEKDAYS))]
+        numbers = [word for word in words if word.isdecimal()]
+        months = [_starts(word, _MONTHS) for word in words if not word.isdecimal()]
+        if len(numbers) != 2 or len(months) != 1 or not months[0] or len(text) > 40:
+            raise ValueError
+        if order == "y" and len(numbers[1]) == 2 and len(numbers[0]) < 3:
+            return datetime.date(2000, months[0], int(numbers[0]))
+        day, year = sorted(numbers, key=len)
+        fields = {"y": year, "m": str(months[0]), "d": day} if order == "ymd" else {}
+    if len(fields.get("y", "")) != 4:
+        raise ValueError
+    return datetime.date(*(int(fields[letter]) for letter in "ymd"))
+
+
+def _starts(word: str, names: Any) -> int:
+    """The number, from 1, of the name that it is or abbreviates, or 0."""
+    return next((n for n, name in enumerate(names, 1) if len(word) > 2 and name.startswith(word)), 0)
+
+
+def _moment(text: str, order: str) -> datetime.datetime:
+    found = re.fullmatch(rf"(.*?)(?:,? +|T)({_CLOCK})", text, re.IGNORECASE) if len(text) < 64 else None
+    clock = _clock(found[2]) if found else datetime.time()
+    return datetime.datetime.combine(_day(found[1] if found else text, order), clock)
+
+
+def _whole_seconds(times: Any) -> Any:
+    return times.cast(arrow().time32("s") if arrow().types.is_time(times.type) else arrow().timestamp("s"))
+
+
+@functools.cache
+def _readings() -> dict[tuple[str, str], Reading]:
+    """By convention and type. Of those that fit a column, the first is taken."""
+    pa, partial = arrow(), functools.partial
+    readings: dict[tuple[str, str], Reading] = {
+        ("", "int"): _integers,
+        # Too long for int64, and floats would round them.
+        ("", "digits"): partial(_matching, pattern=rf"{_SIGN}\d+"),
+        ("", "bool"): _booleans,
+        ("iso", "day"): partial(_cast, kind=pa.date32()),
+    }
+    for mark in ".,":
+        readings |= {
+            (mark, kind): partial(_numbers, decimal=mark, kind=kind) for kind in ("int64", "float64")
+        }
+    for zone in (None, "UTC"):
+        readings |= {
+            ("iso", f"{u} {zone}"): partial(_cast, kind=pa.timestamp(u, zone)) for u in ("s", "us", "ns")
+        }
+    for order in ("ymd", "dmy", "mdy", "y"):
+        moments = partial(_each, parse=partial(_moment, order=order), kind=pa.timestamp("us"))
+        readings[order, "day"] = partial(_each, parse=partial(_day, order=order), kind=pa.date32())
+        readings[order, "s"] = lambda strings, read=moments: _whole_seconds(read(strings))  # type: ignore[misc]
+        readings[order, "us"] = moments
+    clocks = partial(_each, parse=_clock, kind=pa.time64("us"))
+    return readings | {
+        ("clock", "s"): lambda strings: _whole_seconds(clocks(strings)),
+        ("clock", "us"): clocks,
+    }
+
+
+_RIVALS = ((".", ","), ("dmy", "mdy"))
+
+
+def _cleaned(strings: Any) -> Any:
+    trimmed = arrow("compute").utf8_trim(strings, _SPACES)
+    return arrow("compute").if_else(arrow("compute").is_in(trimmed, _null_words()), None, trimmed)
+
+
+@functools.cache
+def _null_words() -> Any:
+    return arrow().array(sorted(NULL_WORDS))
+
+
+class Survey:
+    """What the values of one column have shown so far."""
+
+    def __init__(self) -> None:
+        self.fitting = dict(_readings())
+        self.has_values = False
+        # A value that two conventions read differently.
+        self.disputed: str | None = None
+        self.sample: list[str] = []
+        # Some strings of the batch that left it no reading but text.
+        self.last_batch: Any = None
+        self._needs_cleaning = False
+
+    def add(self, strings: Any) -> None:
+        if not self.fitting:
+            return
+        if len(self.sample) < 8:
+            # Most readings fail at once, and a few values show that sooner.
+            self._add(few := _cleaned(strings[:32]).drop_null())
+            self.sample += few.to_pylist()
+        if self.fitting and not self._fits_plainly(strings):
+            self._needs_cleaning = True
+            self._add(values := _cleaned(strings).drop_null())
+            self.sample = self.sample or values[:32].to_pylist()
+        if not self.fitting:
+            self.last_batch = strings
+
+    def _fits_plainly(self, strings: Any) -> bool:
+        """Whether they are numbers as programs write them, which rule out nothing that is left."""
+        kind = {("", "int"): "int64", (".", "float64"): "float64"}.get(next(iter(self.fitting)))
+        if not self.has_values or kind is None or (kind == "float64" and len(self.fitting) > 1):
+            return False
+        with contextlib.suppress(ValueError):
+            numbers = _cast(strings, kind)
+            return kind == "int64" or not arrow("compute").is_nan(numbers).true_count
+        return False
+
+    def _add(self, values: Any) -> None:
+        if not len(values):
+            return
+        self.has_values = True
+        read: dict[str, Any] = {}
+        for (convention, kind), reading in list(self.fitting.items()):
+            # Wider types read what narrow ones do, and integers suit either decimal mark.
+            if (
+                (convention in read and convention not in ("", "iso"))
+                or (convention == "ymd" and "iso" in read)
+                or (convention in (".", ",") and "" in read and read[""].type == arrow().int64())
+            ):
+                continue
+            try:
+                read.setdefault(convention, reading(values))
+            except (ValueError, OverflowError):
+                del self.fitting[convention, kind]
+        for one, other in _RIVALS:
+            if self.disputed is None and one in read and other in read:
+                differs = read[one].to_numpy(zero_copy_only=False) != read[other].to_numpy(
+                    zero_copy_only=False
+                )
+                self.disputed = values[differs.argmax()].as_py() if differs.any() else None
+
+    @property
+    def conventions(self) -> list[str]:
+        return list(dict.fromkeys(convention for convention, _ in self.fitting)) if self.has_values else []
+
+    def reading(self, convention: str) -> Reading:
+        read = next(reading for (own, _), reading in self.fitting.items() if own == convention)
+        return (lambda strings: read(_cleaned(strings))) if self._needs_cleaning else read
+
+    def odd_value(self) -> str | None:
+        """If it is text only for a few of its values, one of those."""
+        if self.last_batch is None:
+            return None
+        values = _cleaned(self.last_batch).drop_null()
+        first = values[:200].to_pylist()
+        looks_typed = rf"{_SIGN}[$€£¥]? ?[.,]?\d[\d.,:/ T+-]*([eE][+-]?\d+)? ?[%$€£¥]?"
+        share = sum(bool(re.fullmatch(looks_typed, value[:64])) for value in first + self.sample)
+        if 2 * share <= len(first) + len(self.sample):
+            return None
+        is_typed = arrow("compute").match_substring_regex(values, f"^(?:{looks_typed})$")
+        others = values.filter(arrow("compute").invert(is_typed)).unique()
+        if len(others):
+            return str(others[0].as_py()) if len(others) <= 3 else None
+        return self._first_misfit(self.sample + values[:5000].to_pylist())
+
+    @staticmethod
+    def _first_misfit(values: list[str]) -> str | None:
+        """The value at which a beginning of them no longer has a reading. None for such as phone numbers."""
+
+        def fits(count: int) -> bool:
+            survey = Survey()
+            survey._add(arrow().array(values[:count], arrow().string()))
+            return bool(survey.fitting)
+
+        place = bisect.bisect_left(range(len(values) + 1), True, key=lambda count: not fits(count)) - 1
+        is_amount = place == 0 and re.search("[%$€£¥]", values[0])
+        return values[place] if 0 < place < len(values) or is_amount else None
+
+
+def decided(survey: Survey, surveys: list[Survey], separator: str) -> Reading | str | None:
+    """The column's reading, None for text, or why it is ambiguous. The others show the file's conventions."""
+    own = survey.conventions
+    if not survey.has_values:
+        return lambda strings: arrow().nulls(len(strings), arrow().float64())
+    if not own or (own[0] == "" and ("", "int") not in survey.fitting and ("", "digits") in survey.fitting):
+        return None
+    if own[0] == "y":
+        return "has a year of two digits, so its century is unknown"
+    rivals = next((pair for pair in _RIVALS if own[0] in pair), ())
+    shown = {other.conventions[0] for other in surveys if len(other.conventions) == 1} & set(rivals)
+    if own == [","] and separator == "," and "." in shown:
+        # Beside decimal points, "1,2" is a list.
+        return None
+    if survey.disputed is None or not set(rivals) <= set(own):
+        return survey.reading(own[0])
+    has_point = "." in survey.disputed and rivals[0] == "."
+    if len(shown) == 1 and not (has_point and separator == "," and shown == {","}):
+        return survey.reading(shown.pop())
+    if has_point and separator != ";" and "," not in shown:
+        return survey.reading(".")
+    if rivals[0] == ".":
+        return "may have a decimal mark or one between thousands, and no other value says which"
+    return "may have the day or the month first, and no other date says which"
