@@ -39,7 +39,7 @@ def run(options: argparse.Namespace) -> None:
     _add_labels(summary, data.metadata)
     broken = list(_broken_images(_loadable(data, summary, options))) if options.verify else []
     if options.json:
-        about = {"path": Store.shown(path), "kind": kind}
+        about: dict[str, Any] = {"path": Store.shown(path), "kind": kind}
         about |= {"shards": data.shards, "metadata": data.metadata} if is_sharded else {}
         about |= {"verified": options.verify and not broken} | ({"broken": broken} if broken else {})
         print(json.dumps(about | summary, indent=2))
@@ -141,7 +141,7 @@ def _completed(level: Summary) -> Summary:
     if "bytes" in level:
         return level
     entries = {name: _completed(entry) for name, entry in level["entries"].items()}
-    lengths = {tuple(entry.get("shape", entry.get("batch_size"))[:1]) for entry in entries.values()}
+    lengths = {tuple(entry["shape" if "shape" in entry else "batch_size"][:1]) for entry in entries.values()}
     batch_size = list(lengths.pop()) if len(lengths) == 1 else []
     return {"batch_size": batch_size, "bytes": total_bytes(entries), "entries": entries}
 

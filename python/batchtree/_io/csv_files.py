@@ -202,7 +202,7 @@ class CsvReader:
         self._columns: dict[str, tuple[int, Reading | None]] = {}
         # Why each ambiguous column has no values.
         self.refusals: dict[str, str] = {}
-        fields = []
+        fields: list[Any] = []
         for place, survey in enumerate(surveys):
             name = layout.header[place] if layout.header else ""
             if not name and not is_filled[place]:

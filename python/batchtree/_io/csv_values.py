@@ -278,7 +278,7 @@ def decided(survey: Survey, surveys: list[Survey], separator: str) -> Reading | 
         return None
     if own[0] == "y":
         return "has a year of two digits, so its century is unknown"
-    rivals = next((pair for pair in _RIVALS if own[0] in pair), ())
+    rivals: tuple[str, ...] = next((pair for pair in _RIVALS if own[0] in pair), ())
     shown = {other.conventions[0] for other in surveys if len(other.conventions) == 1} & set(rivals)
     if own == [","] and separator == "," and "." in shown:
         # Beside decimal points, "1,2" is a list.
