@@ -30,7 +30,7 @@ CACHE_BYTES = 128 << 20
 def clicks(random: np.random.Generator) -> pa.Table:
     """As in click logs: a label, 13 measurements and 12 ids from vocabularies of many sizes."""
     rows = 1 << 16
-    columns = {"label": random.integers(0, 2, rows)}
+    columns: dict[str, Any] = {"label": random.integers(0, 2, rows)}
     columns |= {f"dense_{i}": random.standard_normal(rows, np.float32) for i in range(13)}
     columns |= {f"id_{i}": random.integers(0, 4 ** (i + 1), rows) for i in range(12)}
     return pa.table(columns)

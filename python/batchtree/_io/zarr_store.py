@@ -12,7 +12,7 @@ from zarr.abc.store import OffsetByteRequest, RangeByteRequest, Store
 from batchtree._io.places import File, Folder
 
 
-class FolderStore(Store):  # type: ignore[misc]
+class FolderStore(Store):
     supports_writes = False
     supports_deletes = False
     supports_listing = True
