@@ -5,7 +5,7 @@ list(FILTER test_sources EXCLUDE REGEX "/cpp/gpu/[^/]*$")
 add_executable(batchtree_tests ${test_sources})
 set_target_properties(batchtree_tests PROPERTIES UNITY_BUILD ${BATCHTREE_UNITY} UNITY_BUILD_BATCH_SIZE 7)
 target_include_directories(batchtree_tests PRIVATE . ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(batchtree_tests PRIVATE batchtree hwy::hwy ZLIB::ZLIB GTest::gmock_main)
+target_link_libraries(batchtree_tests PRIVATE batchtree fmt::fmt hwy::hwy ZLIB::ZLIB GTest::gmock_main)
 target_compile_definitions(batchtree_tests PRIVATE ${batchtree_highway_targets})
 # The library does the heavy work, and optimising the tests would double their time to compile.
 target_compile_options(batchtree_tests PRIVATE ${batchtree_warnings} -O0 -ffp-contract=off)
