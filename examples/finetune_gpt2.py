@@ -12,7 +12,7 @@ import datasets
 import torch
 import transformers
 
-from batchtree.torch import DataLoader
+from batchtree.torch import DataLoader, Packed
 from batchtree.transformers import Trainer  # instead of transformers
 
 TEXTS = [
@@ -47,10 +47,20 @@ def make_trainer(name: str, folder: str, data: Any, collate: Any, callbacks: Any
     return Trainer(model, arguments, collate, data, callbacks=callbacks)
 
 
-def loss_of(model: Any, data: Any, collate: Any) -> float:
-    (batch,) = DataLoader(data, len(data), collate_fn=collate, native=True)
+def with_labels(batch: Any) -> dict[str, Any]:
+    """A document's first token has nothing to be predicted from, and padding also has the position 0."""
+    tokens, positions = batch["input_ids"], batch["position_ids"]
+    return {
+        "input_ids": tokens,
+        "position_ids": positions,
+        "labels": tokens.masked_fill(positions == 0, -100),
+    }
+
+
+def loss_of(model: Any, data: Any, **options: Any) -> float:
+    (batch,) = DataLoader(data, len(data), native=True, **options)
     with torch.no_grad():
-        # Without a cache, the model keeps documents apart wherever position_ids start again.
+        # Without a cache or an attention_mask, the model keeps documents apart by their position_ids.
         return float(model.eval()(**batch, use_cache=False).loss)
 
 
@@ -78,8 +88,9 @@ def main(folder: str, name: str = "distilbert/distilgpt2") -> None:
     # The rows do not divide among the ranks, and each is still predicted once.
     assert len(resumed.predict(data.select(range(5))).predictions) == 5
 
-    padded = loss_of(resumed.model, data, pad)
-    packed = loss_of(resumed.model, data, transformers.DataCollatorWithFlattening())  # type: ignore[no-untyped-call]
+    padded = loss_of(resumed.model, data, collate_fn=pad)
+    row_length = 2 * max(map(len, data["input_ids"]))
+    packed = loss_of(resumed.model, Packed(data, row_length, split=False), batch_transform=with_labels)
     assert abs(padded - packed) < 1e-4
     print(f"The loss is {padded:.4f} on a padded batch and {packed:.4f} on a packed one.")
     resumed.accelerator.end_training()

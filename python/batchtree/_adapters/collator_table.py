@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from batchtree._adapters.originals import Lacking, check_unpatched, is_original
-from batchtree._loader.registry import Collator, collators
+from batchtree._loader.registry import Collator, collators, packing_faults
 from batchtree._loader.translation import Collation, Column, Output, Samples
 from batchtree._transforms.native import NativeStep, Step
 
@@ -273,4 +273,20 @@ def _find(collate: Any) -> Collator | None:
     return None if _entry(collate) is None else functools.partial(_collation, collate)
 
 
+def _packing_fault(collate: Any, keys: list[Any]) -> str | None:
+    """A model that gets an attention_mask does not look for documents in position_ids."""
+    while _entry(collate) is _removing_columns:
+        keys, collate = [key for key in keys if key in collate.signature_columns], collate.data_collator
+    owner = _owner(collate)
+    bases = [each for each in getattr(owner, "__mro__", [owner]) if getattr(each, "__module__", "") == _HOME]
+    if not bases:
+        return None
+    if any(each.__name__ == "DataCollatorWithFlattening" for each in bases):
+        return f"{owner.__name__} takes each row for one document"
+    if "attention_mask" in getattr(getattr(collate, "tokenizer", None), "model_input_names", ()):
+        return f"{owner.__name__} gives an attention_mask and knows nothing of the padding"
+    return "the rows have an attention_mask" if "attention_mask" in keys else None
+
+
+packing_faults.append(_packing_fault)
 collators.append(_find)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import sys
 import weakref
+import zlib
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchtree import _core
 from batchtree._adapters.originals import Lacking, check_unpatched, is_original
-from batchtree._loader.registry import Native, Recognise, recognisers
+from batchtree._loader.registry import Native, Recognise, document_readers, recognisers, row_choices
 from batchtree._loader.sources import overriding
 from batchtree._loader.translation import Column, Samples
 
@@ -59,7 +60,7 @@ def _size_of(lengths: list[Any]) -> int | None:
     return sizes.pop() if len(sizes) == 1 else None
 
 
-def _read(chunks: list[Any]) -> tuple[list[Any], Column, Any]:
+def _read(chunks: list[Any], as_documents: bool) -> tuple[list[Any], Column, Any]:
     """An array over each chunk of a column, what they hold, and the rows' lengths if they are flat lists."""
     types = sys.modules["pyarrow"].types
     values, levels = zip(*map(_unnested, chunks), strict=True)
@@ -76,10 +77,12 @@ def _read(chunks: list[Any]) -> tuple[list[Any], Column, Any]:
     lengths = np.concatenate([each[0] for each in levels]) if len(sizes) == 1 else None
     dtype = arrays[0].dtype.name
     column = Column("python", dtype, dtype, shape, 0 if lengths is None else int(lengths.max()))
-    if len(shape) == len(sizes):
+    if len(shape) == len(sizes) and not as_documents:
         return [array.reshape(-1, *shape) for array in arrays], column, lengths
     if len(sizes) > 1:
-        raise Lacking("has nested lists that are empty or differ in length")
+        if not (as_documents and all(sizes[1:])):
+            raise Lacking("has nested lists that are empty or differ in length")
+        arrays = [array.reshape(-1, *sizes[1:]) for array in arrays]
     rows = [
         _core.Ragged.from_offsets(array, np.concatenate([[0], np.cumsum(each[0], dtype=np.int64)]))
         for array, each in zip(arrays, levels, strict=True)
@@ -87,7 +90,7 @@ def _read(chunks: list[Any]) -> tuple[list[Any], Column, Any]:
     return rows, column._replace(shape=None), lengths
 
 
-def _open(dataset: Any, names: list[str]) -> _Stored:
+def _open(dataset: Any, names: list[str], *, as_documents: bool = False) -> _Stored:
     # These are slices that each lie within one chunk of every column.
     pieces = [piece for piece in dataset._data.table.select(names).to_batches() if piece.num_rows]
     fields, columns = [], {}
@@ -95,7 +98,7 @@ def _open(dataset: Any, names: list[str]) -> _Stored:
     for number, name in enumerate(names):
         try:
             _check_feature(dataset._info.features[name])
-            arrays, column, lengths = _read([piece.column(number) for piece in pieces])
+            arrays, column, lengths = _read([piece.column(number) for piece in pieces], as_documents)
         except Lacking as cause:
             raise Lacking(f"column {name!r} {cause}") from None
         like = next((other for other, each in distinct.items() if np.array_equal(each, lengths)), name)
@@ -158,14 +161,17 @@ def _formatted(name: str, column: Column, form: Any, dtype: str | None) -> Colum
     return column._replace(form=form, dtype=dtype)
 
 
-def _native(dataset: Any) -> Native:
+def _form(dataset: Any) -> Any:
     check_unpatched(type(dataset), _METHODS, ("datasets",))
     if replaced := set(_METHODS) & set(vars(dataset)):
         raise Lacking(f"the Dataset has been given its own {replaced.pop()}")
-    form = dataset._format_type or "python"
-    if form == "custom":
+    if dataset._format_type == "custom":
         raise Lacking("the Dataset has a function from set_transform or with_transform")
-    if form not in ("python", "numpy", "torch"):
+    return dataset._format_type or "python"
+
+
+def _native(dataset: Any) -> Native:
+    if (form := _form(dataset)) not in ("python", "numpy", "torch"):
         raise Lacking(f"the Dataset has the format {form!r}")
     dtype = _given_dtype(form, dataset._format_kwargs or {})
     every, wanted = dataset._data.column_names, dataset._format_columns
@@ -179,15 +185,97 @@ def _native(dataset: Any) -> Native:
     return Native(stored.view, dict, Samples(columns))
 
 
-def _recognise(dataset: Any, recognise: Recognise) -> Native | str | None:
+def _innermost(kind: Any) -> Any:
+    types = sys.modules["pyarrow"].types
+    while types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
+        kind = kind.value_type
+    return kind
+
+
+def _holds_documents(kind: Any) -> bool:
+    types, item = sys.modules["pyarrow"].types, _innermost(kind)
+    is_number = types.is_integer(item) or types.is_floating(item) or types.is_boolean(item)
+    return bool(is_number and (types.is_list(kind) or types.is_large_list(kind)))
+
+
+def _documents(dataset: Any) -> Native:
+    """The columns are chosen by their type, so that the lengths which their rows have decide nothing."""
+    form, wanted = _form(dataset), dataset._format_columns
+    names = [
+        field.name
+        for field in dataset._data.schema
+        if _holds_documents(field.type)
+        and (wanted is None or dataset._output_all_columns or field.name in wanted)
+    ]
+    if not names or not len(dataset):
+        raise Lacking("the Dataset has no rows, or no column of lists of numbers; tokenize it with map")
+    stored, columns = _open(dataset, names, as_documents=True), {}
+    for name, column in stored.columns.items():
+        if form in ("numpy", "torch") and (wanted is None or name in wanted):
+            dtype = _formatted(name, column, form, _given_dtype(form, dataset._format_kwargs or {})).dtype
+        else:
+            dtype = "int64" if "int" in column.stored else column.stored
+        if dtype == "bfloat16":
+            raise Lacking("the Dataset's format has the dtype bfloat16")
+        columns[name] = Column("array", column.stored, dtype, None)
+    return Native(stored.view, dict, Samples(columns))
+
+
+def _dataset_class(dataset: Any) -> Any:
+    """`datasets.Dataset`, if it is one."""
     base: Any = getattr(sys.modules.get("datasets"), "Dataset", None)
     # A script may have a package of its own that is called datasets.
-    if getattr(base, "__module__", "") != "datasets.arrow_dataset" or not isinstance(dataset, base):
-        return None
+    is_theirs = getattr(base, "__module__", "") == "datasets.arrow_dataset"
+    return base if is_theirs and isinstance(dataset, base) else None
+
+
+def _recognise(dataset: Any, recognise: Recognise) -> Native | str | None:
     try:
-        return overriding(dataset, base) or _native(dataset)
+        return (base := _dataset_class(dataset)) and (overriding(dataset, base) or _native(dataset))
     except Lacking as cause:
         return str(cause)
 
 
+def _read_documents(dataset: Any) -> Native | str | None:
+    try:
+        return (base := _dataset_class(dataset)) and (overriding(dataset, base) or _documents(dataset))
+    except Lacking as cause:
+        advice = "; apply it once with map instead" if dataset._format_type == "custom" else ""
+        return f"{cause}{advice}"
+
+
+# By the id of a dataset, with the tables that it is of.
+_choices: dict[int, tuple[Any, Any, int]] = {}
+
+
+def _choice_of_rows(dataset: Any) -> int:
+    if _dataset_class(dataset) is None or not hasattr(dataset, "_data"):
+        return 0
+    known = _choices.get(id(dataset))
+    if not known:
+        weakref.finalize(dataset, _choices.pop, id(dataset), None)
+    if not known or known[0] is not dataset._data or known[1] is not dataset._indices:
+        known = _choices[id(dataset)] = dataset._data, dataset._indices, _hash_of_rows(dataset)
+    return known[2]
+
+
+def _hash_of_rows(dataset: Any) -> int:
+    """Of its indices and of some stored integers, since `map` and `select` may leave no indices.
+
+    Text and floats are left out, as paths and roundings may differ on the machine that resumes.
+    """
+    table, types, total = dataset._data, sys.modules["pyarrow"].types, 0
+    names = sorted(field.name for field in table.schema if types.is_integer(_innermost(field.type)))[:8]
+    for row in np.linspace(0, len(table) - 1, min(len(table), 16) if names else 0).astype(int).tolist():
+        for column in table.fast_slice(row, 1).select(names).columns:
+            values = next(chunk for chunk in column.chunks if len(chunk))
+            while not types.is_integer(values.type):
+                values = values.flatten()
+            total = zlib.crc32(str(values[:32].to_pylist()).encode(), total)
+    indices = dataset._indices
+    return 1 + total + (0 if indices is None else _core.hash_indices(indices.column(0).to_numpy()))
+
+
+document_readers.append(_read_documents)
+row_choices.append(_choice_of_rows)
 recognisers.append(_recognise)

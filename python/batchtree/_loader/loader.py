@@ -20,7 +20,7 @@ from batchtree._loader.passes import BatchIterator, Setup
 from batchtree._loader.registry import Native
 from batchtree._loader.sampler import BatchSampler, EpochBatches, EpochSampler, Order
 from batchtree._loader.shards import Shard, checked_shard
-from batchtree._loader.sources import chunked_view, is_iterable, stored_view
+from batchtree._loader.sources import chunked_view, is_iterable, stored_view, with_current_hash
 from batchtree._loader.states import from_dict, to_dict
 from batchtree._trees import collation
 from batchtree.samplers import Blocks, ByLength, Weighted, WithReplacement
@@ -254,6 +254,7 @@ class DataLoader(Generic[Sample_co]):
         >>> list(resumed)
         [array([2, 3]), array([4, 5])]
         """
+        state_dict = with_current_hash(state_dict, self.dataset)
         (state, note), setup, own = from_dict(state_dict), self._setup(), self._order
         setup.order.load(state, setup.now(with_seed=False), note)
         if state.seed is not None:

@@ -24,14 +24,36 @@ def _recognise(dataset: Any, recognise: Recognise) -> Native | str | None:
     )
 
 
+def _is_accelerates(value: Any, *classes: str) -> bool:
+    module = sys.modules.get("accelerate.data_loader")
+    return any(type(value) is getattr(module, name, None) for name in classes)
+
+
+def sampler_within(units: Any) -> Any:
+    """The sampler under the wrappers that only put its rows in batches, share those out or skip them."""
+    while _is_accelerates(units, "BatchSamplerShard", "SkipBatchSampler"):
+        units = units.batch_sampler
+    is_batcher = type(units) is getattr(sys.modules.get("torch.utils.data"), "BatchSampler", None)
+    return units.sampler if is_batcher else units
+
+
+def _own_round(sampler: Any) -> tuple[bool, int, int] | None:
+    """Whether it shuffles, its seed and its epoch, if it keeps those. Ranks agree only on them."""
+    if type(sampler) is getattr(sys.modules.get("torch.utils.data"), "DistributedSampler", None):
+        return bool(sampler.shuffle), sampler.seed % 2**64, sampler.epoch
+    if _is_accelerates(sampler, "SeedableRandomSampler") and not sampler.replacement:
+        return True, sampler.initial_seed % 2**64, sampler.epoch
+    return None
+
+
 def _shuffles(order: Sequenced) -> bool | None:
     """None unless it gives each row once and knows nothing of them, so that it may be given other rows."""
     torch_data: Any = sys.modules.get("torch.utils.data")
     sampler = order.units
+    if kept := _own_round(sampler_within(sampler)):
+        return kept[0]
     if type(sampler) is getattr(torch_data, "BatchSampler", None):
         sampler = sampler.sampler
-    if type(sampler) is getattr(torch_data, "DistributedSampler", None):
-        return bool(sampler.shuffle)
     if type(sampler) is getattr(torch_data, "RandomSampler", None) and not sampler.replacement:
         return True
     return False if type(sampler) is getattr(torch_data, "SequentialSampler", None) else None
@@ -41,10 +63,7 @@ def continued(turns: Turns, dataset: Any, order: Sequenced, state: _core.LoaderS
     """The turns of a torch sampler, with the rows that a mixture has at those places in this epoch."""
     if not isinstance(dataset, Mixture) or (shuffles := _shuffles(order)) is None:
         return turns
-    seed, epoch = state.seed or 0, state.epoch
-    if order.distributed is not None:
-        # The ranks are sure to agree only on these.
-        seed, epoch = order.distributed.seed % 2**64, order.distributed.epoch
+    _, seed, epoch = _own_round(sampler_within(order.units)) or (shuffles, state.seed or 0, state.epoch)
     drawn = dataset._mixing().epoch_rows(shuffles, seed, epoch).drawn
 
     def turn_of(number: int, oldest: int) -> Turn | None:
@@ -65,6 +84,16 @@ def warn_if_held_back(dataset: Any, order: Keyed | Sequenced, own: EpochSampler)
         goes_on = isinstance(ours[0].order, bool | str | Blocks)
     else:
         goes_on = isinstance(order, Sequenced) and _shuffles(order) is not None
+    if _is_held_back(dataset, goes_on):
+        _core.warn_of_held_mixture()
+
+
+def warn_if_rebuilt_repeats(dataset: Any, sampler: Any, *, is_native: bool) -> None:
+    """For a later pass of a rebuilt loader, where only the sampler can know the epoch."""
+    if isinstance(sampler, EpochSampler):
+        goes_on = isinstance(sampler.order, bool | str | Blocks)
+    else:
+        goes_on = is_native and _own_round(sampler) is not None
     if _is_held_back(dataset, goes_on):
         _core.warn_of_held_mixture()
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 import operator
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,11 +12,12 @@ from batchtree import _core
 from batchtree._base.versions import Versioned
 from batchtree._base.wrong_calls import described
 from batchtree._datasets.array_dict import as_dataset
+from batchtree._datasets.mixture import Mixture
 from batchtree._dict import TensorDict
 from batchtree._io.tables import from_table
-from batchtree._loader.registry import Native, Recognise, recognisers
-from batchtree._loader.sources import overriding, recognise
-from batchtree._loader.translation import Samples, Translation
+from batchtree._loader.registry import Native, Recognise, document_readers, packing_faults, recognisers
+from batchtree._loader.sources import is_torchs, overriding, parts_of, recognise
+from batchtree._loader.translation import Column, Samples, Translation
 
 
 class Packed(Versioned):
@@ -52,20 +54,23 @@ class Packed(Versioned):
 
     def _open(self) -> tuple[Native, _core.Source]:
         if self._opened is None:
-            documents, structure = _documents_of(self.dataset)
+            documents, structure, samples = _documents_of(self.dataset)
             pad, field_pads = (0, self.pad) if isinstance(self.pad, dict) else (self.pad, {})
             lone_key = "input_ids" if structure is object else None
             view = _core.packed(documents, self.length, self.split, pad, field_pads, lone_key)
             is_dict = issubclass(structure, _core.TensorDict)
-            self._opened = Native(view, structure if is_dict else dict), _core.Source(view)
+            source = _core.Source(view)
+            self._opened = Native(view, structure if is_dict else dict, _casts(source, samples)), source
         return self._opened
 
     def __len__(self) -> int:
         return self._open()[1].length
 
     def __getitem__(self, index: int) -> Any:
-        (_, structure, *_), source = self._open()
+        (_, structure, samples), source = self._open()
         rows: Any = _core.packed_rows(source, [index], TensorDict if structure is dict else structure)
+        if isinstance(samples, Samples):
+            return {name: rows[name][0].astype(each.dtype) for name, each in samples.columns.items()}
         return rows[0].to_dict() if structure is dict else rows[0]
 
     def _choice_of_rows(self) -> int:
@@ -106,26 +111,58 @@ def _lists_rows(value: Any) -> bool:
     return isinstance(value, list) and all(hasattr(row, "__len__") for row in value[:1])
 
 
-def _documents_of(dataset: Any) -> tuple[_core.DataView, type[Any]]:
-    found = recognise(dataset, TensorDict)
-    samples = None if isinstance(found, str) else found.translation
-    # The loader holds lists that all have one length as a dense array.
-    is_even = isinstance(samples, Samples) and all(
-        each.shape is not None for each in samples.columns.values()
-    )
-    if (isinstance(found, str) or is_even) and _is_table(dataset):
+def _documents_of(dataset: Any) -> Native:
+    found = _documents_in(dataset)
+    if isinstance(found, str) and hasattr(dataset, "__arrow_c_stream__") and not _read_by_adapter(dataset):
         found = recognise(from_table(dataset), TensorDict)
     if isinstance(found, str) or isinstance(found.translation, Translation):
         cause = found if isinstance(found, str) else "it has a transform of its own"
         raise _core.DTypeError(
             f"Packed: expected data that the engine can read, with Ragged fields, but {cause}"
         )
-    return found.view, found.structure
+    return found
 
 
-def _is_table(dataset: Any) -> bool:
-    modules = {cls.__module__.partition(".")[0] for cls in type(dataset).__mro__}
-    return hasattr(dataset, "__arrow_c_stream__") or "datasets" in modules
+def _read_by_adapter(dataset: Any) -> Native | str | None:
+    return next(filter(None, (read(dataset) for read in document_readers)), None)
+
+
+def _documents_in(dataset: Any) -> Native | str:
+    found = _read_by_adapter(dataset)
+    if isinstance(dataset, Mixture) or is_torchs(dataset, "Subset", "ConcatDataset"):
+        found = next(filter(None, (each(dataset, _documents_in) for each in recognisers)), None)
+    return found or recognise(dataset, TensorDict)
+
+
+def _casts(rows: _core.Source, documents: Any) -> Samples | None:
+    """What gives packed rows the dtypes of their documents' samples, if those are not the stored ones."""
+    given = documents.columns if isinstance(documents, Samples) else {}
+    if all(each.dtype == each.stored for each in given.values()):
+        return None
+    fields: list[Any] = rows.dense_fields()
+    return Samples(
+        {
+            name: Column(
+                "array", stored, given[name].dtype if name in given else stored, tuple(shape), shape[0]
+            )
+            for name, stored, shape in fields
+        }
+    )
+
+
+def warn_if_unpacked(dataset: Any, collate: Any) -> None:
+    """If `collate` would hide from a model where the documents of packed rows begin."""
+    if not isinstance(dataset, Packed):
+        for part in parts_of(dataset):
+            warn_if_unpacked(part, collate)
+        return
+    keys = [field[0] for field in dataset._open()[1].dense_fields() if field is not None]
+    if cause := next(filter(None, (fault(collate, keys) for fault in packing_faults)), None):
+        warnings.warn(
+            f"Packed: {cause}, so the documents of a row attend to each other; give the model only "
+            "input_ids, position_ids, and labels that are -100 where position_ids == 0",
+            stacklevel=2,
+        )
 
 
 def _recognise(dataset: Any, recognise: Recognise) -> Native | str | None:

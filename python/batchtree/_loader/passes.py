@@ -17,6 +17,7 @@ from batchtree._dict import TensorDict
 from batchtree._loader.finishing import Finish, Finishing
 from batchtree._loader.mixtures import continued, warn_if_held_back
 from batchtree._loader.orders import Dealing, Keyed, Sequenced, Turns
+from batchtree._loader.packed import warn_if_unpacked
 from batchtree._loader.readers import Here, Reader, Relayed, feed, quickest
 from batchtree._loader.registry import Native
 from batchtree._loader.sampler import EpochSampler
@@ -162,6 +163,7 @@ class _Start:
         self._state = state = self._progress.state()
         if isinstance(order, Sequenced) and order.distributed is not None:
             self._progress.separate_draws(order.distributed.rank)
+        warn_if_unpacked(setup.dataset, setup.collate)
         if state.epoch:
             warn_if_held_back(setup.dataset, order, own)
         # A pass that resumes exactly goes on from a run that had made torch's draw already.

@@ -37,3 +37,9 @@ after_resuming: list[Callable[[Any], None]] = []
 # Each is given a stream with a state of its own. It answers None if that state would lose rows, and otherwise
 # an object that it gives for as long as the state is of the same iterator.
 state_marks: list[Callable[[Any], object | None]] = []
+# Each gives a dataset's columns of lists as `Ragged` fields, and None for one that is not its library's.
+document_readers: list[Callable[[Any], Native | str | None]] = []
+# Each gives a hash of which rows a dataset has in which order, and 0 for one that is not its library's.
+row_choices: list[Callable[[Any], int]] = []
+# Each takes a `collate_fn` and the keys of a packed row, and says how it would undo the packing, if it would.
+packing_faults: list[Callable[[Any, list[Any]], str | None]] = []

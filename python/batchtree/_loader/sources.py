@@ -6,7 +6,7 @@ import contextlib
 import functools
 import sys
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,12 @@ from batchtree._arrays.array_likes import is_only_numbers
 from batchtree._arrays.samples import sample_type
 from batchtree._base import records
 from batchtree._datasets.array_dict import ArrayDict
+from batchtree._datasets.mixture import Mixture
 from batchtree._datasets.sharded import ShardedDataset
 from batchtree._datasets.tensor_dataset import TensorDataset
 from batchtree._datasets.windows import Windows, windows_in
 from batchtree._dict import TensorDict
-from batchtree._loader.registry import Native, recognisers
+from batchtree._loader.registry import Native, recognisers, row_choices
 from batchtree._loader.translation import joined_translation
 
 
@@ -145,11 +146,38 @@ def python_fingerprint(dataset: Any) -> int:
     return zlib.crc32(text.encode())
 
 
+def parts_of(dataset: Any) -> list[Any]:
+    """The datasets whose rows it passes on."""
+    if isinstance(dataset, Mixture) or is_torchs(dataset, "ConcatDataset"):
+        return list(getattr(dataset, "datasets", ()))
+    is_view = isinstance(dataset, Windows) or is_torchs(dataset, "Subset")
+    return [dataset.dataset] if is_view and hasattr(dataset, "dataset") else []
+
+
 def subset_hash(dataset: Any) -> int:
-    """Of all that chooses the rows of a subset, a mixture or a `Packed` that is read in Python, or 0."""
+    """Of all that chooses the rows of a dataset that has code of its own, or 0."""
+    total = _own_choice(dataset) + sum(choice(dataset) for choice in row_choices)
+    for number, part in enumerate(parts_of(dataset)):
+        total += (2 * number + 3) * subset_hash(part)
+    return total % 2**64
+
+
+def with_current_hash(state: Any, dataset: Any) -> Any:
+    """Older states of a subset hold a hash of its indices alone, without the choices that lie under them."""
+    if not (isinstance(state, Mapping) and "subset" in state and is_torchs(dataset, "Subset")):
+        return state
+    older, factor, level = 0, 1, dataset
+    while level is not None:
+        older, factor = (older + factor * _own_choice(level)) % 2**64, 3 * factor
+        level = level.dataset if is_torchs(level, "Subset") else None
+    is_older = state["subset"] == f"{older:016x}"
+    return {**state, "subset": f"{subset_hash(dataset):016x}"} if is_older else state
+
+
+def _own_choice(dataset: Any) -> int:
     if hasattr(type(dataset), "_choice_of_rows"):
         return int(dataset._choice_of_rows())
     with contextlib.suppress(_core.Error, TypeError):
         if is_torchs(dataset, "Subset"):
-            return (_core.hash_indices(dataset.indices) + 3 * subset_hash(dataset.dataset)) % 2**64
+            return _core.hash_indices(dataset.indices)
     return 0

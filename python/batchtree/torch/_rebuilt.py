@@ -7,6 +7,7 @@ stay the user's own objects, so it is the `timeout` that says where the parts ha
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,6 +16,7 @@ from torch.utils import data as torch_data
 from batchtree._base.seeds import draw_seed
 from batchtree._loader.finishing import PortableCollate
 from batchtree._loader.loader import DataLoader
+from batchtree._loader.mixtures import sampler_within, warn_if_rebuilt_repeats
 from batchtree._loader.sampler import EpochSampler
 from batchtree._loader.shards import process_group
 
@@ -55,6 +57,22 @@ def _native_batches(rebuilt: Any, loader_type: type[DataLoader[Any]]) -> Iterato
     return iter(loader)
 
 
+def _warn_of_lost_epochs(rebuilt: Any, *, is_native: bool) -> None:
+    """It has no state, so it knows of earlier epochs only what its sampler does."""
+    sampler = sampler_within(rebuilt.sampler if rebuilt.batch_sampler is None else rebuilt.batch_sampler)
+    if getattr(rebuilt, "_batchtree_has_begun", False):
+        warn_if_rebuilt_repeats(rebuilt.dataset, sampler, is_native=is_native)
+    rebuilt._batchtree_has_begun = True
+    if not isinstance(sampler, EpochSampler) or sampler.shard or sampler.generator is not None:
+        return
+    if sampler.shuffle and sampler.known_seed is None and sampler.epoch:
+        warnings.warn(
+            f"DataLoader: it begins at epoch {sampler.epoch} and draws its seed only now, so a resumed run "
+            "does not get the order of an unbroken one; give the loader seed=",
+            stacklevel=3,
+        )
+
+
 def serve_rebuilt_loaders(loader_type: type[DataLoader[Any]]) -> None:
     """Every other loader of torch's iterates as it did."""
     iterate: Callable[[Any], Any] = torch_data.DataLoader.__iter__
@@ -63,6 +81,8 @@ def serve_rebuilt_loaders(loader_type: type[DataLoader[Any]]) -> None:
     def __iter__(self: Any) -> Any:
         is_rebuilt = type(self) is torch_data.DataLoader and isinstance(self.timeout, MarkedTimeout)
         batches = _native_batches(self, loader_type) if is_rebuilt else None
+        if is_rebuilt:
+            _warn_of_lost_epochs(self, is_native=batches is not None)
         return iterate(self) if batches is None else batches
 
     torch_data.DataLoader.__iter__ = __iter__  # type: ignore[method-assign]

@@ -200,6 +200,7 @@ def test_collators_run_natively_over_our_own_arrays(wrap, convert):
         )
 
 
+@pytest.mark.filterwarnings("ignore:Packed.*attend to each other")
 def test_mixtures_and_packed_rows_of_datasets_are_collated_natively():
     pad = transformers.DataCollatorForLanguageModeling(hub.tokenizer(), mlm=False)
     even = Dataset.from_dict({"input_ids": [[5, 6, 7]] * 4})

@@ -90,3 +90,40 @@ def test_torch_keeps_what_is_not_for_the_engine():
     assert uses_engine(prepare_data_loader(pickle.loads(pickle.dumps(ours))))
     with pytest.raises(bt.ArgumentError, match="sharded twice"):
         list(prepare_data_loader(btt.DataLoader(tensors(), 4, shard=(0, 2))))
+
+
+def short_mixture(first=None):
+    return bt.Mixture([first or torch.arange(6), torch.arange(6, 12)], [1, 1], num_samples=4)
+
+
+@pytest.mark.parametrize(("world", "split"), [(1, False), (2, False), (2, True)])
+def test_a_mixture_goes_on_under_the_seedable_sampler(world, split):
+    options = {"num_processes": world, "split_batches": split, "use_seedable_sampler": True, "data_seed": 3}
+    ranks = [
+        prepare_data_loader(btt.DataLoader(short_mixture(), 2, True), process_index=rank, **options)
+        for rank in range(world)
+    ]
+    rows = torch.cat([batch for _ in range(3) for rank in ranks for batch in rank])
+    assert sorted(rows.tolist()) == list(range(12))
+
+
+@pytest.mark.parametrize("is_native", [True, False])
+def test_it_warns_if_a_mixture_cannot_go_on(is_native):
+    data = short_mixture(None if is_native else list(torch.arange(6)))
+    order = {"sampler": torch_data.SequentialSampler(data)} if is_native else {"shuffle": True}
+    prepared = prepare_data_loader(btt.DataLoader(data, 2, **order), use_seedable_sampler=True)
+    list(prepared)
+    with pytest.warns(UserWarning, match="[Mm]ixture"):
+        list(prepared)
+
+
+def test_resuming_between_epochs_needs_a_seed_and_says_so():
+    unbroken, resumed, unseeded = (
+        prepare_data_loader(btt.DataLoader(tensors(), 4, True, seed=seed)) for seed in (1, 1, None)
+    )
+    list(unbroken)
+    resumed.set_epoch(1)
+    assert_same(list(resumed), list(unbroken))
+    unseeded.set_epoch(1)
+    with pytest.warns(UserWarning, match="give the loader seed="):
+        list(unseeded)
