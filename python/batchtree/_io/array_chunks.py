@@ -41,12 +41,23 @@ class Stored(NamedTuple):
     """Where its bytes are in the file, if they are there as NumPy would have them."""
     content: Any = None
     """For rows whose size varies: "text", "bytes", or the dtype of their items."""
+    fault: str | None = None
+    """Why it cannot be read, which matters only if it is wanted."""
 
     @property
     def row_bytes(self) -> int:
         return math.prod(self.shape[1:]) * (
             _VARYING_BYTES if self.dtype.kind in "OT" else self.dtype.itemsize
         )
+
+
+class Unreadable(NamedTuple):
+    """Stands for an array or a group."""
+
+    cause: str
+
+    def at(self, path: Path) -> Stored:
+        return Stored(path, (0,), np.dtype(np.uint8), fault=self.cause)
 
 
 class _Group(NamedTuple):
@@ -82,6 +93,8 @@ class ArrayChunks(Chunks):
             self._picking.fields.setdefault(_EPISODE, _EPISODE)
         if not self._paths:
             raise _core.FileFormatError(f"cannot load {self._groups[0].name}: it has no arrays with rows")
+        for group in self._groups:
+            self._check_readable(group)
         for group in self._groups:
             self._check_like_first(group)
 
@@ -135,18 +148,22 @@ class ArrayChunks(Chunks):
             self._groups.append(_Group(len(self._groups), source, label, arrays))
 
     def _matches(self, node: Any, path: Path, pattern: list[str]) -> Iterator[tuple[Path, Any]]:
+        if isinstance(node, Unreadable):
+            raise ValueError(f"{'/'.join(path)!r} {node.cause}")
         if (children := self.children(node)) is None:
             return
         if not pattern:
             yield path, node
             return
         for name in sorted(
-            (name for name in children if fnmatch.fnmatchcase(name, pattern[0])), key=_by_number
+            (name for name in children if fnmatch.fnmatchcase(name, pattern[0])), key=by_number
         ):
             yield from self._matches(children[name], (*path, name), pattern[1:])
 
     def _arrays(self, node: Any, path: Path, above: tuple[Any, ...]) -> Iterator[Stored]:
-        if (children := self.children(node)) is None:
+        if isinstance(node, Unreadable):
+            yield node.at(path)
+        elif (children := self.children(node)) is None:
             if (stored := self.described(node, path)) is not None:
                 yield stored
         elif len(above) >= MAX_NESTING:
@@ -154,6 +171,13 @@ class ArrayChunks(Chunks):
         elif node not in above:
             for name in sorted(children):
                 yield from self._arrays(children[name], (*path, name), (*above, node))
+
+    def _check_readable(self, group: _Group) -> None:
+        faults = {path: stored.fault for path, stored in group.arrays.items() if stored.fault}
+        for path, fault in faults.items():
+            if any(each[: len(path)] == path for each in self._paths):
+                others = [each for each in self._paths if all(each[: len(bad)] != bad for bad in faults)]
+                raise _core.FileFormatError(f"{group.name}: {'/'.join(path)!r} {fault}; {_advice(others)}")
 
     def _check_like_first(self, group: _Group) -> None:
         first = self._groups[0]
@@ -339,7 +363,7 @@ def _advice(paths: list[Path]) -> str:
     return f"choose among them with columns={names[:12]}" if names else "no array is left without it"
 
 
-def _by_number(name: str) -> list[Any]:
+def by_number(name: str) -> list[Any]:
     """So that demo_2 comes before demo_10."""
     return [(len(part), part) if i % 2 else part for i, part in enumerate(re.split("0*([0-9]+)", name))]
 

@@ -77,6 +77,7 @@ class ChunkedDataset(ShardedDataset):
                 "`batchtree convert` makes shards of them"
             )
         self._rows = _Rows(chunks, options.cache_bytes, self._framework)
+        self._files_hash = chunks.files_hash
         self._native = self._rows  # type: ignore[assignment]
         return chunks
 
@@ -172,7 +173,13 @@ class _Reads:
         if number is not None:
             self.rows_again += self.chunks[number].rows if number in self._seen else 0
             self._seen.add(number)
-        return self._format.native_rows(number)
+        try:
+            return self._format.native_rows(number)
+        except OSError as error:
+            # A skipped row is reported by the error's repr, which leaves out its filename.
+            if error.filename is not None:
+                error.args = (error.errno, f"{error.strerror}: {error.filename!r}")
+            raise
 
 
 def _absolute(source: Any) -> Any:

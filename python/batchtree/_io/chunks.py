@@ -56,6 +56,8 @@ class Chunks(abc.ABC):
     # Those of the `Options` that it can follow.
     takes: tuple[str, ...] = ("columns",)
     metadata: Mapping[str, str] = {}
+    # Tells a loader's state from one of other files, or of these in another order.
+    files_hash = 0
 
     @property
     @abc.abstractmethod

@@ -15,7 +15,7 @@ from batchtree import _core
 from batchtree._arrays.arrow_nesting import arrow
 from batchtree._io import csv_layout
 from batchtree._io.csv_layout import Row
-from batchtree._io.csv_values import Reading, Survey, decided
+from batchtree._io.csv_values import Reading, Survey, decided, doubt_about
 
 _ENDINGS = tuple(f"{name}{more}" for name in (".csv", ".tsv", ".tab") for more in ("", ".gz"))
 # No row can be longer.
@@ -211,6 +211,12 @@ class CsvReader:
             reading = decided(survey, surveys, layout.separator)
             if isinstance(reading, str):
                 self.refusals[name], reading = self._ambiguity(place, survey, reading), None
+            elif doubt := doubt_about(survey, surveys, layout.separator):
+                self.warnings[name] = (
+                    f"column {name!r} loads as {'text' if doubt.is_text else 'numbers'}, and "
+                    f"{self._shown(place, doubt.value)} {doubt.cause}; choose its type in "
+                    + _BY_PANDAS.format("dtype=..., decimal=...")
+                )
             elif (odd := survey.odd_value()) is not None:
                 self.warnings[name] = (
                     f"column {name!r} loads as text, since {self._shown(place, odd)} is no number or date "
@@ -222,6 +228,11 @@ class CsvReader:
         label = next((cell[0].as_py() for cell in last.columns if not cell.null_count), "") if last else ""
         if self.rows > 2 and re.fullmatch(r"(grand )?totals?:?|sum(me)?|gesamt", label.strip().lower()):
             self.warnings[None] = f"its last row begins with {label!r}, and loads as one of the rows"
+        if (title := layout.doubted_title) is not None:
+            self.warnings[None] = (
+                f"line {title.start + 1} is left out as a title, and line {title.end + 1} is taken for the "
+                "header; if the first is the header, name all its columns"
+            )
         if layout.header is None:
             self.warnings[None] = (
                 "its first row holds values and no header, so the columns are named '0', '1', ..."

@@ -31,6 +31,8 @@ class Layout(NamedTuple):
     width: int
     is_padded: bool
     """Whether spaces around its cells are only for the eye."""
+    doubted_title: Row | None = None
+    """A row that was left out as a title, but may be a header with blank names."""
 
 
 class Row(NamedTuple):
@@ -104,7 +106,10 @@ def layout_of(head: str, *, is_whole: bool, has_quotes: bool = True) -> Layout:
     if _holds_values(first, body):
         return Layout(separator, has_quotes, first.start, None, width, is_padded)
     header = [cell.strip() for cell in (*first.cells, *[""] * width)][:width]
-    return Layout(separator, has_quotes, first.end, header, width, is_padded)
+    above = rows[place - 1]
+    may_be_header = place > 0 and 1 < width == len(above.cells) and above.end == first.start
+    title = above if may_be_header and not _is_surely_header(first, body) else None
+    return Layout(separator, has_quotes, first.end, header, width, is_padded, title)
 
 
 def _width(rows: list[Row]) -> tuple[int, int]:

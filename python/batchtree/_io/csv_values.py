@@ -8,7 +8,7 @@ import datetime
 import functools
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchtree._arrays.arrow_nesting import arrow
 
@@ -24,6 +24,13 @@ _SIGN = "[+\\-\N{MINUS SIGN}]?"
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _CLOCK = r"(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,6}))?)?\s*(?:([ap])\.?m\.?)?"
+_BYTE = r"(25[0-5]|2[0-4]\d|1?\d?\d)"
+# What else numbers with a decimal comma, or with points between thousands, may be.
+_LOOKALIKES = {
+    "list": r"(0|[1-9]\d*)(,(0|[1-9]\d*))?",
+    "address": rf"{_BYTE}(\.{_BYTE}){{3}}",
+    "dotted": r"[\d.]+",
+}
 
 # Takes strings, and raises `ValueError` unless it can read them all.
 Reading = Callable[[Any], Any]
@@ -181,6 +188,10 @@ class Survey:
         self.sample: list[str] = []
         # Some strings of the batch that left it no reading but text.
         self.last_batch: Any = None
+        # An integer with a leading zero, and those of the `_LOOKALIKES` that every value fits.
+        self.padded: str | None = None
+        self.lookalikes = set(_LOOKALIKES)
+        self.marked: str | None = None
         self._needs_cleaning = False
 
     def add(self, strings: Any) -> None:
@@ -194,8 +205,28 @@ class Survey:
             self._needs_cleaning = True
             self._add(values := _cleaned(strings).drop_null())
             self.sample = self.sample or values[:32].to_pylist()
+        if ("", "int") in self.fitting:
+            self._note_zeros(_cleaned(strings) if self._needs_cleaning else strings)
         if not self.fitting:
             self.last_batch = strings
+
+    def _note_zeros(self, integers: Any) -> None:
+        compute = arrow("compute")
+        some = integers.filter(compute.starts_with(integers, "0"))
+        some = some.filter(compute.not_equal(some, "0"))
+        if len(some):
+            self.padded = self.padded or some[0].as_py()
+            # Arrow reads 0x10 as 16.
+            if compute.match_substring(some, "x", ignore_case=True).true_count:
+                self.fitting.clear()
+
+    def _note_lookalikes(self, values: Any) -> None:
+        matches = arrow("compute").match_substring_regex
+        self.lookalikes = {
+            name for name in self.lookalikes if not matches(values, f"^(?:{_LOOKALIKES[name]})$").false_count
+        }
+        if self.lookalikes and self.marked is None and len(marked := values.filter(matches(values, "[.,]"))):
+            self.marked = marked[0].as_py()
 
     def _fits_plainly(self, strings: Any) -> bool:
         """Whether they are numbers as programs write them, which rule out nothing that is left."""
@@ -224,6 +255,8 @@ class Survey:
                 read.setdefault(convention, reading(values))
             except (ValueError, OverflowError):
                 del self.fitting[convention, kind]
+        if "," in read:
+            self._note_lookalikes(values)
         for one, other in _RIVALS:
             if self.disputed is None and one in read and other in read:
                 differs = read[one].to_numpy(zero_copy_only=False) != read[other].to_numpy(
@@ -269,6 +302,33 @@ class Survey:
         return values[place] if 0 < place < len(values) or is_amount else None
 
 
+class Doubt(NamedTuple):
+    """Why a column that can be read as numbers may be none."""
+
+    value: str
+    cause: str
+    is_text: bool = True
+
+
+def doubt_about(survey: Survey, surveys: list[Survey], separator: str) -> Doubt | None:
+    if survey.padded is not None and ("", "int") in survey.fitting:
+        return Doubt(survey.padded, "has a leading zero, as codes do")
+    if survey.conventions != [","] or survey.marked is None:
+        return None
+    if "address" in survey.lookalikes:
+        return Doubt(survey.marked, "may be an IP address, or have points between thousands")
+    if separator not in ",\t|" or any(each.conventions == [","] and not each.lookalikes for each in surveys):
+        return None
+    if separator == "," and any(each.conventions == ["."] for each in surveys):
+        # Beside decimal points it is plainly text.
+        return None
+    if "list" in survey.lookalikes:
+        return Doubt(survey.marked, "may be a list, or have a decimal comma", separator == ",")
+    if "dotted" in survey.lookalikes:
+        return Doubt(survey.marked, "may be a code, or have points between thousands", separator == ",")
+    return None
+
+
 def decided(survey: Survey, surveys: list[Survey], separator: str) -> Reading | str | None:
     """The column's reading, None for text, or why it is ambiguous. The others show the file's conventions."""
     own = survey.conventions
@@ -279,7 +339,9 @@ def decided(survey: Survey, surveys: list[Survey], separator: str) -> Reading | 
     if own[0] == "y":
         return "has a year of two digits, so its century is unknown"
     rivals: tuple[str, ...] = next((pair for pair in _RIVALS if own[0] in pair), ())
-    shown = {other.conventions[0] for other in surveys if len(other.conventions) == 1} & set(rivals)
+    if (doubt := doubt_about(survey, surveys, separator)) and doubt.is_text:
+        return None
+    shown = {other.conventions[0] for other in surveys if _shows_convention(other, separator)} & set(rivals)
     if own == [","] and separator == "," and "." in shown:
         # Beside decimal points, "1,2" is a list.
         return None
@@ -293,3 +355,9 @@ def decided(survey: Survey, surveys: list[Survey], separator: str) -> Reading | 
     if rivals[0] == ".":
         return "may have a decimal mark or one between thousands, and no other value says which"
     return "may have the day or the month first, and no other date says which"
+
+
+def _shows_convention(survey: Survey, separator: str) -> bool:
+    if survey.conventions == [","]:
+        return "address" not in survey.lookalikes and not (separator == "," and survey.lookalikes)
+    return len(survey.conventions) == 1

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from batchtree._io.array_chunks import ArrayChunks, Stored, content_of
+from batchtree import _core
+from batchtree._io.array_chunks import ArrayChunks, Stored, Unreadable, content_of
 from batchtree._io.chunks import Options, needed
+from batchtree._io.hdf5_links import ONLY_LOCAL, Members, files_behind
 from batchtree._io.picking import Path
 from batchtree._io.places import File
+from batchtree._io.places.files import version_at
 
 
 class Hdf5Chunks(ArrayChunks):
@@ -20,6 +23,8 @@ class Hdf5Chunks(ArrayChunks):
         self.files = files
         # One mapping serves all the chunks of a file, since a process may have only so many.
         self._mapped: dict[int, Any] = {}
+        # The other files that an array's values are in, with their versions.
+        self._behind: dict[tuple[int, Path], dict[str, str | None]] = {}
         super().__init__(files, options)
 
     @contextlib.contextmanager
@@ -42,11 +47,21 @@ class Hdf5Chunks(ArrayChunks):
         return self._mapped[source]
 
     def children(self, node: Any) -> Mapping[str, Any] | None:
-        return node if isinstance(node, self._h5py.Group) else None
+        is_local = self.files[self._source].path is not None
+        return Members(self._h5py, node, is_local=is_local) if isinstance(node, self._h5py.Group) else None
 
     def described(self, array: Any, path: Path) -> Stored | None:
         if not isinstance(array, self._h5py.Dataset) or not array.shape:
             return None
+        if array.is_virtual or array.external or array.id.fileno != self._file_number:
+            if self.files[self._source].path is None:
+                what = "a virtual dataset" if array.is_virtual else "stored in other files"
+                return Unreadable(f"is {what}, {ONLY_LOCAL}").at(path)
+            try:
+                versions = {name: version_at(name) for name in files_behind(self._h5py, array)}
+            except LookupError as error:
+                return Unreadable(str(error)).at(path)
+            self._behind[self._source, path] = versions
         dtype, together = array.dtype, array.chunks[0] if array.chunks else 1
         return Stored(
             path,
@@ -67,5 +82,16 @@ class Hdf5Chunks(ArrayChunks):
         return offset if is_plain and is_here and array.id.get_storage_size() == array.nbytes else None
 
     def _add_groups(self, source: int, root: Any) -> None:
-        self._file_number = root.id.fileno
+        self._source, self._file_number = source, root.id.fileno
         super()._add_groups(source, root)
+
+    def _values(self, source: int, stored: Stored, rows: slice, root: Callable[[], Any]) -> Any:
+        try:
+            return super()._values(source, stored, rows, root)
+        finally:
+            for name, version in self._behind.get((source, stored.path), {}).items():
+                if version_at(name) != version:
+                    raise _core.FileFormatError(
+                        f"cannot read {self.files[source].name!r}: {name!r}, which holds its "
+                        f"{'/'.join(stored.path)!r}, has changed or gone since it was opened"
+                    )

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import collections
 import glob
 import json
 import os
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from batchtree import _core
 from batchtree._base.paths import expanded
+from batchtree._io.array_chunks import by_number
 from batchtree._io.arrow_files import ArrowChunks
 from batchtree._io.chunks import Chunks, Options
 from batchtree._io.hdf5 import Hdf5Chunks
 from batchtree._io.parquet import ParquetChunks
-from batchtree._io.places import File, Folder, Store, is_url
+from batchtree._io.places import File, Folder, Store, is_url, map_concurrently
+from batchtree._io.places.files import parts_of
 from batchtree._io.remote_shards import RemoteShards
 from batchtree._io.shard_chunks import ShardChunks
+from batchtree._io.table_plan import warn_user
 from batchtree._io.tars import TarChunks
 from batchtree._io.zarr import ZarrChunks
 
@@ -35,12 +40,16 @@ def _shards(folders: Sequence[Folder], options: Options) -> Chunks:
 
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
+# pandas's manual names a Parquet file after the codec of its pages.
+_CODECS = tuple(
+    f".parquet.{codec}" for codec in ("gzip", "gz", "snappy", "zstd", "zst", "brotli", "br", "lz4")
+)
 FORMATS = {
     "dataset": Format(_shards, signs=("manifest.json",)),
     "Zarr": Format(ZarrChunks, (".zarr.zip",), signs=("zarr.json", ".zgroup", ".zarray")),
     # It begins with a name, which may be any of the signatures that follow.
     "tar": Format(TarChunks, (".tar", ".tar.gz", ".tgz"), ((257, b"ustar"),)),
-    "Parquet": Format(ParquetChunks, (".parquet", ".parq", ".pq"), ((0, b"PAR1"),)),
+    "Parquet": Format(ParquetChunks, (".parquet", ".parq", ".pq", ".pqt", *_CODECS), ((0, b"PAR1"),)),
     "Arrow": Format(
         ArrowChunks, (".arrow", ".arrows", ".feather", ".ipc"), ((0, b"ARROW1"), (0, b"\xff" * 4))
     ),
@@ -64,7 +73,27 @@ def found(source: Any, store: Store, operation: str) -> list[File | Folder]:
     spelled = set(os.path.expanduser(os.fsdecode(source)).split("/"))
     kept = [place for place in places if not any(map(_is_hidden, set(place.name.split("/")) - spelled))]
     data = _data_among([place for place in kept if isinstance(place, File)])
-    return [place for place in kept if not data or isinstance(place, Folder) or place in data] or places
+    kept = [place for place in kept if not data or isinstance(place, Folder) or place in data] or places
+    # Braces spell an order of their own.
+    return kept if "{" in os.fsdecode(source) else _in_order(kept)
+
+
+def _in_order(places: Sequence[File | Folder]) -> list[File | Folder]:
+    """Files of arrays are often episodes, which go by their numbers as groups do."""
+    endings = (*FORMATS["HDF5"].endings, *FORMATS["Zarr"].endings, ".zarr")
+    if all(parts_of(place)[-1].lower().endswith(endings) for place in places):
+        return sorted(places, key=lambda place: by_number("/".join(parts_of(place))))
+    return list(places)
+
+
+def _hash_of(places: Sequence[File | Folder]) -> int:
+    """Of their sizes and of as much of their names as tells them apart, so that a copy has the same."""
+    paths = [tuple(parts_of(place)) for place in places]
+    count, depth = len(set(paths)), 1
+    while len({path[-depth:] for path in paths}) < count:
+        depth += 1
+    sizes = [place.size if isinstance(place, File) else None for place in places]
+    return 1 + zlib.crc32(ascii(([path[-depth:] for path in paths], sizes)).encode())
 
 
 def chunks_of(places: Sequence[File | Folder], options: Options, operation: str) -> Chunks | None:
@@ -84,6 +113,9 @@ def chunks_of(places: Sequence[File | Folder], options: Options, operation: str)
     if kind is None:
         return None
     chunks = FORMATS[kind].read([place for _, place in members], options)
+    # One folder of shards has one order, and shares its states with the engine's own dataset.
+    if kind != "dataset" or len(members) > 1:
+        chunks.files_hash = _hash_of([place for _, place in members])
     for name in ("columns", "fill", "codes", "episodes", "verify"):
         if name not in chunks.takes and getattr(options, name) is not Options._field_defaults[name]:
             raise _core.ArgumentError(f"{operation}: {name}= is not for {first.name!r}, which is {kind}")
@@ -137,7 +169,8 @@ def _members(folder: Folder) -> list[tuple[str | None, File | Folder]]:
                 "give the list of its current files"
             )
     data = _data_among([file for file in files if not any(map(_is_hidden, file.relative.split("/")))])
-    return [(kind, file) for file, kind in data.items()] or [(None, folder)]
+    kinds: dict[File | Folder, str] = dict(data.items())
+    return [(kinds[file], file) for file in _in_order(list(data))] or [(None, folder)]
 
 
 def _is_sign(file: File | None) -> bool:
@@ -163,7 +196,31 @@ def _data_among(files: Sequence[File]) -> dict[File, str]:
         file: kind or (None if is_named and file.suffix else _format_by_content(file))
         for file, kind in by_name.items()
     }
+    _warn_of_data([file for file, kind in kinds.items() if is_named and file.suffix and not kind], kinds)
     return {file: kind for file, kind in kinds.items() if kind}
+
+
+def _warn_of_data(strays: Sequence[File], kinds: dict[File, str | None]) -> None:
+    """It looks into a few with each ending, since there may be a million pictures beside a table."""
+    by_ending = collections.defaultdict(list)
+    for file in strays:
+        by_ending[file.suffix].append(file)
+    some = [file for files in by_ending.values() for file in (*files[:8], *files[8:][-8:])]
+
+    def kind_of(file: File) -> str | None:
+        try:
+            return _format_by_content(file)
+        except (OSError, _core.Error):
+            return None
+
+    taken = set(filter(None, kinds.values()))
+    for file, kind in zip(some, map_concurrently(kind_of, some), strict=True):
+        if kind in taken:
+            warn_user(
+                f"{file.name!r} begins as {kind} does, but is left out, as is any file that ends in "
+                f"{file.suffix!r}; to read it, rename it or give a list of the files"
+            )
+            return
 
 
 def _format_of(file: File, is_alone: bool) -> str | None:

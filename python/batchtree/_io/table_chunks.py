@@ -15,6 +15,7 @@ from batchtree._arrays.arrow_nesting import arrow
 from batchtree._dict import TensorDict
 from batchtree._io.chunks import Chunks, Options
 from batchtree._io.places import File
+from batchtree._io.places.files import parts_of
 from batchtree._io.table_plan import Choices, Piece, TablePlan, plan_table
 
 
@@ -73,9 +74,18 @@ class TableChunks(Chunks):
 
     def pieces(self) -> Iterator[Piece]:
         for file in range(len(self.files)):
+            # Its metadata does not count the nulls of a struct's field that it lacks.
+            is_narrower = any(
+                _leaf_count(field.type) < _leaf_count(self.schema.field(field.name).type)
+                for field in self._schemas[file]
+                if field.type.num_fields and self.schema.get_field_index(field.name) >= 0
+            )
             for piece in range(len(self.piece_rows(file))):
                 read = functools.partial(self._table, file, range(piece, piece + 1))
-                yield Piece(read, self.footer(file), piece, self.sound_columns(file, piece))
+                if is_narrower:
+                    yield Piece(read)
+                else:
+                    yield Piece(read, self.footer(file), piece, self.sound_columns(file, piece))
 
     def whole(self, dict_type: type[TensorDict], framework: str | None, *, maps: bool) -> Any:
         rows = super().whole(dict_type, framework, maps=maps)
@@ -108,6 +118,8 @@ class TableChunks(Chunks):
                 raise _core.FileFormatError(
                     f"cannot load {self.files[file].name!r}: it gave {len(table)} rows where it lists {rows}"
                 )
+        # Parquet gives nothing of a struct that has none of the fields that were asked for.
+        own -= {self._column_of(name) for name in columns if name not in self._names} - {*table.column_names}
         if own.issuperset(wanted):
             return table
         added = {
@@ -154,7 +166,8 @@ def _unified(files: Sequence[File], schemas: Sequence[Any]) -> Any:
                 f"{file.name!r} has none of the columns of {files[0].name!r}, so they are not one table"
             )
         try:
-            whole = arrow().unify_schemas([whole, schema], promote_options="permissive")
+            pair = [arrow().schema(_fitted_fields(*two)) for two in ((whole, schema), (schema, whole))]
+            whole = arrow().unify_schemas(pair, promote_options="permissive")
         except arrow().ArrowException as error:
             raise _core.FileFormatError(
                 f"the columns of {file.name!r} do not fit those of {files[0].name!r}: {error}"
@@ -164,28 +177,55 @@ def _unified(files: Sequence[File], schemas: Sequence[Any]) -> Any:
     return arrow().schema([field if field.name in shared else field.with_nullable(True) for field in whole])
 
 
+def _fitted_fields(fields: Any, others: Any) -> list[Any]:
+    kinds = {field.name: field.type for field in others}
+    return [field.with_type(_fitted(field.type, kinds.get(field.name, field.type))) for field in fields]
+
+
+def _fitted(kind: Any, other: Any) -> Any:
+    """The type as Arrow can unify it with the other, and then cast both."""
+    pa, types = arrow(), arrow().types
+    if kind == other or types.is_null(other):
+        return kind
+    if types.is_dictionary(kind) != types.is_dictionary(other):
+        return _fitted(*(each.value_type if types.is_dictionary(each) else each for each in (kind, other)))
+    if types.is_integer(kind) and types.is_decimal(other):
+        return pa.decimal256(20, 0)
+    if types.is_struct(kind) and types.is_struct(other):
+        return pa.struct(_fitted_fields(kind, other))
+    if all(types.is_list(each) or types.is_large_list(each) for each in (kind, other)):
+        item = kind.value_field.with_type(_fitted(kind.value_type, other.value_type))
+        return pa.list_(item) if types.is_list(kind) else pa.large_list(item)
+    return kind
+
+
+def _leaf_count(kind: Any) -> int:
+    return sum(_leaf_count(kind.field(i).type) for i in range(kind.num_fields)) or 1
+
+
 def _partitions(files: Sequence[File]) -> dict[str, Any]:
     """The columns that Hive's folders spell, as in year=2024/, with a value for each file."""
-    spelled = [dict(_spelled(file.relative)) for file in files]
-    if not any(spelled):
-        # Of the folders above files that were named one by one, those that tell them apart.
-        spelled = [dict(_spelled(file.name)) for file in files]
-        first = {name: text for each in reversed(spelled) for name, text in each.items()}
-        names = {name for each in spelled for name, text in each.items() if text != first[name]}
-        spelled = [{name: text for name, text in each.items() if name in names} for each in spelled]
+    inside = {name for file in files for name, _ in _spelled(file.relative.split("/"))}
+    # Of the folders above those that were listed, only the ones that tell the files apart count.
+    above = [dict(_spelled(parts_of(file))) for file in files]
+    first = {name: text for each in reversed(above) for name, text in each.items()}
+    names = inside | {name for each in above for name, text in each.items() if text != first[name]}
+    spelled = [{name: text for name, text in each.items() if name in names} for each in above]
     columns = {}
     for name in dict.fromkeys(name for each in spelled for name in each):
         texts = [each.get(name) for each in spelled]
         given = [text for text in texts if text is not None]
-        if given and all(re.fullmatch("-?[0-9]{1,10}", text) and abs(int(text)) < 2**31 for text in given):
+        fits = all(re.fullmatch("-?[0-9]{1,10}", text) and abs(int(text)) < 2**31 for text in given)
+        # As numbers, 007 and 7 would be one partition.
+        if given and fits and len(set(map(int, given))) == len(set(given)):
             columns[name] = arrow().array([None if text is None else int(text) for text in texts], "int32")
         else:
             columns[name] = arrow().array(texts, "string")
     return columns
 
 
-def _spelled(path: str) -> Iterator[tuple[str, str | None]]:
-    for folder in path.split("/")[:-1]:
+def _spelled(parts: list[str]) -> Iterator[tuple[str, str | None]]:
+    for folder in parts[:-1]:
         name, equals, text = folder.partition("=")
         if name and equals:
             yield unquote(name), None if text == "__HIVE_DEFAULT_PARTITION__" else unquote(text)

@@ -12,6 +12,7 @@ from batchtree._io.array_chunks import ArrayChunks, Stored, content_of
 from batchtree._io.chunks import Options, needed
 from batchtree._io.picking import Path
 from batchtree._io.places import File, Folder
+from batchtree._io.places.files import versions_below
 
 
 class ZarrChunks(ArrayChunks):
@@ -21,6 +22,11 @@ class ZarrChunks(ArrayChunks):
         self._zarr = needed("zarr", "Zarr")
         # By process, since a forked child cannot share an open zip file.
         self._roots: dict[tuple[int, int], Any] = {}
+        self._versions = {
+            place.path: versions_below(place.path)
+            for place in sources
+            if isinstance(place, Folder) and place.path is not None
+        }
         super().__init__(sources, options)
 
     @contextlib.contextmanager
@@ -37,7 +43,10 @@ class ZarrChunks(ArrayChunks):
 
     def _store(self, place: File | Folder) -> Any:
         if isinstance(place, Folder):
-            return place.path or importlib.import_module("batchtree._io.zarr_store").FolderStore(place)
+            stores = importlib.import_module("batchtree._io.zarr_store")
+            if place.path is None:
+                return stores.FolderStore(place)
+            return stores.CheckedStore(place.path, self._versions[place.path])
         with place.local() as path:
             store = self._zarr.storage.ZipStore(path, mode="r")
             # It holds the file open from here on, so the cache may remove it.

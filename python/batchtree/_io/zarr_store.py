@@ -1,15 +1,38 @@
-"""A remote folder as zarr wants to see it, so that its files go through our retries and our cache."""
+"""Folders as zarr wants to see them, so that changes are noticed and remote files go through our cache."""
 
 from __future__ import annotations
 
 import asyncio
 import functools
-from collections.abc import AsyncIterator, Iterable
+import os
+from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Any
 
 from zarr.abc.store import OffsetByteRequest, RangeByteRequest, Store
+from zarr.storage import LocalStore
 
+from batchtree import _core
 from batchtree._io.places import File, Folder
+from batchtree._io.places.files import version_at
+
+
+class CheckedStore(LocalStore):
+    """zarr alone would take a chunk that has been deleted for one of its fill value."""
+
+    def __init__(self, path: str, versions: Mapping[str, str | None]) -> None:
+        super().__init__(path, read_only=True)
+        self._versions = versions
+
+    async def get(self, key: str, prototype: Any = None, byte_range: Any = None) -> Any:
+        content = await super().get(key, prototype, byte_range)
+        path = f"{self.root}/{key}"
+        if (version := version_at(path)) != self._versions.get(key) and not os.path.isdir(path):
+            how = "gone" if version is None else "changed"
+            raise _core.FileFormatError(f"cannot read {path!r}: it has {how} since it was opened")
+        return content
+
+    async def get_partial_values(self, prototype: Any, key_ranges: Iterable[tuple[str, Any]]) -> list[Any]:
+        return list(await asyncio.gather(*(self.get(key, prototype, span) for key, span in key_ranges)))
 
 
 class FolderStore(Store):

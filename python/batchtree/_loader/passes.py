@@ -12,6 +12,7 @@ from typing import Any, Self
 from batchtree import _core
 from batchtree._arrays.non_tensor import NonTensorStack
 from batchtree._base.seeds import draw_seed
+from batchtree._datasets.file_order import files_hash
 from batchtree._datasets.windows import reread_windows
 from batchtree._dict import TensorDict
 from batchtree._loader.finishing import Finish, Finishing
@@ -76,6 +77,7 @@ class Setup:
             data = row_count(dataset) if is_sized else 0, python_fingerprint(dataset), subset_hash(dataset)
         else:
             data = self.rows.length, self.rows.fingerprint(), self.rows.choice
+        data = *data[:2], (data[2] + files_hash(dataset)) % 2**64
         ranks = own.ranks_in_order if isinstance(order, Keyed) else 0
         return _core.LoaderState(own.known_seed, 0, order.name, *data, ranks)
 

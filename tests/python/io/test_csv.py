@@ -153,6 +153,26 @@ def test_what_may_surprise_is_loaded_with_a_warning(load, content, key, warning)
         assert key in load(content)
 
 
+@pytest.mark.parametrize(
+    ("content", "values", "warning"),
+    [
+        ('x,n\n"1,2",1\n3,2\n', ["1,2", "3"], "'1,2' in line 2 may be a list"),
+        ("x\tn\n1,2\t1\n3\t2\n", [1.2, 3], "'1,2' in line 2 may be a list"),
+        ('x,n\n"1,2","1,05"\n', [1.2], None),
+        ("x;n\n192.168.100.200;1\n", ["192.168.100.200"], "IP address"),
+        ("x,n\n1.200.300,1\n", ["1.200.300"], "may be a code"),
+        ("x\n" + "10\n" * 40 + "01234\n", ["10"] * 40 + ["01234"], "'01234' in line 42 has a leading zero"),
+        ("x,n\n0x10,1\n0x20,2\n", ["0x10", "0x20"], None),
+        ("x,n\n0,1\n10,2\n", [0, 10], None),
+        ("text,,\nx,pos,a\nbye,neg,b\n", ["bye"], "line 1 is left out as a title"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_what_only_looks_like_a_number_or_a_title(load, content, values, warning):
+    with pytest.warns(UserWarning, match=warning) if warning else contextlib.nullcontext():
+        assert load(content)["x"][1] == values
+
+
 def test_the_last_rows_have_a_say_in_the_type(load, tmp_path, monkeypatch):
     monkeypatch.setattr(csv_files, "_BLOCK_BYTES", 256)
     content = "n,at,city\n" + "1,01/02/2024,b\n" * 200 + "NaN,01/13/2024,a\n2.5,01/02/2024,\n"

@@ -133,7 +133,9 @@ def test_a_pattern_passes_over_strays_and_a_list_does_not(tmp_path):
         pq.write_table(pa.table({"x": [1]}), name)
     for name in ("_SUCCESS", "notes.txt", "a.parquet.tmp"):
         (tmp_path / name).write_text("PAR1")
-    assert len(bt.open_dataset("*")) == len(bt.open_dataset(".")) == 2
+    for source in ("*", "."):
+        with pytest.warns(UserWarning, match=r"a\.parquet\.tmp' begins as Parquet does, but is left out"):
+            assert len(bt.open_dataset(source)) == 2
     (tmp_path / "notes.txt").write_text("hello")
     with pytest.raises(bt.FileFormatError, match=r"notes\.txt"):
         bt.open_dataset(["a.parquet", "notes.txt"])

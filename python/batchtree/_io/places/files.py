@@ -8,9 +8,11 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from typing import IO, Any
+from urllib.parse import unquote
 
 from batchtree import _core
 from batchtree._io.places.disk_cache import DiskCache
+from batchtree._io.places.urls import is_web
 
 
 class File(abc.ABC):
@@ -86,6 +88,24 @@ class Folder(abc.ABC):
 
 def _version(status: os.stat_result) -> str:
     return f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}"
+
+
+def version_at(path: str) -> str | None:
+    """None if nothing is there."""
+    try:
+        return _version(os.stat(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def versions_below(folder: str) -> dict[str, str | None]:
+    return {relative: version_at(f"{folder}/{relative}") for relative in _below(folder, "", ())}
+
+
+def parts_of(place: File | Folder) -> list[str]:
+    """The names on the way to it, as its own disk spells them."""
+    parts = (place.path or place.name).rstrip("/").split("/")
+    return list(map(unquote, parts)) if place.path is None and is_web(place.name) else parts
 
 
 class LocalFile(File):
