@@ -10,6 +10,8 @@ RUN_CLANG_TIDY ?= run-clang-tidy-19
 # The folder with Fashion-MNIST's four IDX files.
 export FASHION_MNIST ?= /usr/share/datasets/fashion-mnist
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+# The idle threads of one test's torch would otherwise spin on the cores that the other tests need.
+test sanitize: export OMP_WAIT_POLICY := PASSIVE
 
 # Whether `make build` compiles the CUDA backend. It needs no GPU.
 CUDA ?= ON
