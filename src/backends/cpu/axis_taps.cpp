@@ -77,8 +77,8 @@ class FilterWindow {
   Tap averaged(std::int64_t line, double* weights) const {
     const Real centre = offset_ + static_cast<Real>((static_cast<double>(line) + 0.5) * scale_);
     const auto low =
-        std::clamp<std::int64_t>(static_cast<std::int64_t>(centre - reach_ + 0.5), 0, lines_ - 1);
-    const auto high = std::min(static_cast<std::int64_t>(centre + reach_ + 0.5), lines_);
+        std::clamp<std::int64_t>(static_cast<std::int64_t>(std::floor(centre - reach_ + 0.5)), 0, lines_ - 1);
+    const auto high = std::min(static_cast<std::int64_t>(std::floor(centre + reach_ + 0.5)), lines_);
     const auto count = std::clamp<std::int64_t>(high - low, 1, room_);
     Real total = 0;
     for (std::int64_t i = 0; i < count; ++i) {

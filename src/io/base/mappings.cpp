@@ -115,7 +115,7 @@ Bytes map_place(const FilePlace& place) {
 
 void passed_over(std::int64_t count) {
   static std::atomic<std::int64_t> since_release = 0;
-  if ((since_release += count) < kChunkBytes) return;
+  if (since_release.fetch_add(count) + count < kChunkBytes) return;
   since_release = 0;
   const std::scoped_lock lock(fork_safe_mutex());
   for (const auto& [start, place] : mappings()) {
