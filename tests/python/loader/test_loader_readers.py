@@ -169,6 +169,7 @@ def test_fused_ops_after_a_callable_share_a_large_batch_without_changing_it():
     assert_same(batches(3), batches(0))
 
 
+@pytest.mark.measures_memory
 def test_decoded_images_are_prefetched_within_a_gibibyte():
     mebibytes = run_script(f"""
         import time

@@ -28,6 +28,7 @@ def run(body):
 
 
 @pytest.mark.parametrize("options", ["", "sampler=range(4000)"])
+@pytest.mark.measures_memory
 def test_abandoned_iterators_add_no_threads_and_no_memory(options):
     assert run(f"""
 def pages():
