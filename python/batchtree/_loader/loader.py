@@ -20,7 +20,7 @@ from batchtree._loader.passes import BatchIterator, Setup
 from batchtree._loader.registry import Native
 from batchtree._loader.sampler import BatchSampler, EpochBatches, EpochSampler, Order
 from batchtree._loader.shards import Shard, checked_shard
-from batchtree._loader.sources import chunked_view, is_iterable, stored_view, with_current_hash
+from batchtree._loader.sources import chunked_view, is_iterable, is_torchs, stored_view, with_current_hash
 from batchtree._loader.states import from_dict, to_dict
 from batchtree._trees import collation
 from batchtree.samplers import Blocks, ByLength, Weighted, WithReplacement
@@ -187,7 +187,9 @@ class DataLoader(Generic[Sample_co]):
         self._idle_workers: dict[int, Any] = {}
         self._pool = _core.BufferPool()
         steps = self._finish.steps()
-        if not isinstance(source := self._source(), str):
+        # Examining thousands of parts costs as much as a short epoch, and the pass examines them anyway.
+        can_wait = is_torchs(self.dataset, "ConcatDataset") and not (steps or native)
+        if not can_wait and not isinstance(source := self._source(), str):
             _core.check_loadable(_core.Source(source.view), source.leading(steps))
         self.__initialized = True
 
@@ -417,7 +419,7 @@ class DataLoader(Generic[Sample_co]):
                 "prefetch_factor": self.prefetch_factor,
                 "persistent_workers": self.persistent_workers,
             }
-        threads, is_torchs = vars(self).get("num_threads"), self._own_framework == "torch"
+        threads, is_for_torch = vars(self).get("num_threads"), self._own_framework == "torch"
         return Setup(
             dataset=self.dataset,
             own=self._order,
@@ -437,5 +439,5 @@ class DataLoader(Generic[Sample_co]):
             pool=self._pool,
             generator=self.generator,
             draws_as_torch=not self._has_seed
-            and (is_torchs if self.generator is None else hasattr(self.generator, "initial_seed")),
+            and (is_for_torch if self.generator is None else hasattr(self.generator, "initial_seed")),
         )
