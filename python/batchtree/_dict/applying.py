@@ -96,6 +96,7 @@ class Applying(Family):
         )
 
     def apply_(self, fn: Callable[..., Any], *others: Any, **options: Any) -> Self:
+        """`apply`, writing the results to the arrays."""
         self.apply(fn, *others, inplace=True, **options)
         return self
 

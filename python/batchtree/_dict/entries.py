@@ -63,6 +63,7 @@ class Entries(_core.TensorDict):
 
     @classmethod
     def fromkeys(cls, keys: Iterable[Any], value: Any = 0) -> Self:
+        """A dict without batch dimensions that has `value` under each key."""
         return cls(dict.fromkeys(keys, value))
 
     def to_dict(self, *, retain_none: bool = True, convert_tensors: bool | str = False) -> dict[str, Any]:
@@ -153,10 +154,12 @@ class Entries(_core.TensorDict):
 
     @property
     def sorted_keys(self) -> list[str]:
+        """The keys of this level, in alphabetical order."""
         return sorted(self.keys())
 
     @property
     def depth(self) -> int:
+        """How many nested dicts the deepest leaf is in."""
         return max((len(key_parts(key)) - 1 for key, _ in self._leaf_items()), default=0)
 
     def _leaf_items(self) -> Iterator[tuple[Any, Any]]:
@@ -210,9 +213,11 @@ class Entries(_core.TensorDict):
         return self
 
     def setdefault(self, key: Any, default: Any, inplace: bool = False) -> Any:
+        """The entry, after setting it to `default` if it is absent."""
         return (self if key in self else self.set(key, default)).get(key)
 
     def create_nested(self, key: Any) -> Self:
+        """Sets an empty dict with the same batch size."""
         return self.set(key, {})
 
     def _source(self, source: Any, entries: dict[str, Any], clone: bool, keys: Sequence[Any] | None) -> Any:
@@ -282,9 +287,11 @@ class Entries(_core.TensorDict):
         return self
 
     def copy_(self, tensordict: Any, non_blocking: bool = False) -> Self:
+        """The same as `update_`."""
         return self.update_(tensordict)
 
     def copy_at_(self, tensordict: Any, idx: Any, non_blocking: bool = False) -> Self:
+        """The same as `update_at_`."""
         return self.update_at_(tensordict, idx)
 
     def replace(self, source: Any = None, /, **entries: Any) -> Self:
@@ -292,10 +299,12 @@ class Entries(_core.TensorDict):
         return self.copy().update(source, **entries)
 
     def del_(self, key: Any) -> Self:
+        """Removes an entry, and returns the dict."""
         del self[key]
         return self
 
     def pop(self, key: Any, default: Any = UNSET) -> Any:
+        """Removes an entry and returns it, or returns `default` if there is none."""
         if default is not UNSET and key not in self:
             return default
         value = self._entry(key)
@@ -303,11 +312,13 @@ class Entries(_core.TensorDict):
         return value
 
     def popitem(self) -> tuple[str, Any]:
+        """Removes the last entry, and returns its key and value."""
         if not (keys := self.keys()):
             raise _core.MissingKeyError("popitem: the TensorDict is empty")
         return keys[-1], self.pop(keys[-1])
 
     def clear(self) -> Self:
+        """Removes every entry."""
         return self.select(inplace=True)
 
     def split_keys(self, *key_sets: Any, inplace: bool = False, strict: bool = True) -> tuple[Self, ...]:
@@ -336,9 +347,11 @@ class Entries(_core.TensorDict):
         return self
 
     def get_item_shape(self, key: Any) -> Any:
+        """The whole shape of an entry."""
         return self._entry(key).shape
 
     def entry_class(self, key: Any) -> type:
+        """The class of what `get(key)` gives."""
         return type(self._entry(key))
 
     def set_non_tensor(self, key: Any, value: Any) -> Self:
@@ -346,15 +359,19 @@ class Entries(_core.TensorDict):
         return self.set(key, NonTensorData(value))
 
     def get_non_tensor(self, key: Any, default: Any = UNSET) -> Any:
+        """`self[key]`, or `default` if the key is absent."""
         return self[key] if default is UNSET or key in self else default
 
     def is_non_tensor(self, key: Any) -> bool:
+        """Whether the entry is a value that is not an array."""
         return isinstance(self._entry(key), NonTensorBase)
 
     def non_tensor_items(self, include_nested: bool = False) -> tuple[tuple[Any, Any], ...]:
+        """The keys and wrappers of the values that are not arrays."""
         return tuple(item for item in self._non_tensor_items() if include_nested or isinstance(item[0], str))
 
     def filter_non_tensor_data(self) -> Self:
+        """Only the arrays, shared."""
         return self.exclude(*(key for key, _ in self._non_tensor_items()))
 
 

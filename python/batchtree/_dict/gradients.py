@@ -11,6 +11,7 @@ from batchtree._dict.family import Family, on_torch
 
 class Gradients(Family):
     def detach(self) -> Self:
+        """The same memory, cut off from the graph of gradients."""
         jax = sys.modules.get("jax")
         detach = on_torch("detach")
         result = self._map(
@@ -20,6 +21,7 @@ class Gradients(Family):
         return result
 
     def detach_(self) -> Self:
+        """`detach`, in place."""
         for leaf in self._torch_leaves():
             # torch cannot detach a view in place, and one without a gradient needs no detaching.
             if leaf.requires_grad:
@@ -28,22 +30,27 @@ class Gradients(Family):
 
     @property
     def data(self) -> Self:
+        """The `data` of each torch tensor: the same memory, which autograd does not watch."""
         return self._map(lambda x: x.data if _core.is_torch_tensor(x) else x)
 
     @property
     def requires_grad(self) -> bool:
+        """Whether any tensor requires a gradient."""
         return any(leaf.requires_grad for leaf in self._torch_leaves())
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Sets `requires_grad` on every torch tensor."""
         for leaf in self._torch_leaves():
             leaf.requires_grad_(requires_grad)
         return self
 
     @property
     def grad(self) -> Any:
+        """A dict of the gradients that the tensors have, or None if none has one."""
         return self.apply(lambda x: x.grad if _core.is_torch_tensor(x) else None, filter_empty=True)
 
     def zero_grad(self, set_to_none: bool = True) -> Self:
+        """Removes the tensors' gradients, or without `set_to_none` writes zeros to them."""
         for leaf in self._torch_leaves():
             if leaf.grad is not None:
                 leaf.grad = None if set_to_none else leaf.grad.zero_()

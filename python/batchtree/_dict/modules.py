@@ -82,11 +82,13 @@ class Modules(Family):
         return result
 
     def lock_(self) -> Self:
+        """Refuses to add, replace or remove entries from now on. Writing in place is still allowed."""
         if swap := _SWAPS.get(id(self)):
             swap.is_latest = False
         return super().lock_()
 
     def unlock_(self) -> Self:
+        """Undoes `lock_`, for the nested dicts too."""
         if swap := _SWAPS.get(id(self)):
             swap.is_latest = False
         return super().unlock_()

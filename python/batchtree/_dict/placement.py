@@ -109,12 +109,15 @@ class Placement(Family):
         return self._become(result) if inplace else self._with_inverse(result, _restored)
 
     def cpu(self, **options: Any) -> Self:
+        """The same as `to("cpu")`."""
         return self.to("cpu", **options)
 
     def cuda(self, device: Any = None, **options: Any) -> Self:
+        """`to` a GPU, by default the current one."""
         return self.to("cuda" if device is None else device, **options)
 
     def type(self, dst_type: Any) -> Self:
+        """The same as `to(dtype=dst_type)`."""
         return self.to(dtype=dst_type)
 
     def numpy(self) -> dict[str, Any]:
@@ -139,24 +142,30 @@ class Placement(Family):
 
     @property
     def is_cpu(self) -> builtins.bool:
+        """Whether the dict's `device` is the CPU."""
         return str(self.device) == "cpu"
 
     @property
     def is_cuda(self) -> builtins.bool:
+        """Whether the dict's `device` is a GPU."""
         return str(self.device).startswith("cuda")
 
     @property
     def is_meta(self) -> builtins.bool:
+        """Whether the dict's `device` is torch's meta device."""
         return str(self.device) == "meta"
 
     def bytes(self, *, count_duplicates: builtins.bool = True) -> builtins.int:
+        """The size of all the arrays. Without `count_duplicates`, one under several keys counts once."""
         return sum(leaf.nbytes for leaf in self._arrays(count_duplicates))
 
     def contiguous(self, *, inplace: builtins.bool = False) -> Self:
+        """The arrays in row-major order. Only those that are not so already are copied."""
         result = super().contiguous()
         return self._become(result) if inplace else result
 
     def param_count(self, *, count_duplicates: builtins.bool = True) -> builtins.int:
+        """The number of elements in all the arrays, with `count_duplicates` as in `bytes`."""
         return sum(math.prod(leaf.shape) for leaf in self._arrays(count_duplicates))
 
     def _arrays(self, with_duplicates: builtins.bool) -> list[Any]:
@@ -164,11 +173,13 @@ class Placement(Family):
         return leaves if with_duplicates else list({id(leaf): leaf for leaf in leaves}.values())
 
     def is_contiguous(self) -> builtins.bool:
+        """Whether every array is in row-major order."""
         return all(
             a is b for a, b in zip(self.values(True, True), self.contiguous().values(True, True), strict=True)
         )
 
     def is_floating_point(self) -> builtins.bool:
+        """Whether every array holds floats."""
         return all("float" in str(leaf.dtype) for leaf in self.values(True, True))
 
     def consolidate(
@@ -216,6 +227,7 @@ class Placement(Family):
         return self
 
     def is_shared(self) -> builtins.bool:
+        """Whether it is locked and its tensors are in shared memory."""
         return self.is_locked and self._each_is(lambda x: _core.is_torch_tensor(x) and x.is_shared())
 
     def pin_memory(self, num_threads: builtins.int | None = None, inplace: builtins.bool = False) -> Self:
@@ -227,6 +239,7 @@ class Placement(Family):
         return self._become(result) if inplace else result
 
     def pin_memory_(self, num_threads: builtins.int = 0) -> Self:
+        """`pin_memory`, in place."""
         return self.pin_memory(inplace=True)
 
     def new_zeros(self, *size: Any, dtype: Any = None, device: Any = UNSET) -> Self:
@@ -236,20 +249,24 @@ class Placement(Family):
         return blank.clear_device_() if device is None else blank
 
     def new_full(self, size: Any, fill_value: Any, *, dtype: Any = None, device: Any = UNSET) -> Self:
+        """`new_zeros`, filled with `fill_value`."""
         result = self.new_zeros(size, dtype=dtype, device=device)
         result[...] = fill_value
         return result
 
     def new_ones(self, *size: Any, dtype: Any = None, device: Any = UNSET) -> Self:
+        """`new_zeros`, filled with ones."""
         return self.new_full(size[0] if len(size) == 1 else size, 1, dtype=dtype, device=device)
 
     new_empty = new_zeros
 
     def zero_(self) -> Self:
+        """Writes zeros to every array."""
         self[...] = 0
         return self
 
     def fill_(self, key: Any, value: Any) -> Self:
+        """Writes a number to all of one entry."""
         return self.set_at_(key, value, ...)
 
     half, float, double = _cast_to("float16"), _cast_to("float32"), _cast_to("float64")

@@ -66,6 +66,7 @@ class Pointwise(Family):
     __truediv__, __rtruediv__, __itruediv__ = _operator("div"), _reflected("div"), _in_place("div")
     __pow__, __rpow__, __ipow__ = _operator("pow"), _reflected("pow"), _in_place("pow")
     __mod__ = mod = _operator("remainder")
+    mod.__doc__ = "The same as `self % other`."
     __and__ = __rand__ = _operator("bitwise_and")
     __or__ = __ror__ = _operator("bitwise_or")
     __xor__ = __rxor__ = _operator("bitwise_xor")
@@ -90,39 +91,51 @@ class Pointwise(Family):
         return self.select(*shared)._binary(name, other.select(*shared), None)
 
     def add(self, other: Any, *, alpha: Any = None, default: Any = None) -> Self:
+        """`self + alpha * other`. `default` stands in for absent keys, or is "intersection" to drop them."""
         return self._binary("add", other if alpha is None else other * alpha, default)
 
     def add_(self, other: Any, *, alpha: Any = None) -> Self:
+        """`add`, in place."""
         return self._pointwise_("add", (self, other if alpha is None else other * alpha))
 
     def sub(self, other: Any, *, alpha: Any = None, default: Any = None) -> Self:
+        """`self - alpha * other`, with `default` as in `add`."""
         return self._binary("sub", other if alpha is None else other * alpha, default)
 
     def sub_(self, other: Any, alpha: Any = None) -> Self:
+        """`sub`, in place."""
         return self._pointwise_("sub", (self, other if alpha is None else other * alpha))
 
     def rsub(self, other: Any, *, alpha: float | None = None, default: Any = None) -> Self:
+        """`other - alpha * self`, with `default` as in `add`."""
         return self._binary("mul", -1 if alpha is None else -alpha, None).add(other, default=default)
 
     def addcmul(self, other1: Any, other2: Any, *, value: Any = 1) -> Self:
+        """`self + value * other1 * other2`."""
         return self.add(_scaled(other1, value) * other2)
 
     def addcmul_(self, other1: Any, other2: Any, *, value: Any = 1) -> Self:
+        """`addcmul`, in place."""
         return self.add_(_scaled(other1, value) * other2)
 
     def addcdiv(self, other1: Any, other2: Any, value: Any = 1) -> Self:
+        """`self + value * other1 / other2`."""
         return self.add(_scaled(other1, value) / other2)
 
     def addcdiv_(self, other1: Any, other2: Any, *, value: Any = 1) -> Self:
+        """`addcdiv`, in place."""
         return self.add_(_scaled(other1, value) / other2)
 
     def lerp(self, end: Any, weight: Any) -> Self:
+        """`self + weight * (end - self)`."""
         return self._pointwise("lerp", (self, end, weight))
 
     def lerp_(self, end: Any, weight: Any) -> Self:
+        """`lerp`, in place."""
         return self._pointwise_("lerp", (self, end, weight))
 
     def clamp(self, min: Any = None, max: Any = None, *, out: Any = None) -> Any:
+        """Every value brought between `min` and `max`, which may be numbers, arrays or dicts."""
         if min is None and max is None:
             raise _core.ShapeError("clamp: give min, max or both")
         result = self if min is None else self._binary("clamp_min", min, None)
@@ -143,9 +156,11 @@ class Pointwise(Family):
         return result if out is None else out.update(result)
 
     def masked_fill(self, mask: Any, value: Any) -> Self:
+        """A copy with `value` in the rows where `mask` holds."""
         return self._pointwise("masked_fill", (self, mask, value))
 
     def masked_fill_(self, mask: Any, value: Any) -> Self:
+        """`masked_fill`, in place."""
         return self._pointwise_("masked_fill", (self, mask, value))
 
     if TYPE_CHECKING:

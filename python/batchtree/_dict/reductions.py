@@ -164,6 +164,7 @@ class Reductions(Family):
         return self._stored(self._reduced("logsumexp", dims, keepdim, False), out=out)
 
     def softmax(self, dim: builtins.int, dtype: Any = None) -> Any:
+        """The softmax of each array along a batch dimension."""
         source: Any = self.to(dtype)
         return (source - source.logsumexp(dim, True)).exp()
 

@@ -18,11 +18,13 @@ def _listed(dims: int | Iterable[int]) -> list[int]:
 
 class Shapes(Family):
     def dim(self) -> int:
+        """The number of batch dimensions."""
         return self.batch_dims
 
     ndimension = dim
 
     def size(self, dim: int | None = None) -> Any:
+        """The batch size, or one dimension of it."""
         return self.batch_size if dim is None else self.batch_size[self._dim(dim)]
 
     def numel(self) -> int:
@@ -44,6 +46,7 @@ class Shapes(Family):
         return self
 
     def rename(self, *names: str | None, **rename_map: str | None) -> Self:
+        """`rename_` on a shallow copy."""
         return self.copy().rename_(*names, **rename_map)
 
     def refine_names(self, *names: str | EllipsisType | None) -> Self:
@@ -71,6 +74,7 @@ class Shapes(Family):
         return self._stored(self._gather(dim, index), inplace, out)
 
     def masked_select(self, mask: Any, *, inplace: bool = False) -> Any:
+        """The rows where `mask` holds, along one batch dimension."""
         while mask.ndim > self.batch_dims and mask.shape[-1] == 1:
             mask = mask[..., 0]
         return self._stored(self[mask], inplace)
@@ -78,20 +82,25 @@ class Shapes(Family):
     def repeat_interleave(
         self, repeats: Any, dim: int | None = None, *, output_size: int | None = None, inplace: bool = False
     ) -> Any:
+        """Each row repeated, along `dim` or else along the flattened batch."""
         source = self.reshape(-1) if dim is None or not self.batch_dims else self
         return self._stored(source._repeat_interleave(repeats, dim or 0), inplace)
 
     def tile(self, dims: Sequence[int]) -> Self:
+        """`repeat`, with ones for the leading dimensions that either side lacks."""
         source = self.expand(*[1] * (len(dims) - self.batch_dims), *self.batch_size)
         return source.repeat(*[1] * (self.batch_dims - len(dims)), *dims)
 
     def broadcast_to(self, shape: Any) -> Self:
+        """The same as `expand(shape)`."""
         return self.expand(shape)
 
     def expand_as(self, other: Any) -> Self:
+        """`expand`, to the shape of an array or a dict."""
         return self.expand(other.shape)
 
     def narrow(self, dim: int, start: int, length: int) -> Self:
+        """A view of `length` rows from `start` on, along a batch dimension."""
         size = self.size(dim)
         first = start + size if start < 0 else start
         if not 0 <= first <= first + length <= size:
@@ -99,11 +108,13 @@ class Shapes(Family):
         return self._along(dim, slice(first, first + length))
 
     def swapaxes(self, axis0: int, axis1: int) -> Self:
+        """The same as `transpose`."""
         return self.transpose(axis0, axis1)
 
     swapdims = swapaxes
 
     def movedim(self, source: int | Sequence[int], destination: int | Sequence[int]) -> Self:
+        """A view with batch dimensions moved to other places."""
         sources, places = ([self._dim(dim) for dim in _listed(dims)] for dims in (source, destination))
         if not len(set(sources)) == len(set(places)) == len(sources) == len(places):
             raise _core.ShapeError("movedim: expected as many distinct destinations as distinct sources")
@@ -115,6 +126,7 @@ class Shapes(Family):
     moveaxis = movedim
 
     def flip(self, dims: int | Sequence[int]) -> Self:
+        """A copy with these batch dimensions reversed."""
         result = self
         for dim in _listed(dims):
             result = result._along(dim, slice(None, None, -1))
@@ -123,6 +135,7 @@ class Shapes(Family):
     def roll(
         self, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None, *, inplace: bool = False
     ) -> Self:
+        """A copy whose rows are shifted round, along `dims` or else along the flattened batch."""
         if (count := len(_listed(shifts))) != (wanted := len(_listed(0 if dims is None else dims))):
             raise _core.ShapeError(f"roll: expected a shift for each of {wanted} dimensions but got {count}")
         result = self.reshape(-1) if dims is None else self
