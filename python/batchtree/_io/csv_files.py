@@ -15,7 +15,7 @@ from batchtree import _core
 from batchtree._arrays.arrow_nesting import arrow
 from batchtree._io import csv_layout
 from batchtree._io.csv_layout import Row
-from batchtree._io.csv_values import Reading, Survey, decided, doubt_about
+from batchtree._io.csv_values import Reading, Survey, decided, doubt_about, is_serial_date
 
 _ENDINGS = tuple(f"{name}{more}" for name in (".csv", ".tsv", ".tab") for more in ("", ".gz"))
 # No row can be longer.
@@ -216,6 +216,11 @@ class CsvReader:
                     f"column {name!r} loads as {'text' if doubt.is_text else 'numbers'}, and "
                     f"{self._shown(place, doubt.value)} {doubt.cause}; choose its type in "
                     + _BY_PANDAS.format("dtype=..., decimal=...")
+                )
+            elif is_serial_date(name, survey):
+                self.warnings[name] = (
+                    f"column {name!r} loads as numbers, and {self._shown(place, survey.sample[0])} may be "
+                    "Excel's count of days since 1899-12-30; format the cells as dates before saving"
                 )
             elif (odd := survey.odd_value()) is not None:
                 self.warnings[name] = (

@@ -192,6 +192,8 @@ class Survey:
         self.padded: str | None = None
         self.lookalikes = set(_LOOKALIKES)
         self.marked: str | None = None
+        # An integer that float64 cannot hold.
+        self.inexact: str | None = None
         self._needs_cleaning = False
 
     def add(self, strings: Any) -> None:
@@ -207,6 +209,8 @@ class Survey:
             self.sample = self.sample or values[:32].to_pylist()
         if ("", "int") in self.fitting:
             self._note_zeros(_cleaned(strings) if self._needs_cleaning else strings)
+        if self.inexact is None and any(kind == "float64" for _, kind in self.fitting):
+            self._note_long_integers(strings)
         if not self.fitting:
             self.last_batch = strings
 
@@ -219,6 +223,14 @@ class Survey:
             # Arrow reads 0x10 as 16.
             if compute.match_substring(some, "x", ignore_case=True).true_count:
                 self.fitting.clear()
+
+    def _note_long_integers(self, strings: Any) -> None:
+        compute = arrow("compute")
+        long = strings.filter(compute.greater(compute.binary_length(strings), 15))
+        integers = long.filter(compute.ascii_is_decimal(compute.ascii_trim(long, " +-")))
+        # A float that is written out in full, such as 1e20, loses nothing.
+        values = (value.as_py().strip()[:310] for value in integers)
+        self.inexact = next((value for value in values if float(value) != int(value)), None)
 
     def _note_lookalikes(self, values: Any) -> None:
         matches = arrow("compute").match_substring_regex
@@ -313,6 +325,8 @@ class Doubt(NamedTuple):
 def doubt_about(survey: Survey, surveys: list[Survey], separator: str) -> Doubt | None:
     if survey.padded is not None and ("", "int") in survey.fitting:
         return Doubt(survey.padded, "has a leading zero, as codes do")
+    if survey.inexact is not None and survey.conventions[:1] in (["."], [","]):
+        return Doubt(survey.inexact, "is rounded, as an integer of that length is among fractions", False)
     if survey.conventions != [","] or survey.marked is None:
         return None
     if "address" in survey.lookalikes:
@@ -327,6 +341,14 @@ def doubt_about(survey: Survey, surveys: list[Survey], separator: str) -> Doubt 
     if "dotted" in survey.lookalikes:
         return Doubt(survey.marked, "may be a code, or have points between thousands", separator == ",")
     return None
+
+
+def is_serial_date(name: str, survey: Survey) -> bool:
+    """Whether a column that is named as a date has Excel's counts of days, for the years 1954 to 2064."""
+    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    is_named = not {"date", "datum", "datetime", "fecha", "dob", "birthday", "born"}.isdisjoint(words)
+    counts = [re.fullmatch(r"[2-5]\d{4}([.,]\d+)?", value) for value in survey.sample]
+    return is_named and bool(survey.conventions) and all(counts)
 
 
 def decided(survey: Survey, surveys: list[Survey], separator: str) -> Reading | str | None:
