@@ -92,12 +92,13 @@ gpu-check:
 	PYTHON=$(PYTHON) scripts/gpu-check $(if $(REHEARSE),--rehearse)
 
 # Each parser for FUZZ_SECONDS under ASan and UBSan, from samples that the installed package helps to write.
-fuzz: build
+fuzz: build build/atheris/installed
 	@scripts/install-packages fuzz
 	cmake -S . -B build/fuzz -G Ninja -DBATCHTREE_FUZZ=ON -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_COMPILER=$(CLANG) \
 	  -DCMAKE_CXX_FLAGS='-O1 -g1 -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all'
 	cmake --build build/fuzz
-	$(BIN)/python tests/fuzz/run.py build/fuzz/tests/fuzz/fuzz_parsers --seconds $(FUZZ_SECONDS) --jobs $(JOBS)
+	PYTHONPATH=build/atheris $(BIN)/python tests/fuzz/run.py build/fuzz/tests/fuzz/fuzz_parsers \
+	  --seconds $(FUZZ_SECONDS) --jobs $(JOBS)
 
 lint: build
 	@scripts/install-packages lint
@@ -141,6 +142,10 @@ build/nvcc/installed: requirements-cuda.txt | .venv/installed
 build/s3/installed: requirements-s3.txt scripts/install-seaweedfs | .venv/installed
 	scripts/install-seaweedfs build/s3/server
 	$(BIN)/pip install --quiet --no-deps --upgrade --target build/s3/client --requirement requirements-s3.txt
+	@touch $@
+
+build/atheris/installed: requirements-fuzz.txt | .venv/installed
+	$(BIN)/pip install --quiet --no-deps --upgrade --target build/atheris --requirement requirements-fuzz.txt
 	@touch $@
 
 build/peers/installed: requirements-bench.txt | .venv/installed

@@ -13,6 +13,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import safetensors.torch
 import tensordict
 import torch
@@ -137,6 +138,23 @@ def state_samples(_folder):
     yield state.replace(b'"seed": 4', b'"seed": "9007199254740993", "subset": "0f", "own_state": "\\u00e9"')
 
 
+def csv_samples(_folder):
+    yield b'name,age,at,ok\n"Bob, Jr.",1041,1990-03-15 08:30,true\nZo,NA,1985-12-01,false\n'
+    european = "sep=;\r\nTitle\r\n;;\r\nsum;date;id\r\n1.234,5;15.03.1990;007\r\n-2;1 Mar 2024;0x1\r\n"
+    yield from (european.encode(), european.replace(";", "\t").encode("utf-16"))
+    yield gzip.compress(b"1|2.5|3/15/2024|8:30 pm\n9007199254740993|1e5|1/2/2024|9:00\n", 0)
+
+
+def arrow_stream_samples(_folder):
+    table = pa.table({"a": [1, None], "b": pa.array(["x", "y"]).dictionary_encode(), "c": [[1.5], []]})
+    for compression in (None, "zstd"):
+        buffer, options = io.BytesIO(), pa.ipc.IpcWriteOptions(compression=compression)
+        with pa.ipc.new_stream(buffer, table.schema, options=options) as writer:
+            writer.write_table(table, 1)
+        yield buffer.getvalue()
+
+
+IN_PYTHON = ("csv", "arrow_stream")
 PARSERS = {
     name.removesuffix("_samples"): each for name, each in dict(globals()).items() if name.endswith("_samples")
 }
@@ -149,7 +167,11 @@ def fuzz(name, options):
         for number, sample in enumerate(PARSERS[name](Path(folder))):
             (corpus / f"sample-{number}").write_bytes(sample)
         flags = [f"-max_total_time={options.seconds}", "-timeout=20", f"-artifact_prefix={corpus}-"]
-        command = [options.program, f"--parser={name}", f"--folder={folder}", *flags, corpus]
+        if name in IN_PYTHON:
+            target = [sys.executable, Path(__file__).with_name("python_readers.py"), name, folder]
+        else:
+            target = [options.program, f"--parser={name}", f"--folder={folder}"]
+        command = [*target, *flags, corpus]
         result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     report = re.search(r"#\d+\s+DONE +cov: \d+", result.stderr)
     print(f"{name}: {report[0] if report and result.returncode == 0 else result.stderr[-6000:]}", flush=True)
