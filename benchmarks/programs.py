@@ -21,7 +21,7 @@ from torch.utils import data as torch_data
 import batchtree.torch as bt
 from batchtree import transforms as T
 from parts import chosen_parts
-from timing import Trial, best_rates
+from timing import Trial, best_rates, whole_trials
 from varied import MEAN, STD, write_photographs
 
 ROUNDS = 5
@@ -188,24 +188,39 @@ def decoding(folder: Path) -> dict[str, list[Trial]]:
     }
 
 
-def prepared_loader(dataset: Any, **options: Any) -> Any:
-    from accelerate import Accelerator
+def by_accelerate(ranks: int, dataset: Any, **options: Any) -> Any:
+    from accelerate.data_loader import prepare_data_loader
 
-    return Accelerator(cpu=True).prepare(bt.DataLoader(dataset, **options))
+    ours = bt.DataLoader(dataset, **options)
+    return prepare_data_loader(ours, torch.device("cpu"), ranks, 0, put_on_device=True)
 
 
-def prepared(program: Program) -> dict[str, list[Trial]]:
-    """Our loader after Accelerate has rebuilt it, and as it is. Neither has threads."""
-    unthreaded = program[0], program[1] | {"num_threads": 0}
-    return {
-        "prepared": trials(prepared_loader, unthreaded, (0,)),
-        "not prepared": trials(bt.DataLoader, unthreaded, (0,)),
+def as_by_ray(ranks: int, dataset: Any, **options: Any) -> Any:
+    """Ray Train's own function makes this call, but runs only inside one of its workers."""
+    ours = bt.DataLoader(dataset, **options)
+    parts = {name: getattr(ours, name) for name in ("dataset", "batch_size", "collate_fn", "timeout")}
+    return torch_data.DataLoader(**parts, sampler=torch_data.DistributedSampler(dataset, ranks, 0))
+
+
+def show_prepared(name: str, program: Program) -> None:
+    """The time of the first rank's epoch once a framework has rebuilt our loader, over its time as it is."""
+    dataset, options = program
+    makers: dict[str, Callable[..., Any]] = {
+        "one": bt.DataLoader,
+        "two": functools.partial(bt.DataLoader, shard=(0, 2), seed=0),
+        "Accelerate": functools.partial(by_accelerate, 1),
+        "Accelerate of 2": functools.partial(by_accelerate, 2),
+        "Ray of 2": functools.partial(as_by_ray, 2),
     }
+    loaders = {key: make(dataset, shuffle=True, num_threads=0, **options) for key, make in makers.items()}
+    epochs = {key: loader.__iter__ for key, loader in loaders.items()}
+    rates = best_rates(whole_trials(epochs, len(dataset), {1}), ROUNDS)
+    one, two = rates.pop("one"), rates.pop("two")
+    times = "".join(f"{key:>18}{(two if '2' in key else one) / rate:6.1f}x" for key, rate in rates.items())
+    print(f"{name:19}{one:12,.0f}{times}", flush=True)
 
 
 def contenders(name: str, folder: Path) -> dict[str, list[Trial]]:
-    if name in PREPARED:
-        return prepared(PROGRAMS[name.removeprefix("prepared_")](folder))
     if name == "decoding":
         return decoding(folder)
     program = PROGRAMS[name](folder)
@@ -218,6 +233,9 @@ def main() -> None:
     print("Rows a second, with the better of 0 and 2 workers")
     for name in chosen:
         with tempfile.TemporaryDirectory() as folder:
+            if name in PREPARED:
+                show_prepared(name, PROGRAMS[name.removeprefix("prepared_")](Path(folder)))
+                continue
             (first, ours), (second, theirs) = best_rates(contenders(name, Path(folder)), ROUNDS).items()
         print(
             f"{name:19}{first:>15}{ours:12,.0f}{second:>15}{theirs:12,.0f}{ours / theirs:9.2f}x", flush=True

@@ -11,6 +11,7 @@ from batchtree._base.wrong_calls import described
 from batchtree._dict import TensorDict
 from batchtree._io.chunks import Chunk, Chunks, Options
 from batchtree._io.places import File, map_concurrently
+from batchtree._io.places.job import from_own_share
 
 # A smaller local tar is indexed faster than its index is found.
 _KEPT_FROM_BYTES = 16 << 20
@@ -25,7 +26,9 @@ class TarChunks(Chunks):
         self.files = files
         columns = _column_names(options.columns)
         is_local = all(file.path for file in files)
-        indices = map_concurrently(_index_of, files, 8 if is_local else 32)
+        in_turn = from_own_share(files)
+        found = dict(zip(in_turn, map_concurrently(_index_of, in_turn, 8 if is_local else 32), strict=True))
+        indices = [found[file] for file in files]
         # Each piece costs two requests, so a small dataset is cut into fewer than other formats are.
         piece_bytes = options.chunk_bytes(4 * sum(file.size for file in files))
         self._tars = _core.Tars.open([file.name for file in files], indices, columns, piece_bytes)

@@ -24,14 +24,14 @@ def _recognise(dataset: Any, recognise: Recognise) -> Native | str | None:
     )
 
 
-def _is_accelerates(value: Any, *classes: str) -> bool:
+def is_accelerates(value: Any, *classes: str) -> bool:
     module = sys.modules.get("accelerate.data_loader")
     return any(type(value) is getattr(module, name, None) for name in classes)
 
 
 def sampler_within(units: Any) -> Any:
     """The sampler under the wrappers that only put its rows in batches, share those out or skip them."""
-    while _is_accelerates(units, "BatchSamplerShard", "SkipBatchSampler"):
+    while is_accelerates(units, "BatchSamplerShard", "SkipBatchSampler"):
         units = units.batch_sampler
     is_batcher = type(units) is getattr(sys.modules.get("torch.utils.data"), "BatchSampler", None)
     return units.sampler if is_batcher else units
@@ -41,7 +41,7 @@ def _own_round(sampler: Any) -> tuple[bool, int, int] | None:
     """Whether it shuffles, its seed and its epoch, if it keeps those. Ranks agree only on them."""
     if type(sampler) is getattr(sys.modules.get("torch.utils.data"), "DistributedSampler", None):
         return bool(sampler.shuffle), sampler.seed % 2**64, sampler.epoch
-    if _is_accelerates(sampler, "SeedableRandomSampler") and not sampler.replacement:
+    if is_accelerates(sampler, "SeedableRandomSampler") and not sampler.replacement:
         return True, sampler.initial_seed % 2**64, sampler.epoch
     return None
 

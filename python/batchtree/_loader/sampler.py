@@ -10,9 +10,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from batchtree import _core
+from batchtree._base.ranks import process_group
 from batchtree._base.seeds import checked_seed, draw_seed
 from batchtree._datasets.mixture import Mixture
-from batchtree._loader.shards import Shard, process_group, rank_and_world
+from batchtree._loader.shards import Shard, rank_and_world
 from batchtree._loader.sources import chunked_view, row_count
 from batchtree._loader.states import from_dict, to_dict
 from batchtree.samplers import Blocks, ByLength, Weighted, WithReplacement
@@ -122,6 +123,12 @@ class EpochSampler:
         return itertools.chain.from_iterable(self.batches())
 
     def batches(self) -> Iterator[list[int]]:
+        epoch = self.begin_epoch(self.batch_size)
+        for batch in range(len(epoch)):
+            yield epoch[batch]
+
+    def begin_epoch(self, batch_size: int, drop_last: bool = False) -> _core.Epoch:
+        """This rank's batches of the next epoch, which counts as a pass."""
         native, pending = self.native(), self.schedule.pending()
         is_shared = self.generator is not None and process_group() is not None
         if is_shared and self.is_provisional and not pending:
@@ -137,9 +144,7 @@ class EpochSampler:
         self.is_provisional = self.is_provisional and not is_shared
         progress = self.schedule.begin_pass(now)
         progress.finish()
-        epoch = _core.Epoch(self.batching(self.batch_size), native, progress.state())
-        for batch in range(len(epoch)):
-            yield epoch[batch]
+        return _core.Epoch(self.batching(batch_size, drop_last), native, progress.state())
 
     def place(self) -> tuple[int, dict[str, Any] | None]:
         """Where the next pass starts: its epoch, and the state that has been loaded for it, if any."""

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import operator
 import os
-import sys
 from typing import Any
 
+from batchtree._base.ranks import process_group
 from batchtree._core import ArgumentError
 
 Shard = tuple[int, int] | bool | None
@@ -25,14 +25,6 @@ def checked_shard(shard: Any) -> Shard:
             f"with 0 <= rank < world_size, not {shard!r}"
         )
     return rank, world_size
-
-
-def process_group() -> tuple[int, int] | None:
-    """The rank and the world size, if the program has started `torch.distributed`."""
-    distributed = sys.modules.get("torch.distributed")
-    if distributed is None or not distributed.is_available() or not distributed.is_initialized():
-        return None
-    return distributed.get_rank(), distributed.get_world_size()
 
 
 def rank_and_world(shard: Shard) -> tuple[int, int]:

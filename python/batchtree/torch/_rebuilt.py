@@ -13,12 +13,13 @@ from typing import Any
 
 from torch.utils import data as torch_data
 
+from batchtree._base.ranks import process_group
 from batchtree._base.seeds import draw_seed
 from batchtree._loader.finishing import PortableCollate
 from batchtree._loader.loader import DataLoader
 from batchtree._loader.mixtures import sampler_within, warn_if_rebuilt_repeats
 from batchtree._loader.sampler import EpochSampler
-from batchtree._loader.shards import process_group
+from batchtree.torch._rank_batches import quickest_batches
 
 
 class MarkedTimeout(float):
@@ -39,7 +40,7 @@ def _native_batches(rebuilt: Any, loader_type: type[DataLoader[Any]]) -> Iterato
         return None
     loader = loader_type(
         rebuilt.dataset,
-        batch_sampler=rebuilt.batch_sampler,
+        batch_sampler=quickest_batches(rebuilt.batch_sampler, rebuilt.dataset),
         collate_fn=collate,
         pin_memory=rebuilt.pin_memory,
         num_threads=rebuilt.timeout.num_threads,

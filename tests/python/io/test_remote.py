@@ -12,7 +12,7 @@ import webdataset
 
 import batchtree as bt
 from batchtree._cli import main
-from support import run_script
+from support import ROOT, run_script, torchrun
 from support.servers import PASSWORD, USER, Nginx, bytes_in
 from support.sources import IDS, ROWS, VALUES, WRITERS, across_a_restart, checked_ids, loader_of
 
@@ -79,6 +79,19 @@ def test_each_machine_fetches_only_its_own_photographs(nginx, tmp_path):
     before = nginx.sent()
     list(loader_of(bt.open_dataset(nginx.url + "/", cache_dir=tmp_path / "3"), shard=(3, 4)))
     assert nginx.sent() - before < 5000
+
+
+def test_the_machines_of_a_job_index_each_tar_once(nginx, tmp_path, monkeypatch, loopback):
+    with webdataset.ShardWriter(str(nginx.root / "%d.tar"), maxcount=128, verbose=0) as writer:
+        for row in range(512):
+            writer.write({"__key__": str(row), "cls": row, "jpg": bytes(13_000)})
+    with webdataset.TarWriter(str(nginx.root / "alone.tar")) as writer:
+        writer.write({"__key__": "0", "cls": 0})
+    (nginx.root / "cut.tar").write_bytes((nginx.root / "0.tar").read_bytes()[:5000])
+    monkeypatch.setenv("TARS", nginx.url)
+    monkeypatch.setenv("CACHES", str(tmp_path))
+    assert torchrun(ROOT / "tests" / "python" / "programs" / "ranks_indexing.py").count("passed") == 2
+    assert nginx.sent() < 1.3 * bytes_in(nginx.root)
 
 
 def test_a_tar_of_small_members_is_fetched_once(nginx, tmp_path):

@@ -6,6 +6,8 @@ import pytest
 import torch
 import transformers
 from accelerate.data_loader import prepare_data_loader, skip_first_batches
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from torch.utils import data as torch_data
 from torchvision import transforms as v1
 
@@ -15,6 +17,7 @@ from batchtree import transforms as T
 from batchtree._loader.passes import BatchIterator
 from support import hub, vision
 from support.hub import assert_same
+from support.runs import examples
 
 
 def uses_engine(loader):
@@ -56,6 +59,27 @@ def test_our_order_goes_on_from_epoch_to_epoch_under_any_wrapper(drop_last):
     prepared, python = prepare_data_loader(loader()), prepare_data_loader(loader(native=False))
     assert_same([list(prepared), list(prepared)], [list(python), list(python)])
     assert_same(list(skip_first_batches(prepared, 1)), list(python)[1:])
+
+
+@settings(max_examples=examples(60))
+@given(st.integers(1, 40), st.integers(1, 6), st.integers(2, 4), st.booleans(), st.booleans(), st.booleans())
+def test_each_rank_gets_the_rows_that_its_framework_would_list(rows, size, world, shuffle, drop_last, even):
+    data = torch_data.TensorDataset(torch.arange(rows))
+
+    def epochs(rank, native):
+        ours = btt.DataLoader(data, size, shuffle, drop_last=drop_last, seed=1, native=native)
+        prepared = prepare_data_loader(ours, num_processes=world, process_index=rank, even_batches=even)
+        sampler = torch_data.DistributedSampler(data, world, rank, shuffle, 7, drop_last=not even)
+        as_by_ray = torch_data.DataLoader(
+            data, size, sampler=sampler, drop_last=drop_last, timeout=ours.timeout
+        )
+        assert uses_engine(as_by_ray) == (native is None)
+        for epoch in range(2):
+            sampler.set_epoch(epoch)
+            yield [[batch.tolist() for (batch,) in loader] for loader in (prepared, as_by_ray)]
+
+    for rank in range(world):
+        assert list(epochs(rank, None)) == list(epochs(rank, False))
 
 
 @pytest.mark.parametrize("is_distributed", [False, True])

@@ -18,6 +18,7 @@ from batchtree import _core
 from batchtree._io.places import urls
 from batchtree._io.places.disk_cache import DiskCache
 from batchtree._io.places.files import File
+from batchtree._io.places.job import once_in_the_job
 from batchtree._io.places.servers import Server, ShortAnswerError
 from batchtree._io.places.threads import map_concurrently
 
@@ -123,7 +124,8 @@ class RemoteFile(File):
             yield scratch.name
 
     def note(self, subject: str, work_out: Callable[[], bytes]) -> bytes:
-        return work_out() if self._cache is None else self._cache.note((subject, self._key), work_out)
+        shared = functools.partial(once_in_the_job, (subject, self._key), work_out)
+        return shared() if self._cache is None else self._cache.note((subject, self._key), shared)
 
     def _entry(
         self, start: int, end: int, write: Callable[[str], None] | None
