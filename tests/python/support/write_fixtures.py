@@ -13,7 +13,7 @@ import torch
 
 import batchtree as bt
 import batchtree.torch as btt
-from support import FIXTURES, load_torchvision, vision  # noqa: F401
+from support import FIXTURES, hub, load_torchvision, vision  # noqa: F401
 from support.files import timed_rows
 from support.stored_loaders import LOADERS, resumed, two_passes
 from support.stored_objects import OBJECTS, TorchStep, checkpoint, public_references
@@ -68,6 +68,18 @@ def write_vision_states(path):
     path.write_text(json.dumps(stored) + "\n")
 
 
+def write_hub_states(path):
+    stored = {}
+    for name, make in hub.STORED_LOADERS.items():
+        torch.manual_seed(0)
+        loader, again = make(), make()
+        list(loader)
+        next(iter(loader))
+        again.load_state_dict(state := json.loads(json.dumps(loader.state_dict())))
+        stored[name] = {"state": state, "resumed": [hub.summary(again) for _ in range(2)]}
+    path.write_text(json.dumps(stored) + "\n")
+
+
 def write_times(path):
     with bt.DatasetWriter(path, shard_bytes=120) as writer:
         writer.append(timed_rows())
@@ -88,6 +100,7 @@ def writers():
     yield "dataset-1-times", write_times
     yield "memmap-1-torch", mapped_dict().memmap
     yield "vision-states-1.json", write_vision_states
+    yield "hub-states-1.json", write_hub_states
     for name in LOADERS:
         yield f"loaders-1/{name.replace(' ', '-')}.json", lambda path, name=name: write_loader(name, path)
 
