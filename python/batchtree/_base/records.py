@@ -2,10 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from batchtree import _core
 from batchtree._core import present as present
+
+# Each gives one of our dicts for another library's, and None for anything else. The adapters add them.
+foreign_converters: list[Callable[[Any], Any]] = []
+# The base classes of those dicts, once their libraries have been imported.
+foreign_bases: list[type] = []
+
+
+def from_foreign(value: Any) -> Any:
+    """The entries of another library's dict in one of ours, or None if `value` is no such dict."""
+    return next((tree for convert in foreign_converters if (tree := convert(value)) is not None), None)
 
 
 def as_dict(value: Any) -> Any:

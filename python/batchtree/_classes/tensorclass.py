@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from batchtree import _core
 from batchtree._arrays.non_tensor import NonTensorData
+from batchtree._base import records
 from batchtree._base.versions import PICKLE_VERSION, check_pickle_version
 from batchtree._base.wrong_calls import described
 from batchtree._dict import TensorDict, folders
@@ -30,7 +31,7 @@ def _presented(instance: Any, result: Any) -> Any:
         return instance
     if isinstance(result, TensorDict):
         return _core.present(result)
-    if isinstance(result, tuple) and all(isinstance(part, TensorDict) for part in result):
+    if isinstance(result, tuple) and result and all(isinstance(part, TensorDict) for part in result):
         return getattr(result, "_make", tuple)(map(_core.present, result))
     return result
 
@@ -261,12 +262,13 @@ def is_tensorclass(value: Any) -> bool:
 
 
 def is_tensor_collection(value: Any) -> bool:
-    """Whether it is a `TensorDict` or a tensorclass, or one of their classes.
+    """Whether it is a `TensorDict` or a tensorclass, ours or tensordict's, or one of their classes.
 
     >>> is_tensor_collection(TensorDict()), is_tensor_collection({})
     (True, False)
     """
-    return issubclass(value if isinstance(value, type) else type(value), TensorDict) or is_tensorclass(value)
+    cls = value if isinstance(value, type) else type(value)
+    return issubclass(cls, (TensorDict, *records.foreign_bases)) or is_tensorclass(cls)
 
 
 def decorate(cls: Any, dict_type: type[TensorDict], *, frozen: bool = False, shadow: bool = False) -> Any:

@@ -74,11 +74,14 @@ class Applying(Family):
 
         The options are `batch_size`, `device` and `names` for the result, `inplace`, `out`, `default` for
         what one of `others` lacks, `filter_empty`, `propagate_lock`, `call_on_nested` and `is_leaf`.
+        With `named` it is `named_apply`.
 
         >>> td = TensorDict({"x": [1, 2]}, [2])
         >>> td.apply(lambda a, b: 10 * a + b, td)["x"]
         array([11, 22])
         """
+        if options.pop("named", False):
+            return self.named_apply(fn, *others, **options)
         return self._apply(lambda _path, *leaves: fn(*leaves), others, **options)
 
     def named_apply(

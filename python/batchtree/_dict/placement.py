@@ -159,9 +159,14 @@ class Placement(Family):
         """The size of all the arrays. Without `count_duplicates`, one under several keys counts once."""
         return sum(leaf.nbytes for leaf in self._arrays(count_duplicates))
 
-    def contiguous(self, *, inplace: builtins.bool = False) -> Self:
-        """The arrays in row-major order. Only those that are not so already are copied."""
+    def contiguous(self, *, canonical: builtins.bool = False, inplace: builtins.bool = False) -> Self:
+        """The arrays in row-major order. Only those that are not so already are copied.
+
+        With `canonical`, the dimensions of size 1 have row-major strides too.
+        """
         result = super().contiguous()
+        if canonical:
+            result = result._map(lambda x: x.reshape(-1).reshape(x.shape))
         return self._become(result) if inplace else result
 
     def param_count(self, *, count_duplicates: builtins.bool = True) -> builtins.int:

@@ -141,7 +141,9 @@ class Pointwise(Family):
         result = self if min is None else self._binary("clamp_min", min, None)
         return self._stored(result if max is None else result._binary("clamp_max", max, None), out=out)
 
-    def where(self, condition: Any, other: Any, *, out: Any = None, pad: Any = None) -> Any:
+    def where(
+        self, condition: Any, other: Any, *, out: Any = None, pad: Any = None, update_batch_size: bool = False
+    ) -> Any:
         """This dict's values where `condition` holds, and else `other`'s. `pad` stands in for absent keys.
 
         >>> td = TensorDict({"x": [1, 2]}, [2])
@@ -153,7 +155,7 @@ class Pointwise(Family):
             for key, mine in self._non_tensor_items():
                 if isinstance(theirs := other.get(key), NonTensorBase):
                     result[key] = _chosen(condition, mine, theirs)
-        return result if out is None else out.update(result)
+        return result if out is None else out.update(result, update_batch_size=update_batch_size)
 
     def masked_fill(self, mask: Any, value: Any) -> Self:
         """A copy with `value` in the rows where `mask` holds."""

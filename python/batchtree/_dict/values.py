@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,20 +15,12 @@ from batchtree._base import records
 from batchtree._dict import TensorDict
 from batchtree._trees.joins import stack
 
-# Each gives one of our dicts for another library's, and None for anything else. The adapters add them.
-foreign_converters: list[Callable[[Any], Any]] = []
-
-
-def from_foreign(value: Any) -> Any:
-    """The entries of another library's dict in one of ours, or None if `value` is no such dict."""
-    return next((tree for convert in foreign_converters if (tree := convert(value)) is not None), None)
-
 
 def adapt(value: Any, beside_torch: bool) -> Any:
     """An array, a `dict`, a `TensorDict`, or the value in a wrapper."""
     if (record := records.as_dict(value)) is not None:
         return record
-    if (tree := from_foreign(value)) is not None:
+    if (tree := records.from_foreign(value)) is not None:
         return tree
     if isinstance(value, Mapping):
         return dict(value)

@@ -11,7 +11,6 @@ from batchtree._base import records
 from batchtree._datasets.tensor_dataset import TensorDataset
 from batchtree._dict import TensorDict
 from batchtree._dict.encoding import MAX_NESTING, fields_of, is_structured, lists_strings
-from batchtree._dict.values import from_foreign
 
 
 def is_lone_array(value: Any) -> bool:
@@ -35,7 +34,7 @@ def as_tree(source: Any, operation: str, *, lists_are_rows: bool = False) -> Any
         return fields_of(source, TensorDict)
     if isinstance(source, TensorDataset):
         return source._as_dict()
-    if (tree := from_foreign(source)) is not None:
+    if (tree := records.from_foreign(source)) is not None:
         return tree
     if isinstance(source, list | tuple) and (
         hasattr(source, "_fields") or all(is_lone_array(each) or lists_strings(each) for each in source)

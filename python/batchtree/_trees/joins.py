@@ -9,13 +9,18 @@ from batchtree import _core
 from batchtree._base import records
 
 
+def _as_dict(item: Any) -> Any:
+    tree = records.either_as_dict(item)
+    return records.from_foreign(item) if tree is None and hasattr(item, "batch_size") else tree
+
+
 def _join(
     tensors: Iterable[Any], dim: int, out: Any, of_dicts: Callable[..., Any], of_arrays: Callable[..., Any]
 ) -> Any:
     items = list(tensors)
     result = of_dicts(items, dim)
     if result is None:
-        dicts = [records.either_as_dict(item) for item in items]
+        dicts = [_as_dict(item) for item in items]
         if all(each is None for each in dicts):
             result = of_arrays(items, dim)
         elif any(each is None for each in dicts):

@@ -8,6 +8,7 @@ import torch
 
 import batchtree
 from batchtree import _core
+from batchtree._adapters.tensordict import pass_for_theirs
 from batchtree._classes.tensorclass import decorate
 
 _native: Any = _core.TensorDict
@@ -55,6 +56,7 @@ class TensorDict(batchtree.TensorDict):
 
 
 torch.serialization.add_safe_globals([TensorDict])
+pass_for_theirs(TensorDict)
 
 
 def tensorclass(cls: Any = None, /, **options: bool) -> Any:
