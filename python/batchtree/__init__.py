@@ -8,6 +8,7 @@ from batchtree import _compat, _core, datasets, samplers, transforms
 from batchtree import pickling as pickling
 from batchtree._adapters import collator_table as _collator_table  # noqa: F401
 from batchtree._adapters import datasets as _datasets_adapter  # noqa: F401
+from batchtree._adapters import dynamo as _dynamo  # noqa: F401
 from batchtree._adapters import hub_tables as _hub_tables  # noqa: F401
 from batchtree._adapters import multiprocessing as _multiprocessing  # noqa: F401
 from batchtree._adapters import torch_datasets as _torch_datasets  # noqa: F401

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from typing import Any
+
+import numpy as np
 
 from batchtree import _core
 from batchtree._arrays.non_tensor import NonTensorBase, NonTensorData, are_equal
@@ -46,9 +49,30 @@ def _is_elsewhere(tree: Any, index: Any) -> bool:
     return on_host or any(tree.names) or tree._has_non_tensor()
 
 
+def _has_stack(tree: Any) -> bool:
+    return any(not isinstance(value, NonTensorData) for _, value in tree._non_tensor_items())
+
+
+def _names_after(tree: Any, parts: tuple[Any, ...]) -> Any:
+    """They do not depend on the index's values, so the engine finds them for one that picks the first row."""
+    if not any(tree.names) or 0 in tree.batch_size:
+        return None
+
+    def first(part: Any) -> Any:
+        if "bool" in str(part.dtype):
+            return np.arange(math.prod(part.shape)).reshape(tuple(part.shape)) == 0
+        return np.zeros([1] * part.ndim, np.int64)
+
+    return tree.select()[tuple(first(part) if _core.is_array(part) else part for part in parts)].names
+
+
 def read(tree: Any, index: Any) -> Any:
     if _is_elsewhere(tree, index):
         return tree[_on_host(index)]
+    if _has_stack(tree):
+        raise _core.DTypeError(
+            "index: a traced index cannot pick among values that are not arrays; exclude those first"
+        )
     parts, shape = _parts(tree, index)
     framework = "torch" if any(map(_core.is_torch_tensor, parts)) else "jax"
 
@@ -58,8 +82,27 @@ def read(tree: Any, index: Any) -> Any:
         return own[parts]
 
     result = tree._map(rows, tree.batch_dims, shape)
-    result.names = None
+    result.names = _names_after(tree, parts)
     return result
+
+
+def can_gather(tree: Any, index: Any) -> bool:
+    """Whether the index is being traced by torch, which can then gather every entry."""
+    return (
+        _core.is_torch_tensor(index)
+        and sys.modules["torch"].compiler.is_compiling()
+        and index.ndim == tree.batch_dims
+        and all(map(_core.is_torch_tensor, tree.values(True, True)))
+        and not _has_stack(tree)
+    )
+
+
+def gather(tree: Any, dim: int, index: Any) -> Any:
+    def rows(leaf: Any) -> Any:
+        features = leaf.shape[index.ndim :]
+        return leaf.gather(dim, index[(..., *[None] * len(features))].expand(*index.shape, *features))
+
+    return tree._map(rows, index.ndim, index.shape)
 
 
 def _is_there(tree: Any, key: Any, value: NonTensorBase) -> bool:

@@ -8,6 +8,7 @@ from types import EllipsisType
 from typing import Any, Self
 
 from batchtree import _core
+from batchtree._dict import foreign_index
 from batchtree._dict.family import Family
 from batchtree._trees import joins
 
@@ -71,6 +72,8 @@ class Shapes(Family):
         >>> TensorDict({"x": [[1, 2], [3, 4]]}, [2, 2]).gather(1, np.array([[1], [0]]))["x"].tolist()
         [[2], [3]]
         """
+        if self._is_foreign_index(index) and foreign_index.can_gather(self, index):
+            return self._stored(foreign_index.gather(self, self._dim(dim), index), inplace, out)
         return self._stored(self._gather(dim, index), inplace, out)
 
     def masked_select(self, mask: Any, *, inplace: bool = False) -> Any:
