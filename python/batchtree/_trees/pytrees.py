@@ -6,8 +6,10 @@ Both frameworks put them together again from arrays of other shapes, and JAX als
 from __future__ import annotations
 
 import dataclasses
+import functools
 import importlib
 import itertools
+import re
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -157,9 +159,26 @@ def _flatten_with_keys(
     return flatten
 
 
+@functools.cache
+def _torch_field_key() -> Callable[[str], Any]:
+    attribute_key: Any = importlib.import_module("torch.utils._pytree").GetAttrKey
+
+    class ItemKey(attribute_key):  # type: ignore[misc]
+        """For a path such as `metadata['depth']`, since `torch.export` names an argument by `name`."""
+
+        def __init__(self, path: str) -> None:
+            super().__init__(re.sub(r"\W", "_", path))
+            object.__setattr__(self, "path", path)
+
+        def __str__(self) -> str:
+            return f".{self.path}"
+
+    return lambda name: (attribute_key if name.isidentifier() else ItemKey)(name)
+
+
 def _register_with_torch(cls: type, rules: Rules) -> None:
     pytree = importlib.import_module("torch.utils._pytree")
-    key_type = pytree.MappingKey if rules is DICTS else pytree.GetAttrKey
+    key_type = pytree.MappingKey if rules is DICTS else _torch_field_key()
     pytree.register_pytree_node(
         cls,
         lambda tree: rules.flatten(tree, False)[1:],

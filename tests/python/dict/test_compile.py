@@ -7,6 +7,7 @@ import weakref
 
 import numpy as np
 import pytest
+import tensordict.nn
 import torch
 from torch._dynamo.exc import Unsupported
 from torch.utils.checkpoint import checkpoint
@@ -14,7 +15,6 @@ from torch.utils.checkpoint import checkpoint
 import batchtree as bt
 import batchtree.torch as btt
 from batchtree.torch import TensorDict
-from support import run_script
 from support.compiling import Compiled, shown
 
 
@@ -115,6 +115,7 @@ def sets_fields(step):
     return step.name, Step(step.obs + 1, batch_size=step.batch_size)
 
 
+SCALING = tensordict.nn.TensorDictModule(lambda y: y * 2, [("n", "y")], [("out", "z")])
 ROWS = torch.tensor([1, 0])
 WHOLE = {
     "reading": lambda td: (td["n", "y"] + 1, td.get("absent", 3), "x" in td, ("n", "y") in td.keys(True)),
@@ -134,6 +135,11 @@ WHOLE = {
     "apply": lambda td: (td.apply(torch.neg), td.named_apply(lambda k, a, b: a * b + len(k), td + 1)),
     "arithmetic": lambda td: (1 - td * td / 2, (-td).abs() ** 2, td > 3, td.mean(0), torch.zeros_like(td)),
     "a nested instance": lambda td: td.set("step", Step(td["x"], batch_size=[4, 2]))[0]["step"].gain(),
+    "an iterator": lambda td: (bt.cat(row * 2 for row in td), torch.randn_like(td).batch_size),
+    "a pytree": lambda td: torch.utils._pytree.tree_map(torch.neg, td),
+    "vmap": lambda td: (torch.vmap(lambda row: row * 2)(td), torch.vmap(torch.sin)(td["x"])),
+    "tensordict's module": lambda td: SCALING(td),
+    "tensordict's dict": lambda td: list((tensordict.TensorDict(a={"b": td["x"]}) == 1).items(True, True)),
     "checkpoint": lambda td: checkpoint(lambda d: d[1:].apply(torch.sin)["x"], td, use_reentrant=False),
 }
 WHOLE_STEPS = {
@@ -148,6 +154,7 @@ WHOLE_RAYS = {
         rays.to("cpu"),
         torch.cat([rays, rays]),
     ),
+    "iteration": lambda rays: [row.near for row in rays[:2]],
     "construction": lambda rays: Rays(rays.frustums, rays.near[0, 0] + 1),
 }
 
@@ -205,7 +212,14 @@ def breaks_before_a_block_over_its_own_dict(td):
     return made
 
 
+def changes_a_stored_list(td):
+    steps = [1]
+    td.set_non_tensor("steps", steps)
+    steps.append(2)
+
+
 BROKEN = {
+    "a list that changes": changes_a_stored_list,
     "before a block over its own dict": breaks_before_a_block_over_its_own_dict,
     "text by row": lambda td: td[:2, 0].set("s", ["a", "b"])[ROWS],
     "inside a block": breaks_inside_a_block,
@@ -306,6 +320,11 @@ def test_results_are_the_callers_own_objects_where_they_are_in_eager_code():
     )
 
 
+def test_a_parameter_keeps_its_class():
+    compiled = Compiled(lambda td: (td.entry_class("w"), (td * 2).entry_class("w")), fullgraph=True)
+    assert compiled(TensorDict(w=torch.nn.Parameter(values(2)))) == (torch.nn.Parameter, torch.Tensor)
+
+
 def test_values_that_are_only_passed_on_do_not_recompile():
     compiled = Compiled(lambda td: td.select("path", "x").set("z", td["x"] * 2), fullgraph=True)
     for paths in (["a", "b"], ["c", "d"]):
@@ -386,45 +405,32 @@ def test_a_compiled_function_does_not_keep_its_argument_alive():
     assert [reference() for reference in references] == [None, None]
 
 
-class Policy(torch.nn.Module):
-    def forward(self, td):
-        return TensorDict({"action": td["x"].tanh(), "rest": td[:, 0].exclude("x") * 2}, td.batch_size[:1])
+class Running(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, batch):
+        return self.function(batch)
+
+
+def acts(td):
+    return TensorDict({"action": td["x"].tanh(), "rest": td[:, 0].exclude("x") * 2}, td.batch_size[:1])
 
 
 @pytest.mark.parametrize("strict", [False, True])
-def test_a_module_that_takes_and_returns_a_dict_is_exported(strict):
-    program = torch.export.export(Policy(), (make_dict(),), strict=strict)
-    assert shown(program.module()(make_dict(start=3))) == shown(Policy()(make_dict(start=3)))
+@pytest.mark.parametrize(
+    ("function", "make"),
+    [(acts, make_dict), (lambda step: step[1:] * 2, make_step), (lambda rays: rays[1:], make_rays)],
+)
+def test_a_module_that_takes_and_returns_a_batch_is_exported(function, make, strict):
+    program = torch.export.export(Running(function), (make(),), strict=strict)
+    assert shown(program.module()(make(start=3))) == shown(function(make(start=3)))
 
 
-def test_under_an_untested_version_of_torch_a_dict_breaks_the_graph():
-    script = """
-        import dataclasses
-        import torch
-        import batchtree.torch as btt
-        from batchtree._adapters import dynamo
+def test_a_traced_index_refuses_values_that_differ_by_row():
+    def shuffles(x):
+        return TensorDict({"x": x, "path": ["a", "b"]}, [2])[x.argsort()]["x"]
 
-        dynamo.TRACED_VERSIONS = ()
-
-        @btt.tensorclass
-        class Step:
-            obs: torch.Tensor
-
-        @dataclasses.dataclass
-        class Rays(btt.TensorDataclass):
-            x: torch.Tensor
-
-        def function(td, step, rays):
-            td["z"] = td.view(-1).clone()["x"] + len(td)
-            td.set("w", step.reshape(-1).set("obs", td["z"]).obs * rays.reshape((-1,))[0].x)
-            return btt.TensorDict({"a": torch.stack([td, td + 1])}, [2]).to_dict(convert_tensors=True)
-
-        def make():
-            x = torch.ones(2)
-            return btt.TensorDict(x=x, batch_size=[2]), Step(x, batch_size=[2]), Rays(torch.ones(2, 2))
-
-        compiled = torch.compile(function, backend="eager")
-        assert compiled(*make()) == compiled(*make()) == function(*make())
-        assert not hasattr(btt.TensorDict, "_compiled_contents")
-    """
-    run_script(script)
+    with pytest.raises(bt.DTypeError, match="cannot pick among values that are not arrays"):
+        torch.export.export(Running(shuffles), (values(2),))

@@ -21,6 +21,7 @@ from batchtree._arrays.non_tensor import NonTensorBase
 from batchtree._classes import dataclass
 from batchtree._dict import TensorDict
 from batchtree._trees import torch_functions
+from batchtree._trees.pytrees import Static
 
 # The extension's functions that the traced parts of the package call.
 _NATIVE = ("broadcast_fields", "dict_of_dataclass", "is_array", "is_torch_tensor", "present", "set_tag")
@@ -107,12 +108,18 @@ def _operate(variable: Any, tx: Any, args: Any, _kwargs: Any) -> Any:
     return None if result.is_constant_match(NotImplemented) else result
 
 
+def _is_overridden(variable: Any, _tx: Any, args: Any, _kwargs: Any) -> bool | None:
+    """The tracer's list of the functions that a class may take over lacks some, such as `randn_like`."""
+    is_ours = args and _has_method(args[0], "__torch_function__")
+    return True if is_ours and variable.value in torch_functions._handlers() else None
+
+
 def _construct(variable: Any, tx: Any, args: Any, kwargs: Any) -> Any:
     if issubclass(variable.value, TensorDict):
         if not rules.is_plain_subclass(variable.value):
             break_graph("a subclass that replaces a method")
         return Tracer.of(tx).construct(variable.value, list(args), kwargs)
-    if issubclass(variable.value, NonTensorBase) and rules.is_ours(variable.value):
+    if issubclass(variable.value, NonTensorBase | Static) and rules.is_ours(variable.value):
         return Tracer.of(tx).call(variable.value, list(args), kwargs)
     return None
 
@@ -158,4 +165,5 @@ def install() -> None:
     _before(variables.UserDefinedClassVariable, "call_function", _construct)
     _before(variables.BuiltinVariable, "call_function", _operate)
     _before(variables.BuiltinVariable, "_handle_insert_op_in_graph", _operate)
+    _before(variables.TorchInGraphFunctionVariable, "torch_function_override_enabled", _is_overridden)
     _before(symbolic_convert.InstructionTranslatorBase, "inline_user_function_return", _inline)

@@ -17,21 +17,25 @@ BEYOND_TENSORS = frozenset(
     """
     __deepcopy__ __reduce__ __repr__ backward bytes consolidate data_ptr from_consolidated from_module
     from_modules is_consolidated is_shared param_count pin_memory pin_memory_ record_stream share_memory_
-    to_module
+    to_module torch.grad
     """.split()  # noqa: SIM905
 )
 
 # A `with` block over the result of one of these writes back.
 INVERTIBLE = frozenset(
     """
-    bfloat16 bool complex64 complex128 cpu cuda double flatten flatten_keys flip fliplr flipud float float16
-    float32 float64 half int int8 int16 int32 int64 moveaxis movedim permute reshape roll rot90 squeeze
-    swapaxes swapdims to transpose type uint8 uint16 uint32 uint64 unflatten unflatten_keys unsqueeze view
+    atleast_1d atleast_2d atleast_3d bfloat16 bool complex128 complex64 cpu cuda double flatten flatten_keys
+    flip fliplr flipud float float16 float32 float64 half int int16 int32 int64 int8 moveaxis movedim permute
+    reshape roll rot90 squeeze swapaxes swapdims to transpose type uint16 uint32 uint64 uint8 unflatten
+    unflatten_keys unsqueeze view
     """.split()  # noqa: SIM905
 )
 
-# A KeyError of one of these is no accident of tracing, so the traced function may catch it.
+# A missing key or row in one of these is no accident of tracing, so the traced function may catch it.
 LOOKUPS = frozenset(("__getitem__", "__delitem__", "pop", "_entry"))
+
+# These call functions that no mode of torch's sees, so they are traced.
+CALLS_FUNCTORCH = ("_add_batch_dim", "_maybe_remove_batch_dim")
 
 # What these do is the same whatever the sizes, so their graph may serve many.
 _ANY_SIZES = frozenset(
@@ -60,6 +64,13 @@ def ignores_sizes(name: str, args: list[Any], keywords: dict[str, Any]) -> bool:
     return name in _ANY_SIZES and (
         name == "__init__" or not {"batch_size", "update_batch_size"} & set(keywords)
     )
+
+
+def is_constant(value: Any) -> bool:
+    """Whether a value can be part of a graph: it cannot change, and guards can compare it."""
+    if type(value) is tuple:
+        return all(map(is_constant, value))
+    return type(value) in (bool, int, float, str, type(None))
 
 
 def is_ours(value: Any) -> bool:
@@ -102,6 +113,10 @@ _RUN = (
 )
 
 
+def _is_for_our_objects(function: Any) -> bool:
+    return function.__code__.co_qualname.startswith(("_Protocol", "_through_mirror", "_of_the_fields"))  # type: ignore[no-any-return]
+
+
 def treatment(function: Any) -> str | None:
     """One of "run", "trace" and "break" for a Python function of the package, and None for any other."""
     package, _, module = function.__globals__.get("__name__", "").partition(".")
@@ -112,6 +127,11 @@ def treatment(function: Any) -> str | None:
     if module == "_classes.dataclass" and name not in ("layout_of", "__post_init__"):
         return "trace"
     if module.startswith("_classes.") and (name in ("__init__", "__setattr__") or name.startswith("from_")):
+        return "trace"
+    if module == "_trees.pytrees" and name not in ("_flatten_dict", "_unflatten_dict"):
+        return "trace"
+    # The adapter's other functions stand in for tensordict's own, whatever they are given.
+    if module == "_adapters.tensordict" and (name in CALLS_FUNCTORCH or not _is_for_our_objects(function)):
         return "trace"
     if module.startswith(("_dict.storage", "_dict.folders", "_dict.collectives")) or name == "decorate":
         return "break"

@@ -34,11 +34,13 @@ def hint(size: Any) -> int:
 class Leaf(torch.Tensor):
     """A tensor without values. The engine leaves the work on a subclass to torch, where it is recorded."""
 
+    _real_class: type = torch.Tensor
     variable: Any
 
     @staticmethod
     def of(variable: Any) -> Leaf:
-        leaf: Leaf = torch.Tensor._make_subclass(Leaf, torch.empty(0, device="meta"))
+        cls = _ParameterLeaf if variable.python_type() is torch.nn.Parameter else Leaf
+        leaf: Leaf = torch.Tensor._make_subclass(cls, torch.empty(0, device="meta"))
         leaf.variable = variable
         return leaf
 
@@ -52,6 +54,10 @@ class Leaf(torch.Tensor):
 
     def __reduce_ex__(self, _protocol: Any) -> NoReturn:
         break_graph("a tensor inside a value that is not an array")
+
+
+class _ParameterLeaf(Leaf):
+    _real_class = torch.nn.Parameter
 
 
 class Unread(NonTensorStack):

@@ -17,12 +17,14 @@ import torch
 from torch._dynamo import exc, variables
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import GlobalSource
+from torch._dynamo.utils import unpack_iterable
 from torch._dynamo.variables.base import ValueMutationNew
 
 from batchtree import _core
 from batchtree._adapters.dynamo import rules
 from batchtree._adapters.dynamo.stand_ins import Leaf, break_graph, hint, shell_class
 from batchtree._adapters.dynamo.variables import DictVariable, ObjectVariable, Variable, build
+from batchtree._arrays.non_tensor import NonTensorBase, NonTensorData
 from batchtree._classes.dataclass import TensorDataclass, layout_of
 from batchtree._classes.tensorclass import is_tensorclass
 from batchtree._trees.pytrees import DictLayout
@@ -33,6 +35,7 @@ _INSTANCE_STATE = ("_shape", "_field_custom_dimensions")
 class _Recorder(torch.overrides.TorchFunctionMode):
     def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
+        self._is_grad_enabled = torch.is_grad_enabled()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -45,6 +48,8 @@ class _Recorder(torch.overrides.TorchFunctionMode):
             if not torch.is_tensor(result) or any(map(torch.is_tensor, given)):
                 return result
         with self._tracer.tracing():
+            if torch.is_grad_enabled() != self._is_grad_enabled:
+                break_graph("a method that turns autograd on or off")
             return self._tracer.record(func, args, kwargs)
 
 
@@ -91,6 +96,11 @@ class Tracer:
         outer, self._given = self._given, []
         try:
             return self._call(function, name, args, kwargs)
+        except exc.TorchDynamoException:
+            raise
+        except Exception as error:
+            # The tracer has many kinds of variable, and one that has no twin must not end the program.
+            break_graph(f"{name} with these arguments ({error!r})")
         finally:
             self._given = outer
 
@@ -138,7 +148,7 @@ class Tracer:
             error, self._failure = self._failure, None
         if isinstance(error, exc.TorchDynamoException) and not isinstance(error, exc.TorchRuntimeError):
             raise error
-        if isinstance(error, KeyError) and name in rules.LOOKUPS:
+        if isinstance(error, KeyError | _core.OutOfRangeError) and name in rules.LOOKUPS:
             exc.raise_observed_exception(type(error), self.tx, args=list(map(str, error.args)))
         if error is not None:
             # The eager call will raise it, unless the stand-ins were the cause.
@@ -206,6 +216,8 @@ class Tracer:
 
     def _plain_twin(self, variable: Any) -> Any:
         kind = variable.python_type()
+        if hasattr(kind, "__next__"):
+            return iter([self.twin(each) for each in unpack_iterable(self.tx, variable)])
         if isinstance(variable, variables.tensor.SymNodeVariable):
             return variable.evaluate_expr(self._output)
         if isinstance(variable, variables.SliceVariable):
@@ -296,7 +308,7 @@ class Tracer:
         if kind in (slice, set) or variables.ConstantVariable.is_literal(twin):
             return build(tx, twin)
         if inspect.isclass(twin):
-            return self.held(torch.Tensor if twin is Leaf else vars(twin).get("_real_class", twin))
+            return self.held(vars(twin).get("_real_class", twin))
         if isinstance(twin, tuple):
             return self.held(kind).call_function(tx, each_of(twin), {})
         if isinstance(twin, TensorDataclass):
@@ -313,6 +325,11 @@ class Tracer:
             return variable
         if not rules.is_ours(kind):
             break_graph(f"a {kind.__name__} among a dict's results")
+        # The twin holds copies, which would miss a later change.
+        if isinstance(twin, NonTensorBase):
+            values = twin.data if isinstance(twin, NonTensorData) else tuple(twin._array.flat)
+            if not rules.is_constant(values):
+                break_graph("a value that is not an array and may change")
         return self.pair(twin, ObjectVariable(twin, mutation_type=ValueMutationNew()))
 
     def construct(self, cls: Any, args: list[Variable], kwargs: dict[str, Variable]) -> Any:

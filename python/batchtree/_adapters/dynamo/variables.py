@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import operator
 import pickle
 from typing import TYPE_CHECKING, Any
@@ -17,7 +18,7 @@ from batchtree import _core
 from batchtree._adapters.dynamo import compiled, rules
 from batchtree._adapters.dynamo.stand_ins import Leaf, Unread, break_graph, hint
 from batchtree._arrays.non_tensor import NonTensorBase, NonTensorData
-from batchtree._trees.pytrees import DictLayout
+from batchtree._trees.pytrees import DictLayout, Static
 
 Variable = Any
 build: Any = variables.VariableTracker.build
@@ -91,6 +92,8 @@ class ObjectVariable(_Base):
             return _tracer(tx).variable(type(self.value))
         if isinstance(member, classmethod | staticmethod):
             return _tracer(tx).variable(type(self.value)).var_getattr(tx, name)
+        if inspect.isfunction(member) and name in rules.CALLS_FUNCTORCH:
+            return variables.UserMethodVariable(member, self)  # type: ignore[arg-type]
         if callable(member) and hasattr(member, "__get__"):
             return FunctionVariable(member, self, name)
         if isinstance(member, property) or (not self.source and name in getattr(self.value, "__dict__", ())):
@@ -132,7 +135,7 @@ class ObjectVariable(_Base):
 
     def as_python_constant(self) -> Any:
         # `torch.export` keeps the layout of a result.
-        if isinstance(self.value, DictLayout):
+        if isinstance(self.value, DictLayout | Static):
             return pickle.loads(self._pickled())
         return _Base.as_python_constant(self)  # type: ignore[attr-defined]
 
@@ -304,14 +307,8 @@ def _entry_twin(tracer: Any, value: Any, variable: Variable) -> Any:
     if not isinstance(value, NonTensorBase):
         return tracer.twin(variable)
     install_guard(variable.source.make_guard(GuardBuilder.TYPE_MATCH))
-    if type(value) is not NonTensorData or not _is_setting(value.data):
+    if type(value) is not NonTensorData or not rules.is_constant(value.data):
         return Unread(value.shape)
     data = AttrSource(variable.source, "data")
     install_guard(data.make_guard(GuardBuilder.EQUALS_MATCH))
     return NonTensorData(value.data, value.shape)
-
-
-def _is_setting(value: Any) -> bool:
-    if type(value) is tuple:
-        return all(map(_is_setting, value))
-    return type(value) in (bool, int, float, str, type(None))
