@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from batchtree import _core
+from batchtree._base.annotations import own_annotations
 
 
 def _is_private(value: object) -> bool:
@@ -23,7 +24,7 @@ def publish(module_name: str) -> None:
         each for each in values if _is_private(each) and (inspect.isclass(each) or inspect.isfunction(each))
     ]
     for each in moved:
-        if inspect.isclass(each) and vars(each).get("__annotations__"):
+        if inspect.isclass(each) and own_annotations(each):
             # Their text would be evaluated in the new module.
             names = vars(sys.modules[each.__module__])
             each.__annotations__ = inspect.get_annotations(each, locals=names, eval_str=True)

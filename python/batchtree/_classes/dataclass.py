@@ -6,10 +6,11 @@ import copy
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NoReturn, Self
 
 from batchtree import _core
+from batchtree._base.annotations import own_annotations
 from batchtree._dict import TensorDict
 from batchtree._trees import joins, pytrees, torch_functions
 
@@ -33,7 +34,7 @@ class _Extra:
         self._name = name
 
     def __get__(self, instance: Any, owner: type) -> Any:
-        if any(self._name in vars(cls).get("__annotations__", ()) for cls in owner.__mro__):
+        if any(self._name in own_annotations(cls) for cls in owner.__mro__):
             raise AttributeError(self._name)
         return self._method.__get__(instance, owner)
 
@@ -147,22 +148,33 @@ class TensorDataclass:
         custom_tensor_dims_fn: Callable[[str, Any], Any] | None = None,
     ) -> Self:
         """nerfstudio's hook, which subclasses call: a new instance with a function of each batched field."""
-        is_torch = type(self._shape) is not tuple
+        cls: Any = type(self)
+        fields = {name: getattr(self, name) for name in layout_of(cls)[0]}
+        result: Self = _built(cls, self._apply_fn_to_dict(fields, fn, dataclass_fn, custom_tensor_dims_fn))
+        return result
+
+    def _apply_fn_to_dict(
+        self,
+        dict_: Mapping[Any, Any],
+        fn: Callable[[Any], Any],
+        dataclass_fn: Callable[[Any], Any] | None = None,
+        custom_tensor_dims_fn: Callable[[str, Any], Any] | None = None,
+    ) -> dict[Any, Any]:
+        """nerfstudio's hook for any dict, such as a camera's metadata. What is not batched is copied."""
+        is_batched = _core.is_array if type(getattr(self, "_shape", None)) is tuple else _core.is_torch_tensor
 
         def changed(name: Any, value: Any) -> Any:
             if isinstance(value, TensorDataclass):
                 return (dataclass_fn or fn)(value)
             if isinstance(value, dict):
                 return {key: changed(key, item) for key, item in value.items()}
-            if not (_core.is_torch_tensor if is_torch else _core.is_array)(value):
+            if not is_batched(value):
                 return copy.deepcopy(value)
             if custom_tensor_dims_fn is not None and name in self._field_custom_dimensions:
                 return custom_tensor_dims_fn(name, value)
             return fn(value)
 
-        cls: Any = type(self)
-        result: Self = _built(cls, {name: changed(name, getattr(self, name)) for name in layout_of(cls)[0]})
-        return result
+        return {name: changed(name, value) for name, value in dict_.items()}
 
     view, permute, transpose = _extra("view"), _extra("permute"), _extra("transpose")
     squeeze, unsqueeze, expand = _extra("squeeze"), _extra("unsqueeze"), _extra("expand")
