@@ -15,7 +15,7 @@ from batchtree._adapters import torch_datasets as _torch_datasets  # noqa: F401
 from batchtree._adapters import torch_hooks as _torch_hooks  # noqa: F401
 from batchtree._adapters import torchvision as _torchvision  # noqa: F401
 from batchtree._adapters.tensordict import from_tensordict, to_tensordict
-from batchtree._arrays.non_tensor import NonTensorData, NonTensorStack
+from batchtree._arrays.non_tensor import NonTensorData, NonTensorStack, is_non_tensor
 from batchtree._base.publishing import explain_wrong_calls as _explain_wrong_calls
 from batchtree._base.publishing import publish as _publish
 from batchtree._classes.dataclass import TensorDataclass
@@ -51,6 +51,7 @@ from batchtree._datasets.spec import Field, Spec
 from batchtree._datasets.tensor_dataset import TensorDataset
 from batchtree._datasets.windows import Windows
 from batchtree._dict import TensorDict
+from batchtree._dict.values import is_leaf_nontensor
 from batchtree._io.chunked_dataset import ChunkedDataset
 from batchtree._io.files import load, save
 from batchtree._io.open_dataset import open_dataset
@@ -108,6 +109,8 @@ __all__ = [
     "from_table",
     "from_tensordict",
     "get_num_threads",
+    "is_leaf_nontensor",
+    "is_non_tensor",
     "is_tensor_collection",
     "is_tensorclass",
     "load",

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/fail.h"
+#include "dict/uneven_rows.h"
 #include "tensor/dispatch.h"
 #include "tensor/promotion.h"
 
@@ -94,8 +95,15 @@ void check_assign(const Leaf& target, const Selection& selection, const Leaf& va
   }
   if (value.is_number() && !target.is_array()) return;
   const std::array both{target, value};
+  const auto* uneven = dynamic_cast<const UnevenRows*>(both[0].guest());
+  if (uneven != nullptr && uneven->check_rows(selection, both[1])) return;
   const Shape shape = both[0].shape();
-  check_assignable(both[1].shape(), shape.spliced(0, selection.view().from().size(), selection.shape()));
+  const int rank = selection.view().from().size();
+  Shape given = both[1].shape();
+  // A row that holds one value takes the further axes of another as lists.
+  if (!both[0].is_array() && shape.size() == rank)
+    given = given.first(std::min(given.size(), selection.shape().size()));
+  check_assignable(given, shape.spliced(0, rank, selection.shape()));
   first_guest(both)->check_write(both[0], both[1]);
 }
 

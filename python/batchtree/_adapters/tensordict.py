@@ -17,7 +17,7 @@ from collections.abc import Callable
 from typing import Any
 
 from batchtree import _core
-from batchtree._arrays.non_tensor import NonTensorBase, NonTensorData, NonTensorStack, are_equal
+from batchtree._arrays.non_tensor import NonTensorBase, NonTensorData, are_equal, from_lists
 from batchtree._base import records
 from batchtree._base.on_import import when_imported
 from batchtree._dict import TensorDict
@@ -43,7 +43,7 @@ def from_tensordict(source: Any) -> Any:
 def _converted(source: Any, dict_type: type[TensorDict]) -> Any:
     theirs = importlib.import_module("tensordict")
     if isinstance(source, theirs.NonTensorStack):
-        return NonTensorStack(*source.tolist())
+        return from_lists(source.tolist(), source.ndim)
     if theirs.is_non_tensor(source):
         return NonTensorData(source.data, source.batch_size)
     return dict_type(dict(source.items()), source.batch_size, source.device, source.names)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from batchtree._base.wrong_calls import described
-from batchtree._core import DTypeError, ShapeError
+from batchtree._core import DTypeError, ShapeError, is_torch_tensor
 
 # The methods through which a subclass can change its rows, or hand something on to them.
 _ROW_HOOKS = ("__getitem__", "__len__", "__array_finalize__")
@@ -30,6 +30,25 @@ def as_array(value: Any) -> Any:
     except TypeError as error:
         raise DTypeError(f"expected an array or numbers but got {described(value)}: {error}") from error
     return array if hasattr(array, "_mask") else np.asarray(array)
+
+
+def is_nested_tensor(value: Any) -> bool:
+    return is_torch_tensor(value) and value.is_nested
+
+
+def rows_axis(jagged: Any) -> int:
+    """The axis of a jagged tensor's values along which its rows lie."""
+    # Programs assign to this attribute, and `shape` does not follow it.
+    return int(jagged._ragged_idx) - 1
+
+
+def even_shape(array: Any) -> tuple[int, ...]:
+    """Its shape, which for one of torch's nested tensors ends before the jagged dimension."""
+    if not is_nested_tensor(array):
+        return tuple(array.shape)
+    if str(array.layout) != "torch.jagged":
+        return (array.size(0),)
+    return (len(array.offsets()) - 1, *array._values.shape[: rows_axis(array)])
 
 
 def is_only_numbers(array: np.ndarray[Any, Any]) -> bool:

@@ -18,7 +18,16 @@ from typing import Any
 import numpy as np
 
 from batchtree._arrays.array_likes import is_only_numbers
-from batchtree._arrays.non_tensor import NonTensorBase, NonTensorData, are_equal, from_objects
+from batchtree._arrays.non_tensor import (
+    NonTensorBase,
+    NonTensorData,
+    alike,
+    are_equal,
+    deepened,
+    equal_rows,
+    folded,
+    from_objects,
+)
 from batchtree._core import ArgumentError, DTypeError, ShapeError
 
 Shape = tuple[int, ...]
@@ -42,23 +51,28 @@ def _refuse_view(array: Any, shape: Shape) -> ShapeError:
     )
 
 
-class _Torch:
+class TorchWork:
     def __init__(self) -> None:
         import torch
 
         self.torch: Any = torch
-        self.stack, self.cat = torch.stack, torch.cat
         self.functions: dict[str, Any] = _OPERATORS | {
             "where": lambda a, condition, b: torch.where(condition, a, b),
             "maximum": lambda a, b: a.maximum(b) if torch.is_tensor(b) else a.clamp_min(b),
             "minimum": lambda a, b: a.minimum(b) if torch.is_tensor(b) else a.clamp_max(b),
         }
-        for name in ("reshape", "permute", "expand", "unbind", "clone", "contiguous"):
-            setattr(self, name, getattr(torch.Tensor, name))
-        self.split = torch.Tensor.split_with_sizes
-        self.zeros = torch.Tensor.new_zeros
-        self.cast = self.move = torch.Tensor.to
-        self.view_as = torch.Tensor.view
+        methods = {name: name for name in ("reshape", "permute", "expand", "unbind", "clone", "contiguous")}
+        methods |= {
+            "split": "split_with_sizes",
+            "zeros": "new_zeros",
+            "cast": "to",
+            "move": "to",
+            "view_as": "view",
+        }
+        as_they_are = {name: getattr(torch.Tensor, method) for name, method in methods.items()}
+        for name, function in (as_they_are | {"stack": torch.stack, "cat": torch.cat}).items():
+            if not hasattr(type(self), name):
+                setattr(self, name, function)
 
     def plain(self, x: Any) -> Any:
         # Other subclasses, such as torchvision's boxes and masks, mean more than their values.
@@ -262,7 +276,6 @@ class _Jax(_NumPy):
 
 
 NumPy = _NumPy()
-_EQUAL = np.frompyfunc(are_equal, 2, 1)
 
 
 class _NonTensor:
@@ -286,7 +299,13 @@ class _NonTensor:
         return like
 
     def fitted(self, x: NonTensorBase, shape: Shape) -> NonTensorBase:
-        return NonTensorData(x.data, shape) if isinstance(x, NonTensorData) and x.shape != shape else x
+        if isinstance(x, NonTensorData):
+            return x if x.shape == shape else NonTensorData(x.data, shape)
+        if x._array.ndim < len(shape):
+            array = deepened(x._array, len(shape))
+        else:
+            array = folded(x._array, len(shape)) if shape and x._is_shape_guessed else x._array
+        return x if array is x._array else from_objects(array)
 
     def view(self, x: NonTensorBase, shape: Shape) -> Any:
         return self.reshape(x, shape)
@@ -309,11 +328,11 @@ class _NonTensor:
 
     def stack(self, parts: list[Any], axis: int) -> NonTensorBase:
         self.check_write(None, parts)
-        return from_objects(np.stack([part._array for part in parts], axis))
+        return from_objects(np.stack(alike([part._array for part in parts]), axis))
 
     def cat(self, parts: list[Any], axis: int) -> NonTensorBase:
         self.check_write(None, parts)
-        joined = np.concatenate([part._array for part in parts], axis)
+        joined = np.concatenate(alike([part._array for part in parts], axis), axis)
         is_uniform = all(
             isinstance(part, NonTensorData) and are_equal(part.data, parts[0].data) for part in parts
         )
@@ -326,7 +345,15 @@ class _NonTensor:
     def assign(
         self, x: NonTensorBase, view: Index, picks: Index | None, value: NonTensorBase
     ) -> NonTensorBase:
-        if x._is_beside_maps and not np.all(_EQUAL(NumPy.index(x._array, view, picks), value._array)):
+        present = NumPy.index(x._array, view, picks)
+        # One side may hold as lists what the other has as dimensions.
+        if value._array.ndim > present.ndim:
+            value = from_objects(folded(value._array, present.ndim))
+        elif value._array.ndim < present.ndim and any(isinstance(row, list) for row in value._array.flat):
+            value = from_objects(deepened(value._array, present.ndim))
+            if value.shape != present.shape:
+                raise ShapeError(f"the lists do not fit rows of shape {list(present.shape)}")
+        if x._is_beside_maps and not equal_rows(from_objects(present), value).all():
             warnings.warn(
                 "a value that is not an array is not mapped, so this write stays in this process; "
                 "call memmap_() to save it",
@@ -359,4 +386,4 @@ def __getattr__(name: str) -> Any:
     # Made when the first such array is met, and so when its framework has been imported.
     if name not in ("Torch", "Jax"):
         raise AttributeError(name)
-    return _Torch() if name == "Torch" else _Jax()
+    return TorchWork() if name == "Torch" else _Jax()

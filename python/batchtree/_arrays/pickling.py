@@ -15,12 +15,20 @@ is_sending = contextvars.ContextVar("is_sending", default=False)
 
 def compact(value: Any) -> Any:
     """`value`, or a copy if it is a torch view, which would pickle all the memory that it is part of."""
+    if not _core.is_torch_tensor(value):
+        return value
+    if value.is_nested:
+        is_part = str(value.layout) == "torch.jagged" and _is_part(value._values)
+    else:
+        is_part = str(value.layout) == "torch.strided" and _is_part(value)
+    return value.detach().clone().requires_grad_(value.requires_grad) if is_part else value
+
+
+def _is_part(tensor: Any) -> bool:
     # Shared memory is left alone, because another process is meant to see the same bytes.
-    if not _core.is_torch_tensor(value) or str(value.layout) != "torch.strided" or value.is_shared():
-        return value
-    if value.untyped_storage().nbytes() <= value.nbytes or (is_sending.get() and _core.place_of(value)):
-        return value
-    return value.detach().clone().requires_grad_(value.requires_grad)
+    if tensor.is_shared() or tensor.untyped_storage().nbytes() <= tensor.nbytes:
+        return False
+    return not (is_sending.get() and _core.place_of(tensor))
 
 
 def reduce_tensor(tensor: Tensor) -> tuple[Any, ...]:

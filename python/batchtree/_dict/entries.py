@@ -9,11 +9,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from batchtree import _core
+from batchtree._arrays.array_likes import even_shape, is_nested_tensor
 from batchtree._arrays.non_tensor import NonTensorBase, NonTensorData
 from batchtree._base import records
 from batchtree._base.wrong_calls import described
 from batchtree._dict.foreign_index import write_entry
 from batchtree._dict.keys import Keys, key_parts, normal_key
+from batchtree._dict.tuples import for_rows, laid_out
 
 
 class _Unset(enum.Enum):
@@ -52,9 +54,12 @@ class Entries(_core.TensorDict):
         if isinstance(input_dict, cls):
             return input_dict
         if batch_size is not None:
-            is_batched = len(cls(batch_size=batch_size).batch_size) > 0
-            return cls(_numbers_wrapped(input_dict) if is_batched else input_dict, batch_size, device, names)
-        result = cls(input_dict, None, device)
+            sizes = tuple(cls(batch_size=batch_size).batch_size)
+            source = (
+                _numbers_wrapped(laid_out(dict(input_dict), sizes)) if sizes else _tuples_laid_out(input_dict)
+            )
+            return cls(source, batch_size, device, names)
+        result = cls(_tuples_laid_out(input_dict), None, device)
         if auto_batch_size or (auto_batch_size is None and batch_dims is not None):
             result.auto_batch_size_(batch_dims)
         if names is not None and len(names) == result.batch_dims:
@@ -77,7 +82,9 @@ class Entries(_core.TensorDict):
             if isinstance(value, Entries):
                 return value.to_dict(retain_none=retain_none, convert_tensors=convert_tensors)
             if isinstance(value, NonTensorBase):
-                return value.data
+                return value.data if isinstance(value, NonTensorData) else value.tolist()
+            if convert_tensors and is_nested_tensor(value):
+                return (tuple if convert_tensors == "numpy" else list)(map(plain, value.unbind()))
             if convert_tensors == "numpy":
                 return _core.convert(value, "numpy")
             return value.tolist() if convert_tensors else value
@@ -202,10 +209,13 @@ class Entries(_core.TensorDict):
         if key not in self:
             return default
         entry = self.get(key)
-        return self._empty(entry.shape, None, None).set("entry", entry)[index].get("entry")
+        return self._empty(even_shape(entry), None, None).set("entry", entry)[index].get("entry")
 
     def set_at_(self, key: Any, value: Any, index: Any, *, non_blocking: bool = False) -> Self:
         """`self[key][index] = value`, under torch's rules of indexing."""
+        if isinstance(value, NonTensorData) and isinstance(value.data, list) and key in self:
+            # Or the list could be taken for the rows.
+            value = NonTensorData(value.data, self.get_at(key, index).shape)
         if self._is_foreign_index(index):
             write_entry(self, key, index, value)
         else:
@@ -237,26 +247,54 @@ class Entries(_core.TensorDict):
         *,
         non_blocking: bool = False,
         keys_to_update: Sequence[Any] | None = None,
+        is_leaf: Callable[[type], bool] | None = None,
         update_batch_size: bool = False,
+        ignore_lock: bool = False,
         **entries: Any,
     ) -> Self:
         """Sets each entry, merging nested dicts. With `inplace`, arrays that are there are written to.
+
+        A nested dict whose class `is_leaf` accepts is replaced. With `update_batch_size`, a level whose batch
+        size disagrees takes the source's. `ignore_lock` has no effect, and any other keyword is an entry.
 
         >>> td = TensorDict({"next": {"x": [1]}}, [1])
         >>> td.update({"next": {"y": [2]}}).to_dict()
         {'next': {'x': array([1]), 'y': array([2])}}
         """
         source = self._source(input_dict_or_td, entries, clone, keys_to_update)
-        if update_batch_size and hasattr(source, "batch_size"):
-            shared = min(self.batch_dims, len(source.batch_size))
-            if tuple(self.batch_size[:shared]) != tuple(source.batch_size[:shared]):
-                if inplace or not self.keys(True) <= source.keys(True):
-                    raise _core.ShapeError(
-                        "update: only a source with all the keys can change the batch size"
-                    )
-                return self._become(self.empty(batch_size=source.batch_size).update(source))
+        if is_leaf is not None or (update_batch_size and hasattr(source, "batch_size")):
+            source = self._as_dict(source)
+            if paths := list(self._replaced_levels(source, is_leaf, update_batch_size, ())):
+                if inplace:
+                    raise _core.ShapeError("update: a dict cannot be replaced or resized in place")
+                # The copy fails first, if anything does.
+                for tree in (self.copy(), self):
+                    if paths == [()]:
+                        tree._become(tree.empty(batch_size=source.batch_size))
+                    else:
+                        tree.exclude(*paths, inplace=True)
+                    tree._update(source, False)
+                return self
         self._update(source, inplace)
         return self
+
+    def _replaced_levels(
+        self, source: Any, is_leaf: Any, resizes: bool, path: tuple[str, ...]
+    ) -> Iterator[tuple[str, ...]]:
+        """The levels that an update replaces, since it cannot merge them."""
+        shared = min(self.batch_dims, source.batch_dims)
+        if resizes and tuple(self.batch_size[:shared]) != tuple(source.batch_size[:shared]):
+            if not self.keys(True) <= source.keys(True):
+                raise _core.ShapeError("update: only a source with all the keys can change the batch size")
+            yield path
+            return
+        theirs = dict(source._raw_items())
+        for key, mine in self._raw_items():
+            if isinstance(mine, Entries) and isinstance(theirs.get(key), Entries):
+                if is_leaf is not None and (is_leaf(type(self.get(key))) or is_leaf(type(source.get(key)))):
+                    yield (*path, key)
+                else:
+                    yield from mine._replaced_levels(theirs[key], is_leaf, resizes, (*path, key))
 
     def update_(
         self,
@@ -281,6 +319,8 @@ class Entries(_core.TensorDict):
         keys_to_update: Sequence[Any] | None = None,
     ) -> Self:
         """`self[idx] = input_dict_or_td`, but a key that is not there is an error."""
+        if type(input_dict_or_td) is dict and not self._is_foreign_index(idx):
+            input_dict_or_td = for_rows(self, idx, input_dict_or_td)
         source = self._as_dict(self._source(input_dict_or_td, {}, clone, keys_to_update))
         self.select(*source.keys(True))
         self[idx] = source
@@ -296,7 +336,7 @@ class Entries(_core.TensorDict):
 
     def replace(self, source: Any = None, /, **entries: Any) -> Self:
         """A shallow copy with these entries set."""
-        return self.copy().update(source, **entries)
+        return self.copy().update(source).update(entries)
 
     def del_(self, key: Any) -> Self:
         """Removes an entry, and returns the dict."""
@@ -321,23 +361,45 @@ class Entries(_core.TensorDict):
         """Removes every entry."""
         return self.select(inplace=True)
 
-    def split_keys(self, *key_sets: Any, inplace: bool = False, strict: bool = True) -> tuple[Self, ...]:
+    def split_keys(
+        self,
+        *key_sets: Any,
+        inplace: bool = False,
+        default: Any = None,
+        strict: bool = True,
+        reproduce_struct: bool = False,
+    ) -> tuple[Self, ...]:
         """A dict for each list of keys, or mapping of keys to new ones, and one of the rest.
+
+        Unless `strict`, an absent key has the `default`. With `reproduce_struct`, empty nested dicts stay.
 
         >>> [part.keys() for part in TensorDict(a=1, b=2, c=3).split_keys(["a", "c"])]
         [['a', 'c'], ['b']]
         """
         parts = [self.select(*keys, strict=strict).copy() for keys in key_sets]
         for part, keys in zip(parts, key_sets, strict=True):
+            if default is not None:
+                part.update({key: default for key in keys if key not in part})
             if isinstance(keys, Mapping):
                 renamed = {keys[key]: part.get(key) for key in keys if key in part}
                 part.clear().update(renamed)
-        rest = self.exclude(*(key for keys in key_sets for key in keys)).copy().filter_empty_()
+        rest = self.exclude(*(key for keys in key_sets for key in keys)).copy()
+        if reproduce_struct:
+            parts = [self.empty(recurse=True).filter_non_tensor_data().update(part) for part in parts]
+        else:
+            rest.filter_empty_()
         return (*parts, self._become(rest) if inplace else rest)
 
-    def separates(self, *keys: Any, strict: bool = True) -> Self:
-        """Moves these entries out, into a dict of their own."""
-        return self.split_keys(keys, inplace=True, strict=strict)[0]
+    def separates(
+        self, *keys: Any, default: Any = UNSET, strict: bool = True, filter_empty: bool = True
+    ) -> Self:
+        """Moves these entries out, into a dict of their own. An absent key has the `default`, if given."""
+        moved = self.select(*keys, strict=strict and default is UNSET).copy()
+        if default is not UNSET:
+            moved.update({key: default for key in keys if key not in moved})
+        rest = self.exclude(*keys).copy()
+        self._become(rest.filter_empty_() if filter_empty else rest)
+        return moved
 
     def filter_empty_(self) -> Self:
         """Removes the nested dicts that have no leaves."""
@@ -356,7 +418,7 @@ class Entries(_core.TensorDict):
 
     def set_non_tensor(self, key: Any, value: Any) -> Self:
         """Stores `value` as it is, even if it is a number or a list."""
-        return self.set(key, NonTensorData(value))
+        return self.set(key, value if isinstance(value, NonTensorBase) else NonTensorData(value))
 
     def get_non_tensor(self, key: Any, default: Any = UNSET) -> Any:
         """`self[key]`, or `default` if the key is absent."""
@@ -373,6 +435,10 @@ class Entries(_core.TensorDict):
     def filter_non_tensor_data(self) -> Self:
         """Only the arrays, shared."""
         return self.exclude(*(key for key, _ in self._non_tensor_items()))
+
+
+def _tuples_laid_out(source: Any) -> Any:
+    return laid_out(source, ()) if type(source) is dict else source
 
 
 def _numbers_wrapped(source: Mapping[Any, Any]) -> dict[Any, Any]:

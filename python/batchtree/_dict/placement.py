@@ -171,7 +171,8 @@ class Placement(Family):
 
     def param_count(self, *, count_duplicates: builtins.bool = True) -> builtins.int:
         """The number of elements in all the arrays, with `count_duplicates` as in `bytes`."""
-        return sum(math.prod(leaf.shape) for leaf in self._arrays(count_duplicates))
+        arrays = self._arrays(count_duplicates)
+        return sum(each.numel() if _core.is_torch_tensor(each) else math.prod(each.shape) for each in arrays)
 
     def _arrays(self, with_duplicates: builtins.bool) -> list[Any]:
         leaves = self.values(True, True)

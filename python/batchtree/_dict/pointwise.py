@@ -11,6 +11,7 @@ import numpy as np
 from batchtree import _core
 from batchtree._arrays.non_tensor import NonTensorBase, NonTensorData, are_equal, from_objects
 from batchtree._base import records
+from batchtree._dict.comparing import compare_with_values
 from batchtree._dict.family import Family
 
 
@@ -32,19 +33,14 @@ def _comparison(name: str) -> Callable[[Pointwise, Any], Any]:
             other = self._as_dict(other)
         elif not (_core.is_array(other) or isinstance(other, numbers.Number | np.generic)):
             return NotImplemented
+        if (
+            name in ("eq", "ne")
+            and isinstance(other, _core.TensorDict)
+            and (self._has_non_tensor() or other._has_non_tensor())
+        ):
+            return compare_with_values(name, self, other)
         result = self._pointwise(name, (self, other))
         result.is_locked = False
-        for key, mine in self._non_tensor_items() if name in ("eq", "ne") else ():
-            theirs = other._entry(key) if isinstance(other, Pointwise) else other
-            same = (
-                np.frompyfunc(are_equal, 2, 1)(mine._array, theirs._array)
-                if isinstance(theirs, NonTensorBase)
-                else np.zeros(mine.shape)
-            )
-            flags = np.asarray(np.asarray(same, bool) == (name == "eq"))
-            result[key] = (
-                _core.as_array(flags.tolist(), True) if self._torch_leaves() and flags.size else flags
-            )
         return result
 
     return compare

@@ -8,6 +8,7 @@ from types import EllipsisType
 from typing import Any, Self
 
 from batchtree import _core
+from batchtree._arrays.array_likes import is_nested_tensor
 from batchtree._dict import foreign_index
 from batchtree._dict.family import Family
 from batchtree._trees import joins
@@ -153,6 +154,21 @@ class Shapes(Family):
         return self._with_inverse(
             result, lambda block, _: block.roll([-each for each in _listed(shifts)], dims)
         )
+
+    def to_padded_tensor(self, padding: float = 0.0, mask_key: Any = None) -> Self:
+        """The dict with each of torch's nested tensors padded to a dense one.
+
+        >>> import torch
+        >>> ids = torch.nested.as_nested_tensor([torch.arange(1), torch.arange(2)], layout=torch.jagged)
+        >>> TensorDict({"ids": ids}, [2]).to_padded_tensor(-1)["ids"].tolist()
+        [[0, -1], [0, 1]]
+        """
+        if mask_key is not None:
+            raise _core.ShapeError(
+                "to_padded_tensor: mask_key needs a jagged batch dimension, which no dict has"
+            )
+        result: Self = self._map(lambda x: x.to_padded_tensor(padding) if is_nested_tensor(x) else x)
+        return result
 
     stack = staticmethod(joins.stack)
     cat = staticmethod(joins.cat)

@@ -10,10 +10,25 @@ from typing import Any
 import numpy as np
 
 from batchtree import _core
-from batchtree._arrays.non_tensor import NonTensorData, NonTensorStack, flattened
+from batchtree._arrays.non_tensor import NonTensorBase, NonTensorData, NonTensorStack, flattened
 from batchtree._base import records
 from batchtree._dict import TensorDict
 from batchtree._trees.joins import stack
+
+NonTensorBase._dict_type = TensorDict
+
+
+def is_leaf_nontensor(cls: type) -> bool:
+    """An `is_leaf` under which the values that are not arrays count as leaves too.
+
+    >>> TensorDict(x=1, more={"name": "run"}).keys(True, True, is_leaf=is_leaf_nontensor)
+    ['x', ('more', 'name')]
+    """
+    if not isinstance(cls, type):
+        raise _core.DTypeError(f"is_leaf_nontensor: expected a class but got {type(cls).__name__}")
+    if issubclass(cls, NonTensorBase) or getattr(cls, "_is_non_tensor", False):
+        return True
+    return not (hasattr(cls, "batch_dims") or hasattr(cls, "_as_tagged_dict"))
 
 
 def adapt(value: Any, beside_torch: bool) -> Any:
@@ -32,13 +47,17 @@ def adapt(value: Any, beside_torch: bool) -> Any:
         except (_core.DTypeError, ValueError):
             # Text, objects, or rows of unequal length.
             pass
-    return NonTensorStack(*value) if isinstance(value, list) else NonTensorData(value)
+    if not isinstance(value, list):
+        return NonTensorData(value)
+    rows = NonTensorStack.from_list(value)
+    rows._is_shape_guessed = rows.ndim > 1 and isinstance(value[0], list)
+    return rows
 
 
 def _may_be_numbers(value: Any) -> bool:
     if isinstance(value, list):
         # NumPy would first make every string as wide as the longest.
-        return not (value and isinstance(value[0], str))
+        return not (value and isinstance(value[0], str | NonTensorBase))
     is_sequence = isinstance(value, numbers.Number | np.generic | tuple | range | memoryview)
     return is_sequence or (
         not isinstance(value, type) and any(hasattr(value, f"__{name}__") for name in ("array", "dlpack"))
@@ -52,6 +71,6 @@ def _stacked(items: list[Any] | tuple[Any, ...]) -> Any:
     shape, flat = flattened(list(items))
     if not flat or not all(map(_core.is_torch_tensor, flat)):
         return None
-    if any(item.shape != flat[0].shape for item in flat):
-        return NonTensorStack(*items)
+    if any(item.is_nested or item.shape != flat[0].shape for item in flat):
+        return NonTensorStack.from_list(items)
     return sys.modules["torch"].stack(flat).unflatten(0, shape)

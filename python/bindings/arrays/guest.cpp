@@ -9,6 +9,7 @@
 #include "bindings/base/errors.h"
 #include "core/fail.h"
 #include "dict/leaf_work.h"
+#include "dict/uneven_rows.h"
 #include "loader/element_bytes.h"
 
 namespace batchtree::python {
@@ -22,6 +23,11 @@ nb::handle adapter_for(Kind kind) {
     case Kind::non_tensor: return from_package(adapters[2], "batchtree._arrays.guests", "NonTensor");
     default: return from_package(adapters[3], "batchtree._arrays.guests", "NumPy");
   }
+}
+
+nb::handle nested_adapter() {
+  static nb::handle adapter;
+  return from_package(adapter, "batchtree._arrays.nested", "Nested");
 }
 
 nb::tuple python_index(const std::vector<Index>& parts, Kind kind) {
@@ -76,7 +82,7 @@ nb::object coordinates_of(const Selection& selection, Kind kind) {
   return index.coordinates;
 }
 
-class PythonGuest final : public Guest, public ElementBytesSource {
+class PythonGuest final : public Guest, public ElementBytesSource, public UnevenRows {
  public:
   PythonGuest(nb::handle array, Kind kind, Standing initial, Format kept)
       : standing(initial), format(kept), array_(array.inc_ref()), kind_(kind) {}
@@ -90,6 +96,7 @@ class PythonGuest final : public Guest, public ElementBytesSource {
       standing = Standing::opaque;
     }
     return calling_python([&] {
+      if (is_nested()) return to_dims(call("shape"));
       return kind_ == Kind::sequence ? Shape{static_cast<std::int64_t>(nb::len(array_))}
                                      : to_dims(array_.attr("shape"));
     });
@@ -107,6 +114,7 @@ class PythonGuest final : public Guest, public ElementBytesSource {
   std::string description() const override {
     if (kind_ == Kind::sequence) return class_name(array_);
     if (kind_ == Kind::non_tensor) return std::string(text_of(nb::repr(array_)));
+    if (is_nested()) return std::string(text_of(call("description")));
     std::string details = fmt::format("shape={}, dtype={}", to_string(shape()), attribute("dtype"));
     if (kind_ == Kind::torch)
       details +=
@@ -185,6 +193,12 @@ class PythonGuest final : public Guest, public ElementBytesSource {
   }
 
   Leaf compute(const Pointwise& function, std::span<const Leaf> operands) const override {
+    // Only a nested tensor's adapter knows how the other operands line up with its rows.
+    for (const Leaf& leaf : operands) {
+      if (leaf.guest() == nullptr || leaf.guest() == this || kind_of(leaf) != Kind::torch) continue;
+      if (static_cast<const PythonGuest*>(leaf.guest())->is_nested() && !is_nested())
+        return leaf.guest()->compute(function, operands);
+    }
     if (does_arithmetic())
       return leaf_of(call_adapter("compute", to_str(function.name), objects_for(operands)));
     std::vector<Leaf> tensors;
@@ -200,6 +214,13 @@ class PythonGuest final : public Guest, public ElementBytesSource {
     } else if (target.guest() != nullptr) {
       call("check_write", objects_for({&value, 1}));
     }
+  }
+
+  bool check_rows(const Selection& selection, const Leaf& value) const override {
+    if (!is_nested()) return false;
+    const Translation& index = translated(selection, kind_);
+    call("check_rows", index.view, index.picks, object_for(value));
+    return true;
   }
 
   std::optional<Leaf> assign(const Leaf& target, const Selection& selection,
@@ -227,9 +248,20 @@ class PythonGuest final : public Guest, public ElementBytesSource {
   const Format format;
 
  private:
+  // A jagged tensor has a class of its own, and a strided one cannot be described.
+  bool is_nested() const {
+    if (kind_ != Kind::torch) return false;
+    if (standing != Standing::opaque && std::string_view(Py_TYPE(array_.ptr())->tp_name) != "NestedTensor")
+      return false;
+    if (!is_nested_) is_nested_ = calling_python([&] { return is_true(array_.attr("is_nested")); });
+    return *is_nested_;
+  }
+
   template <class... Arguments>
   nb::object call_adapter(const char* method, const Arguments&... arguments) const {
-    return calling_python([&] { return call_out(nb::getattr(adapter_for(kind_), method), arguments...); });
+    return calling_python([&] {
+      return call_out(nb::getattr(is_nested() ? nested_adapter() : adapter_for(kind_), method), arguments...);
+    });
   }
   template <class... Arguments>
   nb::object call(const char* method, const Arguments&... arguments) const {
@@ -300,6 +332,7 @@ class PythonGuest final : public Guest, public ElementBytesSource {
 
   nb::handle array_;
   Kind kind_;
+  mutable std::optional<bool> is_nested_;
 };
 
 const PythonGuest& python_guest(const Leaf& leaf) { return static_cast<const PythonGuest&>(*leaf.guest()); }

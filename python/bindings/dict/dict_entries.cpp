@@ -130,7 +130,16 @@ PyObject* subscript(PyObject* self, PyObject* index) noexcept {
   return PyObject_Vectorcall(bound_get_item.ptr(), arguments.data(), arguments.size(), nullptr);
 }
 
+bool holds_a_tuple(nb::handle value, int depth = 0) {
+  if (!PyDict_CheckExact(value.ptr()) || depth > kMaxNesting) return false;
+  for (const auto& [key, item] : nb::borrow<nb::dict>(value)) {
+    if (PyTuple_Check(item.ptr()) || holds_a_tuple(item, depth + 1)) return true;
+  }
+  return false;
+}
+
 void set_item(const Self& self, nb::handle index, nb::handle value) {
+  static nb::handle for_rows;
   if (may_be_key(index)) {
     const Key key = required_key(index);
     self.p->dict.set(key, to_entry(*self.p, key, value));
@@ -138,7 +147,11 @@ void set_item(const Self& self, nb::handle index, nb::handle value) {
     call_out(foreign_indexing("write"), self.h, index, value);
   } else {
     const std::vector<Index> indices = to_indices(index);
-    const TensorDict::Value given = to_argument(*self.p, value, use_for(self.p->dict));
+    const nb::object rows =
+        holds_a_tuple(value)
+            ? call_out(from_package(for_rows, "batchtree._dict.tuples", "for_rows"), self.h, index, value)
+            : nb::borrow(value);
+    const TensorDict::Value given = to_argument(*self.p, rows, use_for(self.p->dict));
     refresh(self.p->dict, Use::write);
     assign(self.p->dict, indices, given);
   }

@@ -10,8 +10,10 @@ from hypothesis import HealthCheck, Phase, given, note, settings
 from hypothesis import strategies as st
 
 import batchtree as bt
+import batchtree.torch
 from support.dict_chains import aliases, assert_matches, make, outcome, steps
 from support.runs import examples
+from support.value_chains import MAKERS, is_sound, shown, steps_for
 
 STEPS = 6
 CHAINS = int(os.environ.get("BATCHTREE_CHAINS", examples(200)))
@@ -56,3 +58,20 @@ def test_chains_match_tensordict(leaves, batch_size, named, data):
                     *(torch.zeros_like(x) if x.grad is None else x.grad for x in (mine, other)),
                     equal_nan=True,
                 )
+
+
+@pytest.mark.parametrize("kind", MAKERS)
+@settings(
+    max_examples=max(CHAINS // 20, 30), suppress_health_check=list(HealthCheck), phases=[Phase.generate]
+)
+@given(st.lists(st.sampled_from([1, 2, 2, 3, 4]), max_size=2), st.data())
+def test_chains_of_other_entries_match_tensordict(kind, batch_size, data):
+    ours, theirs = (MAKERS[kind](library, batch_size) for library in (batchtree.torch, tensordict))
+    for _ in range(STEPS):
+        step = data.draw(steps_for(kind, theirs))
+        (ours, our_error), (theirs, their_error) = outcome(step, ours), outcome(step, theirs)
+        if their_error is not None or not is_sound(theirs):
+            # It fails at much that we can do with such entries.
+            return
+        assert our_error is None
+        assert shown(ours) == shown(theirs)
