@@ -9,15 +9,16 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from batchtree import _core
-from batchtree._arrays.non_tensor import NonTensorData
 from batchtree._base import records
+from batchtree._base.annotations import own_annotations
 from batchtree._base.versions import PICKLE_VERSION, check_pickle_version
 from batchtree._base.wrong_calls import described
+from batchtree._classes.casting import Options, check_tensor_only, stored
 from batchtree._dict import TensorDict, folders
 from batchtree._dict.keys import key_parts
 from batchtree._trees import joins, pytrees, torch_functions
 
-_RESERVED = frozenset(("batch_size", "device", "names"))
+_UPDATE_OPTIONS = frozenset(TensorDict.update.__kwdefaults__ or ()) | {"clone", "inplace"}
 # Fields may have these without `shadow=True`.
 _COMMON_WORDS = frozenset(("data", "dumps", "is_memmap", "load", "save", "saved_path"))
 _OPERATORS = """
@@ -68,19 +69,7 @@ class _Field:
         if value is None:
             instance._tensordict.pop(self._name, None)
         else:
-            instance._tensordict[self._name] = _stored(instance, value)
-
-
-def _stored(instance: Any, value: Any) -> Any:
-    """Settings, such as a number or a tuple or dict of them, have no rows and hold for the whole batch."""
-
-    def is_setting(value: Any) -> bool:
-        if isinstance(value, tuple | dict):
-            return all(map(is_setting, value.values() if isinstance(value, dict) else value))
-        return value is None or isinstance(value, int | float | complex | str)
-
-    is_batched = isinstance(value, tuple | dict) or instance._tensordict.batch_dims
-    return NonTensorData(value) if is_batched and is_setting(value) else value
+            instance._tensordict[self._name] = stored(instance, self._name, value)
 
 
 class _Members:
@@ -103,6 +92,8 @@ class _Members:
     @classmethod
     def from_tensordict(cls, tensordict: Any) -> Self:
         """An instance over the same arrays. Fields that the dict lacks are None."""
+        if (own := records.as_dict(tensordict)) is not None:
+            tensordict = own
         tree = cls._dict_type(tensordict, tensordict.batch_size, tensordict.device, tensordict.names)
         cls._check_fields(tree.keys())
         instance = cls._from_tensordict(tree)
@@ -124,13 +115,25 @@ class _Members:
 
     def set(self, key: Any, value: Any, inplace: bool = False, non_blocking: bool = False) -> Self:
         self._check_fields([key])
-        self._tensordict.set(key, _stored(self, value), inplace)
+        name, *below = key_parts(key)
+        if value is None and not below:
+            self._tensordict.pop(name, None)
+        else:
+            self._tensordict.set(key, value if below else stored(self, name, value), inplace)
         return self
 
     def update(self, input_dict_or_td: Any = None, *args: Any, **options: Any) -> Self:
         self._check_fields(() if input_dict_or_td is None else input_dict_or_td.keys())
+        self._check_fields(options.keys() - _UPDATE_OPTIONS)
         self._tensordict.update(input_dict_or_td, *args, **options)
         return self
+
+    def replace(self, /, *args: Any, **kwargs: Any) -> Self:
+        """A shallow copy with these fields set."""
+        result = self._from_tensordict(self._tensordict.copy()).update(*args)
+        for name, value in kwargs.items():
+            _Members.set(result, name, value)
+        return result
 
     stack, cat = staticmethod(joins.stack), staticmethod(joins.cat)
 
@@ -159,7 +162,7 @@ class _Members:
     def __setattr__(self, name: str, value: Any) -> None:
         if self.__dataclass_params__.frozen and name != "_placeholders":
             raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
-        if name in ("batch_size", "names", "is_locked"):
+        if name in ("batch_size", "names", "is_locked") and name not in self.__dataclass_fields__:
             setattr(self._tensordict, name, value)
         elif name.startswith("_") or name in self.__dataclass_fields__ or hasattr(type(self), name):
             object.__setattr__(self, name, value)
@@ -271,38 +274,46 @@ def is_tensor_collection(value: Any) -> bool:
     return issubclass(cls, (TensorDict, *records.foreign_bases)) or is_tensorclass(cls)
 
 
-def decorate(cls: Any, dict_type: type[TensorDict], *, frozen: bool = False, shadow: bool = False) -> Any:
+def decorate(cls: Any, dict_type: type[TensorDict], **chosen: bool) -> Any:
+    if unknown := chosen.keys() - vars(Options()).keys():
+        raise _core.DTypeError(f"tensorclass() got an unexpected keyword argument {min(unknown)!r}")
+    options = Options(**chosen)
     if cls is None:
-        return functools.partial(decorate, dict_type=dict_type, frozen=frozen, shadow=shadow)
+        return functools.partial(decorate, dict_type=dict_type, **chosen)
     if not issubclass(type(cls), type):
         raise _core.DTypeError(f"tensorclass: expected a class but got {described(cls)}")
     own = set(vars(cls))
     if "__dataclass_fields__" in own:
         # An earlier `@dataclass` made these.
         own -= {"__eq__", "__repr__"}
-    for name in vars(cls).get("__annotations__", {}).keys() - own:
+    for name in own_annotations(cls).keys() - own:
         # What it inherits under that name is not the field's default.
         if hasattr(cls, name) and "__dataclass_fields__" not in own:
             setattr(cls, name, dataclasses.field())
-    cls = dataclasses.dataclass(cls, eq=False, repr=False, frozen=frozen)
+    cls = dataclasses.dataclass(cls, eq=False, repr=False, frozen=options.frozen, kw_only=options.kw_only)
+    cls._options, cls._hints = options, {}
     for field in dataclasses.fields(cls):
-        if field.name in _RESERVED or (
-            not shadow and hasattr(dict_type, field.name) and field.name not in _COMMON_WORDS
-        ):
+        if not options.shadow and hasattr(dict_type, field.name) and field.name not in _COMMON_WORDS:
             raise AttributeError(f"{cls.__name__}: a field may be named {field.name!r} only with shadow=True")
         setattr(cls, field.name, _Field(field.name, field.default))
         own.add(field.name)
+    if options.tensor_only:
+        check_tensor_only(cls)
     set_fields = cls.__init__
+    # A field with the name of one of these keywords takes it.
+    keywords = [
+        name for name in ("batch_size", "device", "names", "lock") if name not in cls.__dataclass_fields__
+    ]
 
     @functools.wraps(set_fields)
-    def __init__(
-        self: Any, /, *args: Any, batch_size: Any = None, device: Any = None, names: Any = None, **kwargs: Any
-    ) -> None:
+    def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
+        given = {name: kwargs.pop(name) for name in keywords if name in kwargs}
+        locks = given.pop("lock", options.frozen)
         if "_tensordict" not in vars(self):
-            object.__setattr__(self, "_tensordict", dict_type(None, batch_size, device, names))
+            object.__setattr__(self, "_tensordict", dict_type(**given))
             _core.set_tag(self._tensordict, type(self))
         set_fields(self, *args, **kwargs)
-        if frozen:
+        if locks:
             self._tensordict.lock_()
 
     _add_members(cls, dict_type, own)
@@ -315,8 +326,9 @@ def decorate(cls: Any, dict_type: type[TensorDict], *, frozen: bool = False, sha
 def tensorclass(cls: Any = None, /, **options: bool) -> Any:
     """Makes a dataclass whose fields are the entries of a `TensorDict`, with all the methods of one.
 
-    Its `__init__` also takes `batch_size`, `device` and `names`. The options are `frozen`, and `shadow` to
-    let a field have the name of a method.
+    Its `__init__` also takes `batch_size`, `device`, `names` and `lock`. The options are tensordict's:
+    `frozen`, `kw_only`, `shadow` to let a field have the name of a method, `autocast` to cast each value to
+    its field's annotation, `nocast` to keep numbers as they are, and `tensor_only` for only batched fields.
 
     >>> @tensorclass
     ... class Step:
@@ -331,6 +343,8 @@ def tensorclass(cls: Any = None, /, **options: bool) -> Any:
 class TensorClass:
     """Deriving from it does what `@tensorclass` does, with the options as keywords of the class.
 
+    A class inherits the options of its base, and `TensorClass["autocast"]` is a base that has one.
+
     >>> class Step(TensorClass, frozen=True):
     ...     reward: np.ndarray
     >>> (Step(np.arange(3), batch_size=[3]) * 2).reward
@@ -338,11 +352,28 @@ class TensorClass:
     """
 
     _dict_type: ClassVar[type[TensorDict]] = TensorDict
+    _options = Options()
 
     def __init_subclass__(cls, *, is_base: bool = False, **options: bool) -> None:
         super().__init_subclass__()
-        if not is_base:
+        options = {
+            name: True for name, is_on in vars(cls._options).items() if is_on and name != "kw_only"
+        } | options
+        if is_base:
+            cls._options = Options(**options)
+        else:
             decorate(cls, cls._dict_type, **options)
+
+    def __class_getitem__(cls, flags: Any) -> Any:
+        """`TensorClass["nocast"]` is a base with that option."""
+        names = flags if isinstance(flags, tuple) else (flags,)
+        if not all(isinstance(name, str) and hasattr(Options, name) for name in names):
+            if hasattr(super(), "__class_getitem__"):
+                return super().__class_getitem__(flags)  # type: ignore[misc]
+            raise _core.DTypeError(f"{cls.__name__}[...] takes the names of options, not {flags!r}")
+        return type(
+            f"{cls.__name__}_{'_'.join(names)}", (cls,), {}, is_base=True, **dict.fromkeys(names, True)
+        )
 
     if TYPE_CHECKING:
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from batchtree import _core
 from batchtree._base.paths import expanded
+from batchtree._base.warning import warn_user
 from batchtree._io.array_chunks import by_number
 from batchtree._io.arrow_files import ArrowChunks
 from batchtree._io.chunks import Chunks, Options
@@ -21,7 +22,6 @@ from batchtree._io.places import File, Folder, Store, is_url, map_concurrently
 from batchtree._io.places.files import parts_of
 from batchtree._io.remote_shards import RemoteShards
 from batchtree._io.shard_chunks import ShardChunks
-from batchtree._io.table_plan import warn_user
 from batchtree._io.tars import TarChunks
 from batchtree._io.zarr import ZarrChunks
 

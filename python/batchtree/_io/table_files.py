@@ -14,9 +14,10 @@ import numpy as np
 from batchtree import _core
 from batchtree._arrays import arrow_nesting as nesting
 from batchtree._arrays.arrow_nesting import arrow
+from batchtree._base.warning import warn_user
 from batchtree._dict import TensorDict
 from batchtree._io.csv_files import CsvReader, is_csv
-from batchtree._io.table_plan import REFUSAL, Choices, Piece, TablePlan, plan_table, warn_user
+from batchtree._io.table_plan import REFUSAL, Choices, Piece, TablePlan, plan_table
 from batchtree._io.tables import planned_dict
 
 _PIECE_BYTES = 4 << 20

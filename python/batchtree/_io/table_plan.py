@@ -5,16 +5,14 @@ from __future__ import annotations
 import collections
 import itertools
 import re
-import sys
-import warnings
 from collections.abc import Callable, Iterable, Iterator
-from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchtree import _core
 from batchtree._arrays.arrow_nesting import Forms, forms_of
+from batchtree._base.warning import warn_user
 from batchtree._io.table_choices import Choices as Choices
 from batchtree._io.table_choices import Wanted, named_columns
 from batchtree._io.table_columns import Column, PlainColumn, column_context, expecting
@@ -49,15 +47,6 @@ def column_forms(field: Any) -> Forms:
     if cause := (field.metadata or {}).get(REFUSAL):
         raise _core.FileFormatError(cause.decode(errors="replace"))
     return forms_of(field)
-
-
-def warn_user(message: str) -> None:
-    """At the line that called the package, by whichever way."""
-    level = 1
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "batchtree":
-        level, frame = level + 1, frame.f_back
-    warnings.warn(message, stacklevel=level)
 
 
 class TablePlan:
