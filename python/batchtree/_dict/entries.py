@@ -336,7 +336,7 @@ class Entries(_core.TensorDict):
 
     def replace(self, source: Any = None, /, **entries: Any) -> Self:
         """A shallow copy with these entries set."""
-        return self.copy().update(source).update(entries)
+        return self.copy().update(self._source(source, entries, False, None))
 
     def del_(self, key: Any) -> Self:
         """Removes an entry, and returns the dict."""
