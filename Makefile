@@ -24,7 +24,7 @@ CXX_FILES = $(shell find include src python/bindings tests/cpp tests/fuzz exampl
 NVCC := build/nvcc/nvidia/cu13/bin/nvcc
 
 .NOTPARALLEL:
-.PHONY: demo build test test-s3 sanitize test-install test-arm test-current dist bench gpu-deps gpu-check fuzz lint format clean
+.PHONY: demo build test test-s3 sanitize test-install test-arm test-current dist bench gpu-deps gpu-check gpu-count fuzz lint format clean
 
 # The C++ library alone, and a classifier trained through its loader.
 demo:
@@ -90,6 +90,10 @@ gpu-deps:
 # The GPU tests and the GPU benchmark, with no network. With REHEARSE=1 it needs no GPU.
 gpu-check:
 	PYTHON=$(PYTHON) scripts/gpu-check $(if $(REHEARSE),--rehearse)
+
+# The instructions for each element of the GPU's compiled tile kernel. It needs no GPU.
+gpu-count: build build/nvcc/installed
+	$(BIN)/python benchmarks/gpu_instructions.py --nvcc $(abspath $(NVCC))
 
 # Each parser for FUZZ_SECONDS under ASan and UBSan, from samples that the installed package helps to write.
 fuzz: build build/atheris/installed

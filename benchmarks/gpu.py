@@ -14,11 +14,13 @@ import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.utils import data as torch_data
 
 import workloads
+from batchtree._loader import courier
 from workloads import Epoch, Workload
 
 ROUNDS = 3
@@ -98,9 +100,10 @@ def report(name: str, work: Workload, device: str, seconds: float) -> None:
         )
 
     workers = min(8, len(os.sched_getaffinity(0)))
-    line(
-        "host", work.loader(device=device), [pinned_loader(work, device, count) for count in (0, workers)], 10
-    )
+    peers = [pinned_loader(work, device, count) for count in (0, workers)]
+    line("host", work.loader(device=device), peers, 10)
+    with mock.patch.object(courier, "backend_serves_torch", return_value=False):
+        line("host*", work.loader(device=device), peers, 1)
     there = dataclasses.replace(work, fields={key: x.to(device) for key, x in work.fields.items()})
     line("device", there.loader(), [resident_loop(there, device)], 2)
 
@@ -122,6 +125,7 @@ def main() -> None:
     for name, make in WORKLOADS.items():
         torch.manual_seed(0)
         report(name, make(), device, arguments.seconds)
+    print("* through torch, as in a build without the backend")
 
 
 if __name__ == "__main__":

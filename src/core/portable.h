@@ -4,6 +4,9 @@
 /// `constexpr` functions are so without it.
 #ifdef __CUDACC__
 #define BATCHTREE_PORTABLE __device__ inline
+/// Before a loop whose unrolling would only cost registers and time to compile.
+#define BATCHTREE_ROLLED _Pragma("unroll 1")
 #else
 #define BATCHTREE_PORTABLE inline
+#define BATCHTREE_ROLLED
 #endif

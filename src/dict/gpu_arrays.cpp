@@ -62,7 +62,7 @@ void ship_together(std::span<Leaf* const> leaves, const cuda::Gpu& gpu, const De
                      .rows = 1,
                      .carries_rows = true});
   }
-  const cuda::Shipment shipment(gpu, items);
+  cuda::Shipment shipment(gpu, items);
   for (std::size_t i = 0; i < leaves.size(); ++i) stage_in(shipment.rows(i), leaves[i]->tensor());
   shipment.send();
   std::vector<cuda::Shipment::Address> addresses;

@@ -11,31 +11,45 @@
 
 namespace batchtree {
 
-Delivery::Delivery(const Source& source, Destination destination)
-    : source_(source), destination_(std::move(destination)) {
-  if (destination_.device) gpu_ = find_gpu(*destination_.device);
-  if (gpu_ != nullptr) device_ = *destination_.device;
+namespace {
+
+/// For rows that have been staged.
+std::shared_ptr<const GpuPass> unpacking(PlannedOps planned) {
+  planned.plan.dtype = unpacked(planned.plan.dtype);
+  planned.plan.strides = contiguous_strides(planned.plan.shape);
+  return std::make_shared<const GpuPass>(std::move(planned));
 }
+
+std::string each_after_plus(std::span<const PlacedOp> ops) {
+  std::string text;
+  for (const PlacedOp& placed : ops) text += fmt::format(" + {}", placed.op->name);
+  return text;
+}
+
+}  // namespace
+
+Delivery::Delivery(const Source& source, Destination destination)
+    : source_(source), destination_(std::move(destination)) {}
 
 bool Delivery::take(std::size_t field, const Pipeline& pipeline) {
   const Part& part = *source_.parts[0];
   const std::optional<RowLayout> layout = source_.layout(field);
-  const bool is_ragged = part.ragged(field) != nullptr;
-  if (destination_.device == Device() && (layout || is_ragged) && !pipeline.has_functions()) ++arriving_;
-  const std::uint8_t own_kind = part.columns[field].origin().kind;
-  if (pipeline.leads_by_row() || is_ragged || is_time_kind(own_kind)) return false;
+  const Ragged* const ragged = part.ragged(field);
+  const bool is_on_host = layout || ragged != nullptr;
+  if (destination_.device == Device() && is_on_host && !pipeline.has_functions()) ++arriving_;
+  const std::uint8_t own_kind = ragged != nullptr ? ragged->kind() : part.columns[field].origin().kind;
+  if (is_time_kind(own_kind)) return false;
   // A function sees the field as its own kind.
   const std::uint8_t kind = pipeline.has_functions() ? own_kind : destination_.kind.value_or(own_kind);
 
-  if (layout) {
-    if (gpu_ == nullptr || destination_.device != device_ || pipeline.has_functions() ||
-        !is_numeric(layout->dtype) || !gpu_arrays().can_land(kind, device_)) {
+  if (is_on_host) {
+    if (pipeline.has_functions() ||
+        !take_from_host(field, kind, pipeline, ragged != nullptr ? std::nullopt : layout))
       return false;
-    }
-    take_from_host(field, kind, pipeline, *layout);
     ++arriving_;
     return true;
   }
+  if (pipeline.leads_by_row() || destination_.courier) return false;
 
   // A program finds a window's rows from its first, which needs them to follow each other.
   if (!source_.is_direct) return false;
@@ -44,86 +58,140 @@ bool Delivery::take(std::size_t field, const Pipeline& pipeline) {
   device_ = column->device();
   gpu_ = find_gpu(device_);
   const bool lands_as_wanted = gpu_arrays().can_land(kind, device_);
-  cargo_.push_back({.field = field,
-                    .kind = lands_as_wanted ? kind : own_kind,
-                    .pass = GpuPass(pipeline.plan_leading_ops(source_.layout_over(*column))),
-                    .column = *column});
+  cargo_.push_back(
+      {.field = field,
+       .kind = lands_as_wanted ? kind : own_kind,
+       .pass = std::make_shared<const GpuPass>(pipeline.plan_leading_ops(source_.layout_over(*column))),
+       .column = *column});
   if (lands_as_wanted && !pipeline.has_functions() && destination_.device == device_) ++arriving_;
   return true;
 }
 
-void Delivery::take_from_host(std::size_t field, std::uint8_t kind, const Pipeline& pipeline,
-                              const RowLayout& layout) {
-  PlannedOps planned = pipeline.plan_leading_ops(layout);
+bool Delivery::can_send(std::uint8_t kind) {
+  if (!destination_.device || destination_.device->is_cpu()) return false;
+  if (gpu_ != nullptr && device_ != destination_.device) return false;
+  device_ = *destination_.device;
+  if (destination_.courier) return kind == destination_.courier->kind();
+  // Asked first, since a framework may have the device where the backend cannot start.
+  return gpu_arrays().can_land(kind, device_) && (gpu_ = find_gpu(device_)) != nullptr;
+}
+
+bool Delivery::take_from_host(std::size_t field, std::uint8_t kind, const Pipeline& pipeline,
+                              const std::optional<RowLayout>& layout) {
+  const bool has_kernels = !destination_.courier;
+  if (!layout || pipeline.leads_by_row()) {
+    if (!SplitPass::suits(pipeline.leading_ops(), !layout) || !can_send(kind)) return false;
+    // A tensor of windows does not say how its frames are laid out.
+    const bool may_split = has_kernels && source_.batch_shape(1).size() == 1;
+    cargo_.push_back({.field = field, .kind = kind, .by_row = SplitPass(pipeline.leading_ops(), may_split)});
+    return true;
+  }
+  if (!is_numeric(layout->dtype) || !can_send(kind)) return false;
+  PlannedOps planned = pipeline.plan_leading_ops(*layout);
+  if (!has_kernels && !is_ordinary(planned.dtype)) return false;
   plan::Plan on_host = planned.plan;
   // Learning of a bad value on the device would mean waiting for it at every batch.
-  const bool stages_ops = cuda::RowProgram(planned.plan).may_fault();
+  const bool stages_ops = !has_kernels || cuda::RowProgram(planned.plan).may_fault();
   if (stages_ops) {
     planned.plan = {planned.dtype, planned.row_shape, {}};
   } else {
     on_host.segments.clear();
   }
-  planned.plan.dtype = unpacked(planned.plan.dtype);
-  planned.plan.strides = contiguous_strides(planned.plan.shape);
-  cargo_.push_back({field, kind, GpuPass(std::move(planned)), kernels_for({}).compile(on_host), stages_ops});
+  cargo_.push_back({.field = field,
+                    .kind = kind,
+                    .pass = unpacking(std::move(planned)),
+                    .stage = kernels_for({}).compile(on_host),
+                    .stages_ops = stages_ops});
+  return true;
 }
 
 double Delivery::row_bytes() const {
   double total = 0;
   for (const Cargo& cargo : cargo_)
-    total += cargo.stage ? static_cast<double>(cargo.pass.program().source_bytes()) : sizeof(std::int64_t);
+    total += cargo.stage ? static_cast<double>(cargo.pass->program().source_bytes()) : sizeof(std::int64_t);
   return total;
+}
+
+bool Delivery::varies() const {
+  return std::ranges::any_of(cargo_, [](const Cargo& cargo) { return cargo.by_row.has_value(); });
 }
 
 std::string Delivery::explain(std::size_t field, const Pipeline& pipeline, std::string_view where) const {
   const Cargo& cargo = *std::ranges::find(cargo_, field, &Cargo::field);
   const std::string there = "on " + to_string(device_);
-  if (!cargo.stage) return pipeline.explain(there, "gather", &cargo.pass.planned());
-  const std::string sent = fmt::format("  sent from pinned memory to {}\n", to_string(device_));
-  if (cargo.stages_ops) return pipeline.explain(where, "gather", &cargo.pass.planned()) + sent;
-  return fmt::format("  gathered as {}, {}\n{}{}", name(cargo.pass.planned().plan.dtype), where, sent,
-                     pipeline.explain(there, "unpack", &cargo.pass.planned()));
-}
-
-std::shared_ptr<const cuda::Shipment> Delivery::send(const BatchRows& rows, Draws draws) const {
-  std::vector<cuda::Shipment::Item> items;
-  items.reserve(cargo_.size());
-  for (const Cargo& cargo : cargo_)
-    items.push_back({&cargo.pass.program(), std::ssize(rows.first_rows()), draws, cargo.stage != nullptr});
-  auto shipment = std::make_shared<const cuda::Shipment>(*gpu_, items);
-  for (std::size_t i = 0; i < cargo_.size(); ++i) {
-    const Cargo& cargo = cargo_[i];
-    in_field(source_.keys()[cargo.field], [&] {
-      cargo.stage ? rows.run(cargo.field, *cargo.stage, draws, shipment->rows(i))
-                  : shipment->locate_rows(i, rows_of(cargo.column, rows.first_rows()));
-    });
+  const std::string sent = fmt::format("  sent from pinned memory to {}{}\n", to_string(device_),
+                                       destination_.courier ? " by its framework" : "");
+  if (cargo.by_row) {
+    const std::string rest = each_after_plus(cargo.by_row->rest());
+    return fmt::format("  row by row, {}: gather{}\n{}{}", where, each_after_plus(cargo.by_row->head()), sent,
+                       rest.empty() ? "" : fmt::format("  fused, {}: unpack{}\n", there, rest));
   }
-  shipment->send();
-  return shipment;
+  const PlannedOps& planned = cargo.pass->planned();
+  if (!cargo.stage) return pipeline.explain(there, "gather", &planned);
+  if (cargo.stages_ops) return pipeline.explain(where, "gather", &planned) + sent;
+  return fmt::format("  gathered as {}, {}\n{}{}", name(planned.plan.dtype), where, sent,
+                     pipeline.explain(there, "unpack", &planned));
 }
 
-void Delivery::receive(const cuda::Shipment& shipment, std::int64_t rows, std::span<Leaf> fields) const {
+template <class Work>
+void Delivery::for_each_cargo(const Work& work) const {
+  for (std::size_t i = 0; i < cargo_.size(); ++i)
+    in_field(source_.keys()[cargo_[i].field], [&] { work(i, cargo_[i]); });
+}
+
+std::shared_ptr<Consignment> Delivery::pack(const BatchRows& rows, const Workplace& place) const {
+  std::vector<Consignment::Item> items;
+  items.reserve(cargo_.size());
+  std::vector<Tensor> made(cargo_.size());
+  for_each_cargo([&](std::size_t i, const Cargo& cargo) {
+    items.push_back({cargo.pass, !cargo.column.defined()});
+    if (!cargo.by_row) return;
+    const std::vector<std::int64_t> parts = rows.parts();
+    Workplace with_parts = place;
+    with_parts.parts = parts;
+    SplitPass::Result result = cargo.by_row->run(rows.list(cargo.field), with_parts);
+    made[i] = result.rows.to(unpacked(result.rows.dtype())).contiguous();
+    items.back().pass = unpacking(std::move(result.rest));
+  });
+  auto consignment = std::make_shared<Consignment>(gpu_, destination_.courier.get(), std::move(items),
+                                                   std::ssize(rows.first_rows()), place.draws);
+  for_each_cargo([&](std::size_t i, const Cargo& cargo) {
+    if (cargo.stage) {
+      rows.run(cargo.field, *cargo.stage, place.draws, consignment->rows(i));
+    } else if (cargo.by_row) {
+      std::copy_n(made[i].data(), made[i].nbytes(), consignment->rows(i));
+    } else {
+      consignment->shipment().locate_rows(i, rows_of(cargo.column, rows.first_rows()));
+    }
+  });
+  consignment->send_if_small();
+  return consignment;
+}
+
+void Delivery::receive(Consignment& consignment, std::int64_t rows, std::span<Leaf> fields) const {
+  consignment.send();
+  if (destination_.courier) {
+    std::vector<Leaf> leaves = consignment.unpack_crate();
+    for (std::size_t i = 0; i < cargo_.size(); ++i) fields[cargo_[i].field] = std::move(leaves[i]);
+    return;
+  }
   std::vector<cuda::Shipment::Address> addresses;
   addresses.reserve(cargo_.size());
-  const auto each = [&](const auto& work) {
-    for (std::size_t i = 0; i < cargo_.size(); ++i)
-      in_field(source_.keys()[cargo_[i].field], [&] { work(i, cargo_[i]); });
-  };
-  each([&](std::size_t, const Cargo& cargo) {
-    Landing landing = cargo.pass.land(cargo.kind, {rows}, device_);
+  for_each_cargo([&](std::size_t i, const Cargo& cargo) {
+    Landing landing = consignment.pass(i).land(cargo.kind, {rows}, device_);
     addresses.push_back({landing.data, landing.stream});
     fields[cargo.field] = std::move(landing.leaf);
   });
   // After the allocations, in which a framework may run any code.
-  each([&](std::size_t i, const Cargo& cargo) {
-    if (cargo.stage) return;
+  for_each_cargo([&](std::size_t i, const Cargo& cargo) {
+    if (!cargo.column.defined()) return;
     addresses[i].source_stream = stream_of_view(source_.parts[0]->columns[cargo.field], cargo.column);
     addresses[i].source = rows_of(cargo.column, {}).data;
   });
-  shipment.unpack(addresses);
-  each([&](std::size_t i, const Cargo& cargo) {
-    shipment.check(i);
-    fields[cargo.field] = cargo.pass.finished(std::move(fields[cargo.field]));
+  consignment.shipment().unpack(addresses);
+  for_each_cargo([&](std::size_t i, const Cargo& cargo) {
+    consignment.shipment().check(i);
+    fields[cargo.field] = consignment.pass(i).finished(std::move(fields[cargo.field]));
   });
 }
 

@@ -50,7 +50,7 @@ std::string Gather::explain(std::string_view where) const {
 Reader::Demand Gather::demand(int num_threads) const {
   constexpr std::int64_t kBatchesPerThread = 3;
   // In floating point, since the sum may be absurd. Allocation refuses that later.
-  Demand demand{.row_bytes = delivery_.row_bytes(), .varies = false};
+  Demand demand{.row_bytes = delivery_.row_bytes(), .varies = delivery_.varies()};
   for (const Way& way : ways_) {
     if (way.fused) demand.row_bytes += static_cast<double>(way.fused->output_row_bytes());
     demand.varies = demand.varies || way.by_row;
@@ -66,7 +66,7 @@ void Gather::read(const Turn& turn, const Workplace& place, Prefetcher::Batch& m
   const BatchRows rows = readable_(turn.rows, place);
   row_prefetch_.prefetch(rows.first_rows());
   made.buffers.reserve(ways_.size());
-  if (!delivery_.is_empty()) made.shipment = delivery_.send(rows, place.draws);
+  if (!delivery_.is_empty()) made.consignment = delivery_.pack(rows, place);
   for (std::size_t i = 0; i < ways_.size(); ++i) {
     const Way& way = ways_[i];
     in_field(source_.keys()[i], [&] {
@@ -106,7 +106,7 @@ std::vector<Leaf> Gather::receive(const Turn& /*turn*/, std::int64_t rows, const
       fields.push_back(std::move(*leaf++));
     }
   }
-  if (made.shipment) delivery_.receive(*std::exchange(made.shipment, {}), rows, fields);
+  if (made.consignment) delivery_.receive(*std::exchange(made.consignment, {}), rows, fields);
   return fields;
 }
 

@@ -8,6 +8,7 @@
 #include "core/held_warnings.h"
 #include "core/process.h"
 #include "dict/key_messages.h"
+#include "loader/consignment.h"
 #include "loader/read_ahead.h"
 
 namespace batchtree {
@@ -227,7 +228,9 @@ void Pass::complete(Batch& batch, Prefetcher::Batch& made, Sieve& sieve, const D
     batch.rows = sieve.rows();
     batch.kept = sieve.kept();
   };
+  const bool crosses = made.consignment != nullptr;
   batch.fields = reader_.receive(batch.turn, batch.rows, place(), made);
+  if (crosses) send_next_ahead(driver);
   progress_->read();
   for (const std::string& warning : made.warnings) warn(warning);
   drop_failed_rows();
@@ -243,6 +246,16 @@ void Pass::complete(Batch& batch, Prefetcher::Batch& made, Sieve& sieve, const D
   batch.masks = std::move(made.masks);
 }
 
+void Pass::send_next_ahead(const Driver& driver) {
+  const std::shared_ptr<Consignment> next = prefetcher_ ? prefetcher_->next_consignment() : nullptr;
+  try {
+    if (next) next->send();
+  } catch (const std::exception&) {
+    // An error is no fault of the batch that is being handed over, and the next will meet it again.
+    if (driver.is_interrupt()) throw;
+  }
+}
+
 void Pass::fit_window_to(const Prefetcher::Batch& made, std::int64_t rows) {
   std::int64_t nbytes = bytes_of_rows(demand_, rows);
   for (const Leaf& leaf : made.leaves) {
@@ -250,6 +263,7 @@ void Pass::fit_window_to(const Prefetcher::Batch& made, std::int64_t rows) {
     const Tensor& values = ragged != nullptr ? ragged->buffer() : leaf.tensor();
     if (values.defined()) nbytes += values.storage()->nbytes();
   }
+  if (made.consignment) nbytes += made.consignment->nbytes();
   if (nbytes <= largest_batch_bytes_) return;
   largest_batch_bytes_ = nbytes;
   set_ahead(batches_in_budget(nbytes, window_));

@@ -88,6 +88,7 @@ class Pass {
   bool hand_over(Driver& driver);
   /// Takes the fields through the rest of their steps. Throws `NoRowsLeft`.
   void complete(Batch& batch, Prefetcher::Batch& made, Sieve& sieve, const Driver& driver);
+  void send_next_ahead(const Driver& driver);
   void fit_window_to(const Prefetcher::Batch& made, std::int64_t rows);
   void set_ahead(std::int64_t batches);
   /// Drops what the threads have made.

@@ -5,16 +5,18 @@
 #include <cstdint>
 #include <exception>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "backends/cuda/shipment.h"
 #include "batchtree/dict/leaf.h"
 #include "core/thread_pool.h"
 
 namespace batchtree {
+
+class Consignment;
 
 /// Produces numbered batches on threads, at most `window` ahead of the one consumer, who takes them in order.
 class Prefetcher {
@@ -28,7 +30,7 @@ class Prefetcher {
     /// For the consumer to give.
     std::vector<std::string> warnings{};
     /// The fields that are on their way to a GPU, whose places in `leaves` are empty.
-    std::shared_ptr<const cuda::Shipment> shipment{};
+    std::shared_ptr<Consignment> consignment{};
     /// As in a `Workplace`.
     std::vector<std::string> faults{};
   };
@@ -43,6 +45,11 @@ class Prefetcher {
   ~Prefetcher();
 
   bool ready() const { return slot(taken_).filled; }
+
+  /// That of the next batch, if that is `ready()` and has one.
+  std::shared_ptr<Consignment> next_consignment() const {
+    return ready() ? slot(taken_).batch.consignment : nullptr;
+  }
 
   /// Moves the end further.
   void extend(std::int64_t end);

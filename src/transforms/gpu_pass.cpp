@@ -33,7 +33,7 @@ Leaf GpuPass::run(const Leaf& leaf, const Tensor& view, bool batched, const Work
     items.push_back({&program_, place.end_of_run(first, rows.size()) - first, place.draws_from(first)});
     firsts.push_back(first);
   }
-  const cuda::Shipment shipment(*find_gpu(view.device()), items);
+  cuda::Shipment shipment(*find_gpu(view.device()), items);
   for (std::size_t i = 0; i < items.size(); ++i) {
     RowSource own = rows;
     own.indices = rows.indices.subspan(firsts[i], items[i].rows);

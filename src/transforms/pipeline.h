@@ -44,6 +44,7 @@ class Pipeline {
   /// Runs what follows the leading ops.
   Leaf finish(Leaf leaf, const Workplace& place, std::vector<Leaf>& masks) const;
 
+  std::span<const PlacedOp> leading_ops() const { return stages_.front().ops; }
   bool has_leading_ops() const { return !stages_.front().ops.empty(); }
   bool has_functions() const { return stages_.size() > 1; }
 

@@ -19,7 +19,11 @@ def device_name(device: Any) -> str:
     if torch is None:
         return f"cuda:{device}" if isinstance(device, int) else str(device)
     backend = device.partition(":")[0] if isinstance(device, str) else "cpu"
-    if backend != "cpu" and _core.has_backend(backend) and not (backend == "cuda" and _torch_has_cuda()):
+    if (
+        backend != "cpu"
+        and _core.has_backend(backend)
+        and not (backend == "cuda" and torch.cuda.is_available())
+    ):
         return str(device)
     try:
         parsed = torch.device(device)
@@ -37,17 +41,23 @@ def is_native(name: str) -> bool:
     return backend != "cpu" and _core.has_backend(backend)
 
 
-def _torch_has_cuda() -> bool:
+def backend_serves_torch(name: str) -> bool:
+    """Whether the engine can use this GPU of torch's too. Its runtime may need a newer driver or GPU."""
     # A build for ROCm calls its devices "cuda" too.
     torch = sys.modules["torch"]
-    return torch.version.cuda is not None and bool(torch.cuda.is_available())
+    return torch.version.cuda is not None and bool(torch.cuda.is_available()) and _can_start(name)
+
+
+@functools.cache
+def _can_start(name: str) -> bool:
+    return _core.can_start(name)
 
 
 def torch_place(index: int) -> tuple[Callable[[tuple[int, ...], Any], Any], Callable[[], int]] | None:
     """How to allocate one of torch's tensors on a GPU, and how to find its current stream there."""
     import torch
 
-    if not _torch_has_cuda():
+    if not backend_serves_torch(f"cuda:{index}"):
         return None
     torch.cuda.init()  # type: ignore[no-untyped-call]
     device = torch.device("cuda", index)

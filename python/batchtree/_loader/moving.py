@@ -8,6 +8,7 @@ from batchtree import _core
 from batchtree._base import records
 from batchtree._base.devices import is_native
 from batchtree._dict import TensorDict
+from batchtree._loader.courier import courier_for
 from batchtree._trees.fields import Path, mapped
 
 
@@ -21,6 +22,8 @@ def _is_movable(value: Any) -> bool:
 
 def _queued(arrays: Any, device: str) -> Any:
     """Unlike `to`, it does not wait for the current stream, and so for the step that is still running."""
+    if (courier := courier_for(device)) is not None:
+        arrays = arrays._map(courier.carry)
     return (_core.ship(arrays, device) if is_native(device) else arrays)._move(device)
 
 

@@ -15,6 +15,7 @@ from batchtree._base.seeds import draw_seed
 from batchtree._datasets.file_order import files_hash
 from batchtree._datasets.windows import reread_windows
 from batchtree._dict import TensorDict
+from batchtree._loader.courier import courier_for
 from batchtree._loader.finishing import Finish, Finishing
 from batchtree._loader.mixtures import continued, warn_if_held_back
 from batchtree._loader.orders import Dealing, Keyed, Sequenced, Turns
@@ -86,7 +87,8 @@ class Setup:
         # Stored arrays come back as their own kind, but a collation decides the kind itself.
         kind = translation.framework if isinstance(translation, Collation) else None
         shown_as, framework = finish.shown_as or kind, finish.field_framework or kind
-        return _core.Gather(self.rows, steps, shown_as, framework, finish.field_device())
+        device = finish.field_device()
+        return _core.Gather(self.rows, steps, shown_as, framework, device, courier_for(device))
 
     def explain(self) -> str:
         own, finish, steps = self.own, self.finish, self.finish.steps()

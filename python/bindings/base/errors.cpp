@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "backends/cuda/out_of_memory.h"
 #include "bindings/base/bindings.h"
 #include "core/fail.h"
 
@@ -13,7 +14,7 @@ namespace {
 // The classes live as long as the process.
 struct Classes {
   nb::handle error, argument, dtype, shape, length, missing_key, out_of_range, file_format, spec, axis,
-      key_mismatch, locked, device;
+      key_mismatch, locked, device, out_of_memory;
 };
 Classes classes;
 
@@ -68,6 +69,8 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   } catch (const FileError& error) {
     // Given a number, OSError picks its own subclass, such as FileNotFoundError.
     PyErr_SetObject(PyExc_OSError, nb::make_tuple(error.code().value(), message_of(error)).ptr());
+  } catch (const cuda::OutOfMemory& error) {
+    PyErr_SetObject(classes.out_of_memory.ptr(), message_of(error).ptr());
   } catch (const Error& error) {
     PyErr_SetObject(class_of(error).ptr(), message_of(error).ptr());
   }
@@ -111,6 +114,8 @@ void bind_errors(nb::module_& module) {
   classes.device =
       define(module, "DeviceError", "A device that cannot be reached, or that failed at its work.", error,
              PyExc_RuntimeError);
+  classes.out_of_memory =
+      define(module, "OutOfMemoryError", "A GPU that has no room left.", classes.device, PyExc_MemoryError);
   nb::register_exception_translator(translate);
 
   module.def("add_context", &add_context, "exception"_a, "prefix"_a);

@@ -56,7 +56,8 @@ class FrameworksOnGpus final : public GpuArrays {
     if (kind_of(leaf) != Kind::torch || find_backend("cuda") == nullptr) return std::nullopt;
     const std::optional<Tensor> borrowed =
         calling_python([&] { return borrow_from_cuda(held(leaf.origin().object)); });
-    return borrowed ? std::optional(borrowed->with_format(format_of_guest(leaf))) : std::nullopt;
+    if (!borrowed || torch_place(borrowed->device()).is_none()) return std::nullopt;
+    return borrowed->with_format(format_of_guest(leaf));
   }
 
   bool still_has(const Leaf& leaf, const Tensor& view) const override {
@@ -75,7 +76,8 @@ class FrameworksOnGpus final : public GpuArrays {
         [&] { return nb::cast<cuda::Stream>(call_out(nb::object(torch_place(device)[1]))); });
   }
 
-  // A function that allocates there and one that gives the current stream, or None if torch has no CUDA.
+  // A function that allocates there and one that gives the current stream, or None if torch and the backend
+  // cannot both use CUDA.
   nb::handle torch_place(const Device& device) const {
     if (const auto found = places_.find(device.index); found != places_.end()) return found->second;
     static nb::handle function;
@@ -133,6 +135,16 @@ void bind_gpus(nb::module_& module) {
   set_gpu_arrays(*new FrameworksOnGpus);
 
   module.def("has_backend", [](const std::string& name) { return find_backend(name) != nullptr; }, "name"_a);
+  module.def(
+      "can_start",
+      [](const std::string& device) {
+        try {
+          return find_gpu(Device(device)) != nullptr;
+        } catch (const Error&) {
+          return false;
+        }
+      },
+      "device"_a);
   module.def(
       "empty_gpu_cache",
       [] {

@@ -12,6 +12,7 @@
 #include "bindings/dict/py_dict.h"
 #include "bindings/dict/ragged.h"
 #include "bindings/loader/steps.h"
+#include "bindings/loader/torch_courier.h"
 #include "dict/key_messages.h"
 #include "loader/explanation.h"
 #include "loader/field_transforms.h"
@@ -58,10 +59,11 @@ int to_thread_count(nb::handle requested) {
 }  // namespace
 
 PyGather::PyGather(const Source& source, const nb::list& transforms, nb::handle shown_as, nb::handle wanted,
-                   nb::handle device)
+                   nb::handle device, nb::handle courier)
     : framework(to_framework(wanted)),
       destination{device.is_none() ? std::nullopt : std::optional(Device(text_of(device))),
-                  framework ? std::optional(static_cast<std::uint8_t>(*framework)) : std::nullopt},
+                  framework ? std::optional(static_cast<std::uint8_t>(*framework)) : std::nullopt,
+                  to_courier(courier)},
       gather(source, to_transforms(source.keys(), transforms, to_framework(shown_as)), destination) {}
 
 PyFinish::PyFinish(const nb::list& fields, bool is_batched, nb::handle shown_as) : batched(is_batched) {
@@ -93,8 +95,9 @@ void bind_readers(nb::module_& module) {
   });
 
   nb::class_<PyGather>(module, "Gather")
-      .def(nb::init<const Source&, const nb::list&, nb::handle, nb::handle, nb::handle>(), "source"_a,
-           "transforms"_a, "shown_as"_a.none(), "framework"_a.none(), "device"_a.none())
+      .def(nb::init<const Source&, const nb::list&, nb::handle, nb::handle, nb::handle, nb::handle>(),
+           "source"_a, "transforms"_a, "shown_as"_a.none(), "framework"_a.none(), "device"_a.none(),
+           "courier"_a = nb::none())
       .def("delivers", [](const PyGather& self) { return self.gather.delivers(); })
       .def("mask_keys", [](const PyGather& self) { return mask_keys_of(self.gather.finish()); })
       .def(

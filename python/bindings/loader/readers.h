@@ -13,7 +13,7 @@ namespace batchtree::python {
 struct PyGather {
   /// `transforms` holds pairs of a field and its list of steps.
   PyGather(const Source& source, const nb::list& transforms, nb::handle shown_as, nb::handle wanted,
-           nb::handle device);
+           nb::handle device, nb::handle courier);
 
   std::optional<Kind> framework;
   Destination destination;

@@ -24,6 +24,9 @@ class Driver {
   virtual ~Driver() = default;
 
   virtual int device_count() const = 0;
+  /// It fails for a GPU that is too old for the build, or so new that it needs a newer driver to compile
+  /// them.
+  virtual void load_kernels(int device) const = 0;
 
   /// Null if there is no room.
   virtual std::byte* allocate(int device, Memory kind, std::int64_t nbytes) const = 0;

@@ -2,25 +2,9 @@
 
 #include <fmt/format.h>
 
-#include <new>
-#include <stdexcept>
+#include "backends/cuda/out_of_memory.h"
 
 namespace batchtree::cuda {
-namespace {
-
-class OutOfMemory final : public std::bad_alloc {
- public:
-  OutOfMemory(int device, std::int64_t nbytes)
-      // NOLINTNEXTLINE(bugprone-throw-keyword-missing)
-      : message_(fmt::format("out of memory: {} bytes for GPU {}", nbytes, device)) {}
-  const char* what() const noexcept override { return message_.what(); }
-
- private:
-  // Unlike a string, it can be copied without throwing.
-  std::runtime_error message_;
-};
-
-}  // namespace
 
 Gpu::Gpu(const Driver& driver, int index)
     : driver_(driver),
@@ -28,29 +12,34 @@ Gpu::Gpu(const Driver& driver, int index)
       copy_stream_(driver.create_stream(index)),
       device_blocks_(driver, index, Memory::device),
       pinned_blocks_(driver, index, Memory::pinned),
-      parcels_(driver, index) {}
+      device_parcels_(driver, index, Memory::device),
+      pinned_parcels_(driver, index, Memory::pinned) {}
 
 template <class Take>
-auto Gpu::with_room(std::int64_t nbytes, const Take& take) const {
+auto Gpu::with_room(Memory kind, std::int64_t nbytes, const Take& take) const {
   if (auto taken = take()) return taken;
   trim();
   if (auto taken = take()) return taken;
-  throw OutOfMemory(index_, nbytes);
+  // The finders of batch sizes in Lightning and Accelerate look for the first sentence.
+  throw OutOfMemory(fmt::format("CUDA out of memory. batchtree tried to {} {} bytes for GPU {}",
+                                kind == Memory::device ? "allocate" : "pin", nbytes, index_));
 }
 
 std::shared_ptr<void> Gpu::allocate(Memory kind, std::int64_t nbytes) const {
-  return with_room(nbytes,
+  return with_room(kind, nbytes,
                    [&] { return (kind == Memory::device ? device_blocks_ : pinned_blocks_).take(nbytes); });
 }
 
-std::shared_ptr<const Parcel> Gpu::parcel(std::int64_t nbytes) const {
-  return with_room(nbytes, [&] { return parcels_.take(nbytes); });
+std::shared_ptr<const Parcel> Gpu::parcel(Memory kind, std::int64_t nbytes) const {
+  return with_room(kind, nbytes,
+                   [&] { return (kind == Memory::device ? device_parcels_ : pinned_parcels_).take(nbytes); });
 }
 
 void Gpu::trim() const {
   device_blocks_.trim();
   pinned_blocks_.trim();
-  parcels_.trim();
+  device_parcels_.trim();
+  pinned_parcels_.trim();
 }
 
 void Gpu::order(Stream earlier, Stream stream) const {

@@ -21,9 +21,9 @@ class Gpu final : public Kernels {
   /// The stream on which parcels cross, beside whatever the other streams are doing.
   Stream copy_stream() const { return copy_stream_; }
 
-  // These throw `std::bad_alloc` if there is no room even after `trim`.
+  // These throw `OutOfMemory` if there is no room even after `trim`.
   std::shared_ptr<void> allocate(Memory kind, std::int64_t nbytes) const;
-  std::shared_ptr<const Parcel> parcel(std::int64_t nbytes) const;
+  std::shared_ptr<const Parcel> parcel(Memory kind, std::int64_t nbytes) const;
 
   /// Frees what is kept for reuse.
   void trim() const;
@@ -40,13 +40,13 @@ class Gpu final : public Kernels {
 
  private:
   template <class Take>
-  auto with_room(std::int64_t nbytes, const Take& take) const;
+  auto with_room(Memory kind, std::int64_t nbytes, const Take& take) const;
 
   const Driver& driver_;
   int index_;
   Stream copy_stream_;
   mutable BlockPool device_blocks_, pinned_blocks_;
-  mutable ParcelPool parcels_;
+  mutable ParcelPool device_parcels_, pinned_parcels_;
 };
 
 }  // namespace batchtree::cuda

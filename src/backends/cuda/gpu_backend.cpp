@@ -12,6 +12,8 @@ const Gpu& GpuBackend::gpu(int device) const {
   if (const auto found = gpus_.find(device); found != gpus_.end()) return *found->second;
   // Starting a device takes long. If two threads do, one's goes unused.
   lock.unlock();
+  // At the first launch it would be too late to go through a framework instead.
+  driver_.load_kernels(device);
   auto started = std::make_unique<const Gpu>(driver_, device);
   lock.lock();
   return *gpus_.try_emplace(device, std::move(started)).first->second;

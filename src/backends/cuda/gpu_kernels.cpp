@@ -87,16 +87,18 @@ void Gpu::scatter(const Shape& row_shape, const ArrayRef& out, std::span<const s
   const std::int64_t elements = element_count(row_shape) * std::ssize(offsets);
   if (elements == 0) return;
   const auto nbytes = static_cast<std::int64_t>(offsets.size_bytes());
-  const std::shared_ptr<const Parcel> sent = parcel(nbytes);
+  const std::shared_ptr<const Parcel> pinned = parcel(Memory::pinned, nbytes),
+                                      sent = parcel(Memory::device, nbytes);
   // The rows are written all at once, so of those for one place only the last may be.
-  auto* places = reinterpret_cast<std::int64_t*>(sent->host);
+  auto* places = reinterpret_cast<std::int64_t*>(pinned->data);
   std::unordered_set<std::int64_t> taken(offsets.size());
   for (std::size_t i = offsets.size(); i-- > 0;)
     places[i] = taken.insert(offsets[i]).second ? offsets[i] : MapJob::kSkipped;
 
   const Type type = type_of(unpacked(out.dtype));
   const Strides strides = contiguous_strides(row_shape);
-  driver_.copy(index_, kDefaultStream, sent->device, sent->host, nbytes);
+  driver_.copy(index_, kDefaultStream, sent->data, pinned->data, nbytes);
+  driver_.record(index_, kDefaultStream, pinned->last_use);
   driver_.launch(index_, kDefaultStream,
                  MapJob{.elements = elements,
                         .op = MapOp::copy,
@@ -104,7 +106,7 @@ void Gpu::scatter(const Shape& row_shape, const ArrayRef& out, std::span<const s
                         .result = type,
                         .arrays = {array_for(out), Array{const_cast<std::byte*>(values), type}},
                         .axes = {row_shape, {out.strides, strides, strides}},
-                        .row_offsets = reinterpret_cast<const std::int64_t*>(sent->device),
+                        .row_offsets = reinterpret_cast<const std::int64_t*>(sent->data),
                         .row_elements = element_count(row_shape)});
   driver_.record(index_, kDefaultStream, sent->last_use);
 }

@@ -141,7 +141,55 @@ struct BatchJob {
   std::array<RowsJob, kMostFields> fields{};
 };
 
-using Job = std::variant<MapJob, ReduceJob, BatchJob>;
+enum class Tiling : std::uint8_t {
+  /// The lines are the rows of the batch, as bytes.
+  copy,
+  /// The same, as elements that go through a chain.
+  flat,
+  /// Each row is lines of its own, whose elements may come from anywhere in the source's row.
+  window
+};
+
+/// What a `RowsJob` is to the tiles of tiles.h.
+struct TilesJob {
+  static constexpr std::uint32_t kThreads = 128;
+  /// The largest tile of a window, in elements.
+  static constexpr std::uint32_t kWindowColumns = 128, kWindowLines = 128;
+
+  const std::byte* program = nullptr;
+  const std::byte* source = nullptr;
+  const std::int64_t* starts = nullptr;
+  Draws draws{};
+  std::byte* out = nullptr;
+  /// Of the batch, or of one row of a window.
+  std::uint32_t width = 0, lines = 0;
+  /// In all, and then over that width and those lines.
+  std::uint32_t tiles = 0, tiles_across = 0, tiles_down = 0;
+  std::uint16_t tile_lines = 0;
+  /// Two to this power threads work side by side.
+  std::uint8_t span_bits = 0;
+  /// The bytes of a source element, or of one access of a copy.
+  std::uint8_t unit = 1;
+  Tiling tiling{};
+  /// Whether four elements lie so that one access can take them.
+  bool loads_whole = false, stores_whole = false;
+};
+
+/// The fields of one launch, which has a block of threads for each tile.
+struct TiledBatchJob {
+  static constexpr std::int64_t kMostTilesOfField = INT32_MAX / BatchJob::kMostFields;
+
+  constexpr std::uint32_t tiles() const {
+    std::uint32_t total = 0;
+    for (int i = 0; i < count; ++i) total += fields[i].tiles;
+    return total;
+  }
+
+  int count = 0;
+  std::array<TilesJob, BatchJob::kMostFields> fields{};
+};
+
+using Job = std::variant<MapJob, ReduceJob, BatchJob, TiledBatchJob>;
 static_assert(sizeof(Job) <= 4096);
 
 }  // namespace batchtree::cuda

@@ -30,6 +30,13 @@ BATCHTREE_PORTABLE Float as(Bits bits) {
 
 BATCHTREE_PORTABLE std::int64_t as_signed(Bits bits) { return static_cast<std::int64_t>(bits); }
 
+/// NaN stays.
+template <class T>
+BATCHTREE_PORTABLE T clamped(T x, T low, T high) {
+  const T raised = x < low ? low : x;
+  return raised > high ? high : raised;
+}
+
 /// The low `width` bits, extended as `type` is.
 BATCHTREE_PORTABLE Bits wrapped(Bits bits, int width, const Type& type) {
   const int spare = 64 - width;

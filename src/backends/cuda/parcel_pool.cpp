@@ -9,7 +9,7 @@ namespace batchtree::cuda {
 
 std::shared_ptr<const Parcel> ParcelPool::take(std::int64_t nbytes) {
   auto parcel = std::make_unique<Parcel>(Parcel{.size = size_class(nbytes)});
-  if (!reuse(*parcel) && !allocate(*parcel)) return nullptr;
+  if (!reuse(*parcel, false) && !allocate(*parcel) && !reuse(*parcel, true)) return nullptr;
   return {parcel.release(), [this](const Parcel* used) {
             const std::unique_ptr<const Parcel> owned(used);
             const std::scoped_lock lock(fork_safe_mutex());
@@ -18,11 +18,13 @@ std::shared_ptr<const Parcel> ParcelPool::take(std::int64_t nbytes) {
           }};
 }
 
-bool ParcelPool::reuse(Parcel& parcel) {
+bool ParcelPool::reuse(Parcel& parcel, bool must_wait) {
   std::unique_lock lock(fork_safe_mutex());
   std::deque<Parcel>& shelf = shelves_[parcel.size];
   if (shelf.empty()) return false;
-  const bool must_wait = shelf.size() >= kMostBusy || idle_bytes_ > kIdleBytes;
+  const bool is_large = kind_ == Memory::device && parcel.size > Parcel::kSmallBytes;
+  must_wait =
+      must_wait || shelf.size() >= (is_large ? kMostBusyLarge : kMostBusy) || idle_bytes_ > kIdleBytes;
   const Parcel oldest = shelf.front();
   shelf.pop_front();
   idle_bytes_ -= oldest.size;
@@ -46,17 +48,15 @@ bool ParcelPool::allocate(Parcel& parcel) {
   lock.unlock();
   if (has_too_much) trim();
   parcel.last_use = driver_.create_event(device_);
-  parcel.device = driver_.allocate(device_, Memory::device, parcel.size);
-  if (parcel.device != nullptr) parcel.host = driver_.allocate(device_, Memory::pinned, parcel.size);
-  if (parcel.host == nullptr) release(parcel);
-  return parcel.host != nullptr;
+  parcel.data = driver_.allocate(device_, kind_, parcel.size);
+  if (parcel.data == nullptr) release(parcel);
+  return parcel.data != nullptr;
 }
 
 void ParcelPool::release(const Parcel& parcel) const {
   driver_.finish_event(device_, parcel.last_use);
   driver_.destroy_event(device_, parcel.last_use);
-  if (parcel.device != nullptr) driver_.release(device_, Memory::device, parcel.device);
-  if (parcel.host != nullptr) driver_.release(device_, Memory::pinned, parcel.host);
+  if (parcel.data != nullptr) driver_.release(device_, kind_, parcel.data);
 }
 
 void ParcelPool::trim() {

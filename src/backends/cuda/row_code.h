@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
+#include <vector>
 
 #include "backends/cuda/numbers.h"
 #include "batchtree/core/plan.h"
@@ -20,6 +22,15 @@ struct Table {
     return reinterpret_cast<const T*>(block + offset)[index];
   }
 };
+
+template <class T>
+Table<T> append_table(std::vector<std::byte>& block, std::span<const T> values) {
+  static_assert(std::is_trivially_copyable_v<T> && alignof(T) == 8);
+  const Table<T> table{std::ssize(block), std::ssize(values)};
+  const std::span<const std::byte> bytes = std::as_bytes(values);
+  block.insert(block.end(), bytes.begin(), bytes.end());
+  return table;
+}
 
 /// One value, or one for each channel. A channel lasts for `run_length` elements of a row.
 template <class T>

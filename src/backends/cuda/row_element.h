@@ -109,12 +109,6 @@ class RowElement {
     }
   }
 
-  template <class T>
-  BATCHTREE_PORTABLE static T clamped(T x, T low, T high) {
-    const T raised = x < low ? low : x;
-    return raised > high ? high : raised;
-  }
-
   template <class Float>
   BATCHTREE_PORTABLE static Bits float_step(StepCode::Kind kind, Bits bits, Numbers numbers) {
     const auto x = as<Float>(bits), first = as<Float>(numbers.first), second = as<Float>(numbers.second);

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <utility>
 
-#include "backends/cuda/row_code.h"
+#include "backends/cuda/tile_code.h"
 #include "core/plan_rules.h"
 
 namespace batchtree::cuda {
@@ -20,7 +20,7 @@ class RowProgram::Compiler {
         shape_(plan.shape) {}
 
   void compile() {
-    program_.bytes_.resize(sizeof(Code));
+    program_.bytes_.resize(sizeof(Code) + sizeof(TileCode));
     program_.source_bytes_ = element_count(shape_) * item_size(dtype_);
     std::vector<SegmentCode> segments;
     segments.reserve(plan_.segments.size());
@@ -43,11 +43,7 @@ class RowProgram::Compiler {
 
   template <class T>
   Table<T> table(const std::vector<T>& values) {
-    static_assert(std::is_trivially_copyable_v<T> && alignof(T) == 8);
-    const Table<T> result{std::ssize(program_.bytes_), std::ssize(values)};
-    const std::span<const std::byte> bytes = std::as_bytes(std::span(values));
-    program_.bytes_.insert(program_.bytes_.end(), bytes.begin(), bytes.end());
-    return result;
+    return append_table<T>(program_.bytes_, values);
   }
 
   template <class T>
@@ -156,7 +152,10 @@ class RowProgram::Compiler {
   bool needs_normal_numbers_ = false;
 };
 
-RowProgram::RowProgram(const plan::Plan& plan) { Compiler(*this, plan).compile(); }
+RowProgram::RowProgram(const plan::Plan& plan) {
+  Compiler(*this, plan).compile();
+  tiles_ = TileProgram(plan, bytes_);
+}
 
 std::int64_t RowProgram::box_bytes() const { return std::ssize(erasures_) * std::int64_t{sizeof(plan::Box)}; }
 

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "backends/cuda/tile_program.h"
 #include "batchtree/core/plan.h"
 #include "batchtree/core/random.h"
 
@@ -20,6 +21,7 @@ class RowProgram {
   std::int64_t source_bytes() const { return source_bytes_; }
   std::int64_t result_elements() const { return result_elements_; }
   std::int64_t box_bytes() const;
+  const TileProgram& tiles() const { return tiles_; }
   /// Whether a value in the data can be an error.
   bool may_fault() const { return may_fault_; }
 
@@ -37,6 +39,7 @@ class RowProgram {
 
   std::vector<std::byte> bytes_;
   std::vector<Erasure> erasures_;
+  TileProgram tiles_;
   std::int64_t source_bytes_ = 0, result_elements_ = 0;
   bool may_fault_ = false;
 };

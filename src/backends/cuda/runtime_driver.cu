@@ -1,4 +1,4 @@
-// The only file that nvcc compiles, and so the only one that needs a GPU to be tested.
+// The only file that calls CUDA, and so the only one that needs a GPU to be tested.
 #include <cudaTypedefs.h>
 #include <cuda_runtime.h>
 
@@ -8,6 +8,7 @@
 #include "backends/cuda/driver.h"
 #include "backends/cuda/elementwise.h"
 #include "backends/cuda/row_element.h"
+#include "backends/cuda/tile_kernel.h"
 #include "batchtree/core/error.h"
 
 namespace batchtree::cuda {
@@ -44,6 +45,17 @@ dim3 grid_for(const BatchJob& batch) {
   std::int64_t most = 0;
   for (int i = 0; i < batch.count; ++i) most = std::max(most, batch.fields[i].elements);
   return {blocks_for(most), static_cast<unsigned>(batch.count)};
+}
+
+template <class Work>
+cudaError_t start(const Work& job, cudaStream_t stream) {
+  void* arguments = const_cast<Work*>(&job);
+  return cudaLaunchKernel(kernel<Work>, grid_for(job), kThreadsPerBlock, &arguments, 0, stream);
+}
+
+cudaError_t start(const TiledBatchJob& job, cudaStream_t stream) {
+  void* arguments = const_cast<TiledBatchJob*>(&job);
+  return cudaLaunchKernel(tile_kernel(), job.tiles(), TilesJob::kThreads, &arguments, 0, stream);
 }
 
 void check(cudaError_t status, const char* doing) {
@@ -100,6 +112,12 @@ class RuntimeDriver final : public Driver {
     return count;
   }
 
+  void load_kernels(int device) const override {
+    const OnDevice guard(device);
+    cudaFuncAttributes attributes{};
+    check(cudaFuncGetAttributes(&attributes, tile_kernel()), "load this build's kernels");
+  }
+
   std::byte* allocate(int device, Memory kind, std::int64_t nbytes) const override {
     const OnDevice guard(device);
     void* data = nullptr;
@@ -151,11 +169,7 @@ class RuntimeDriver final : public Driver {
 
   void launch(int device, Stream stream, const Job& job) const override {
     const OnDevice guard(device);
-    const auto start = [&]<class Work>(const Work& work) {
-      void* arguments = const_cast<Work*>(&work);
-      return cudaLaunchKernel(kernel<Work>, grid_for(work), kThreadsPerBlock, &arguments, 0, native(stream));
-    };
-    check(std::visit(start, job), "launch a kernel");
+    check(std::visit([&](const auto& work) { return start(work, native(stream)); }, job), "launch a kernel");
   }
 
   void record(int device, Stream stream, Event event) const override {

@@ -12,8 +12,12 @@
 
 namespace batchtree::cuda {
 
-/// The fields of a batch on their way to a device: one parcel, one copy and one launch. One thread may fill
-/// and send it, and another unpack it later. It may be dropped at any point.
+/// Adds `count` things of `each` bytes to the `nbytes` of a buffer, and gives their offset, which suits any
+/// access.
+std::int64_t reserve(std::int64_t& nbytes, std::int64_t count, std::int64_t each);
+
+/// The fields of a batch on their way to a device: one copy, and one launch of each kernel that they need.
+/// One thread may fill it, and others send and unpack it later. It may be dropped at any point.
 class Shipment {
  public:
   struct Item {
@@ -36,13 +40,15 @@ class Shipment {
 
   Shipment(const Gpu& gpu, const std::vector<Item>& items);
 
-  /// For an item that carries its rows: where to write them, contiguous and unpacked.
-  std::byte* rows(std::size_t item) const { return parcel_->host + slots_[item].payload; }
-  /// For one that does not. `rows.data` is not read.
-  void locate_rows(std::size_t item, const RowSource& rows) const;
+  std::int64_t nbytes() const { return nbytes_; }
 
-  /// Queues the copy.
-  void send() const;
+  /// For an item that carries its rows: where to write them, contiguous and unpacked.
+  std::byte* rows(std::size_t item) const { return pinned_->data + slots_[item].payload; }
+  /// For one that does not. `rows.data` is not read.
+  void locate_rows(std::size_t item, const RowSource& rows);
+
+  /// Takes memory on the device, for which it may have to wait, and queues the copy.
+  void send();
 
   /// Queues the programs, each on its address's stream and after the copy. There is an address for each item.
   void unpack(std::span<const Address> addresses) const;
@@ -56,6 +62,8 @@ class Shipment {
   struct Slot {
     Item item;
     std::int64_t fault, program, boxes, payload;
+    /// Every bit that one of its starts has.
+    std::int64_t start_bits = 0;
   };
 
   RowsJob job_for(const Slot& slot, const Address& address) const;
@@ -66,7 +74,7 @@ class Shipment {
   const Gpu* gpu_;
   std::vector<Slot> slots_;
   std::int64_t nbytes_ = 0;
-  std::shared_ptr<const Parcel> parcel_;
+  std::shared_ptr<const Parcel> pinned_, parcel_;
 };
 
 }  // namespace batchtree::cuda

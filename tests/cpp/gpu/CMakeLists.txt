@@ -13,7 +13,7 @@ if(BATCHTREE_PYTHON)
 endif()
 
 # On the device that BATCHTREE_TEST_DEVICE names, and by default on the late driver.
-add_executable(batchtree_gpu_tests delivery_test.cpp kernels_test.cpp streams_test.cpp)
+add_executable(batchtree_gpu_tests delivery_test.cpp kernels_test.cpp streams_test.cpp tiles_test.cpp)
 batchtree_gpu_test_options(batchtree_gpu_tests -O0)
 target_link_libraries(batchtree_gpu_tests PRIVATE batchtree late_driver GTest::gmock_main)
 gtest_discover_tests(batchtree_gpu_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)

@@ -1,6 +1,9 @@
 // Loaders on a GPU against the same loaders on the CPU.
+#include <cstring>
 #include <thread>
 
+#include "backends/cuda/gpu.h"
+#include "codecs/png_writer.h"
 #include "dict/gpu_arrays.h"
 #include "gpu/gpu_support.h"
 
@@ -161,6 +164,30 @@ TEST(LateLoader, TakesOneCopyOfRawBytesAndOneLaunchForEachBatch) {
   driver.finish_device(0);
 }
 
+TEST(LateLoader, SendsPhotosAsBytes) {
+  const LateDriver& driver = LateDriver::get();
+  std::mt19937_64 random(10);
+  std::vector<Tensor> files;
+  for (std::int64_t i = 0; i < 8; ++i) {
+    std::string file = encode_png(random_bytes({20 + i, 30 - i, 3}, DType::uint8, random));
+    files.push_back(Tensor::from_values(std::vector<std::uint8_t>(file.begin(), file.end())));
+  }
+  TensorDict data(Shape{8});
+  data.set("image", Ragged(files));
+  LoaderOptions options{.batch_size = 4, .seed = 1, .num_threads = 2};
+  options.transforms = {
+      {"image",
+       {transforms::DecodeImage(), transforms::RandomResizedCrop(50), transforms::CenterCrop(48),
+        transforms::RandomHorizontalFlip(), transforms::Normalize({1, 2, 3}, {4, 5, 6})}}};
+  const auto wanted = all_batches(data, options);
+  options.device = "late";
+  const std::int64_t copies = driver.copies(), bytes = driver.copied_bytes();
+  const auto got = all_batches(data, options);
+  EXPECT_EQ(driver.copies() - copies, 2);
+  EXPECT_LT(driver.copied_bytes() - bytes, 8 * 3 * 48 * 48 + 4000);
+  expect_same_batches(got, wanted, "late");
+}
+
 /// A framework with a stream of its own, whose arrays are the host's.
 class SideStream final : public GpuArrays {
  public:
@@ -202,6 +229,63 @@ TEST(LateLoader, KeepsBatchesRightBehindASlowConsumerStream) {
     driver.finish_device(0);
     EXPECT_EQ(seen, values_of(data.at("x")));
   }
+}
+
+class LargeBatches : public ::testing::Test {
+ protected:
+  static constexpr std::int64_t kBatches = 40, kBytes = 2 * cuda::Parcel::kSmallBytes - 4096;
+
+  LargeBatches() { empty_gpu_cache(); }
+  ~LargeBatches() override {
+    driver.finish_device(0);
+    driver.room = room;
+  }
+
+  /// Behind a slow consumer, whose own arrays take nothing of the device.
+  void expect_right_epoch() const {
+    std::vector<TensorDict> kept;
+    for (const TensorDict& batch : DataLoader(data, {.batch_size = 1, .num_threads = 16, .device = "late"})) {
+      kept.push_back(batch);
+      driver.queue(0, consumer.stream, [] { std::this_thread::sleep_for(std::chrono::milliseconds(1)); });
+    }
+    driver.finish_device(0);
+    ASSERT_EQ(kept.size(), kBatches);
+    for (std::int64_t i = 0; i < kBatches; ++i)
+      EXPECT_EQ(std::memcmp(kept[i].at("x").data(), data.at("x").row(i).data(), kBytes), 0);
+  }
+
+  LateDriver& driver = LateDriver::get();
+  const std::int64_t room = driver.room;
+  const SideStream consumer;
+  const TensorDict data{{{"x", counting({kBatches, kBytes / 8})}}, {kBatches}};
+};
+
+TEST_F(LargeBatches, TakeThreeBuffersOfTheDeviceOnAnyNumberOfThreads) {
+  const std::int64_t before = driver.device_bytes();
+  expect_right_epoch();
+  EXPECT_LE(driver.device_bytes() - before, 3 * cuda::size_class(kBytes));
+}
+
+TEST_F(LargeBatches, WaitIfTheDeviceHasRoomForOne) {
+  driver.room = driver.device_bytes() + cuda::size_class(kBytes);
+  expect_right_epoch();
+  empty_gpu_cache();
+  driver.room = driver.device_bytes();
+  EXPECT_THROW(expect_right_epoch(), std::bad_alloc);
+}
+
+TEST_F(LargeBatches, CrossBeforeTheyAreAskedFor) {
+  const std::int64_t copies = driver.copies();
+  DataLoader loader(data, {.batch_size = 1, .num_threads = 2, .device = "late"});
+  std::vector<TensorDict> kept;
+  std::int64_t most_ahead = 0;
+  for (const TensorDict& batch : loader) {
+    kept.push_back(batch);
+    most_ahead = std::max(most_ahead, driver.copies() - copies - std::ssize(kept));
+    if (most_ahead == 0) std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+  driver.finish_device(0);
+  EXPECT_EQ(most_ahead, 1);
 }
 
 }  // namespace

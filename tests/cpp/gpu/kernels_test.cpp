@@ -4,9 +4,8 @@
 #include <limits>
 
 #include "gpu/gpu_support.h"
-#include "tensor/dispatch.h"
+#include "gpu/plans.h"
 #include "tensor/map.h"
-#include "transforms/fused_pass.h"
 
 namespace batchtree::test {
 namespace {
@@ -35,20 +34,6 @@ Tensor awkward(DType dtype, std::mt19937_64& random) {
   const DType wide = carrier(dtype);
   const Tensor any = random_bytes({254}, wide == DType::boolean ? DType::uint8 : wide, random);
   return cat(std::vector{Tensor::from_values(edges).to(wide), any.to(wide)}).to(dtype);
-}
-
-/// A view of the same elements with its axes in another order in memory, and some reversed or spread out.
-Tensor scattered(const Tensor& values, const Device& device, std::mt19937_64& random) {
-  Dims order = identity_order(values.rank());
-  std::shuffle(&order[0], &order[0] + order.size(), random);
-  Shape room = values.shape().permuted(order);
-  for (int axis = 0; axis < room.size(); ++axis) room[axis] *= 2;
-  Tensor view = Tensor::zeros(room, values.dtype(), device).permute(order.inverse());
-  for (int axis = 0; axis < view.rank(); ++axis) {
-    const std::array<Slice, 3> choices{{{.step = -2}, {.start = 1, .step = 2}, {.stop = values.size(axis)}}};
-    view = view.slice(axis, choices[random() % choices.size()]);
-  }
-  return view.copy_(values);
 }
 
 Shape random_shape(int rank, std::mt19937_64& random) {
@@ -184,20 +169,6 @@ TEST(GpuKernels, TakeTensorsWithoutElements) {
   EXPECT_TRUE(same(none + 1, Tensor::zeros({3, 0}, DType::float32)));
   EXPECT_TRUE(same(sum(none, {{1}}), Tensor::zeros({3}, DType::float32)));
   EXPECT_EQ(none.gather(std::vector<std::int64_t>{2, 2}).shape(), (Shape{2, 0}));
-}
-
-/// The plan of `steps`, or nothing if they do not suit the batch.
-std::optional<Planner> planned(const std::vector<Transform>& steps, const Tensor& batch, Format format) {
-  Planner planner({batch.dtype(), batch.shape().from(1), batch.strides().from(1), format, true});
-  try {
-    for (const Transform& step : steps) {
-      planner.set_stream(planner.stream() + 256);
-      std::get<std::shared_ptr<const Op>>(step.steps().front())->describe(planner);
-    }
-  } catch (const Error&) {
-    return std::nullopt;
-  }
-  return planner;
 }
 
 Tensor run_plan(const Planner& planner, const Tensor& batch) {

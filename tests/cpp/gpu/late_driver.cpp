@@ -11,6 +11,7 @@
 #include "backends/cuda/elementwise.h"
 #include "backends/cuda/gpu_backend.h"
 #include "backends/cuda/row_element.h"
+#include "backends/cuda/tiles.h"
 #include "batchtree/core/error.h"
 #include "batchtree/tensor/backends.h"
 
@@ -30,6 +31,19 @@ void run_all(const Elements& job) {
 void run_all(const cuda::BatchJob& batch) {
   for (int field = 0; field < batch.count; ++field) run_all(batch.fields[field]);
 }
+
+void run_all(const cuda::TiledBatchJob& batch) {
+  constexpr std::uint32_t kThreads = cuda::TilesJob::kThreads;
+  for (std::uint32_t block = batch.tiles(); block-- > 0;) {
+    cuda::TilePlaces places;
+    places.fill({0x25A5A5A5, 0x25A5A5A5});
+    for (std::uint32_t thread = kThreads; thread-- > 0;) cuda::TileWork(batch, block, thread).prepare(places);
+    for (std::uint32_t thread = kThreads; thread-- > 0;) cuda::TileWork(batch, block, thread).finish(places);
+  }
+}
+
+using RunTiles = void (*)(const void* job, std::uint32_t blocks);
+RunTiles diverted_tiles = nullptr;
 
 }  // namespace
 
@@ -113,8 +127,10 @@ void LateDriver::queue(int device, Stream stream, std::function<void()> work) co
   queue_of(device, stream).push(std::move(work));
 }
 
-std::byte* LateDriver::allocate(int /*device*/, Memory /*kind*/, std::int64_t nbytes) const {
-  if (allocated_bytes() + nbytes > room.load(std::memory_order_relaxed)) return nullptr;
+std::byte* LateDriver::allocate(int /*device*/, Memory kind, std::int64_t nbytes) const {
+  const bool is_on_device = kind == Memory::device;
+  if (is_on_device && device_bytes() + nbytes > room.load(std::memory_order_relaxed)) return nullptr;
+  if (is_on_device) device_bytes.add(nbytes);
   allocations.add(1);
   allocated_bytes.add(nbytes);
   auto* block = static_cast<std::byte*>(operator new(kBlockHeader + nbytes, std::align_val_t{kBlockHeader}));
@@ -123,10 +139,11 @@ std::byte* LateDriver::allocate(int /*device*/, Memory /*kind*/, std::int64_t nb
   return block + kBlockHeader;
 }
 
-void LateDriver::release(int /*device*/, Memory /*kind*/, std::byte* data) const {
+void LateDriver::release(int /*device*/, Memory kind, std::byte* data) const {
   std::int64_t nbytes = 0;
   std::memcpy(&nbytes, data - kBlockHeader, sizeof nbytes);
   allocated_bytes.add(-nbytes);
+  if (kind == Memory::device) device_bytes.add(-nbytes);
   operator delete(data - kBlockHeader, std::align_val_t{kBlockHeader});
 }
 
@@ -151,6 +168,11 @@ void LateDriver::clear(int device, Stream stream, void* data, std::int64_t nbyte
 
 void LateDriver::launch(int device, Stream stream, const cuda::Job& job) const {
   launches.add(1);
+  if (const auto* tiled = std::get_if<cuda::TiledBatchJob>(&job);
+      tiled != nullptr && diverted_tiles != nullptr) {
+    finish_stream(device, stream);
+    return diverted_tiles(tiled, tiled->tiles());
+  }
   queue(device, stream, [job] { std::visit([](const auto& work) { run_all(work); }, job); });
 }
 
@@ -193,4 +215,9 @@ void LateDriver::finish_device(int device) const {
 /// For Python's tests. A build with tests links this file into the extension.
 extern "C" [[gnu::visibility("default")]] void batchtree_register_late_backend() {
   batchtree::test::LateDriver::get();
+}
+
+/// For benchmarks/gpu_instructions.py. Unless `run` is null, it stands in for the tile kernel.
+extern "C" [[gnu::visibility("default")]] void batchtree_register_tile_runner(batchtree::test::RunTiles run) {
+  batchtree::test::diverted_tiles = run;
 }

@@ -10,7 +10,7 @@
 namespace batchtree::test {
 
 /// Two GPUs made of threads, one for each stream. Work runs a while after it is queued, through the kernels'
-/// own per-element code, and fresh memory holds rubbish. So a missing wait gives wrong values, and a report
+/// own code, and fresh memory holds rubbish. So a missing wait gives wrong values, and a report
 /// from ThreadSanitizer: nothing orders two streams but their events.
 class LateDriver final : public cuda::Driver {
  public:
@@ -25,6 +25,7 @@ class LateDriver final : public cuda::Driver {
   void queue(int device, Stream stream, std::function<void()> work) const;
 
   int device_count() const override { return kDevices; }
+  void load_kernels(int /*device*/) const override {}
   std::byte* allocate(int device, Memory kind, std::int64_t nbytes) const override;
   void release(int device, Memory kind, std::byte* data) const override;
   Stream create_stream(int device) const override;
@@ -47,8 +48,8 @@ class LateDriver final : public cuda::Driver {
 
     mutable std::atomic<std::int64_t> count = 0;
   };
-  Counter copies, copied_bytes, launches, allocations, allocated_bytes;
-  /// Allocation fails if it would take `allocated_bytes` past this.
+  Counter copies, copied_bytes, launches, allocations, allocated_bytes, device_bytes;
+  /// Allocation fails if it would take `device_bytes` past this.
   std::atomic<std::int64_t> room = std::int64_t{1} << 32;
 
  private:

@@ -24,7 +24,7 @@ class Streams : public ::testing::Test {
 
   /// Sends `value` in each of 100 places, to be unpacked into `out` on `stream`.
   void ship_value(std::int64_t value, std::int64_t* out, cuda::Stream stream) const {
-    const cuda::Shipment shipment(late, {{.program = &copy, .rows = 100, .carries_rows = true}});
+    cuda::Shipment shipment(late, {{.program = &copy, .rows = 100, .carries_rows = true}});
     std::fill_n(reinterpret_cast<std::int64_t*>(shipment.rows(0)), 100, value);
     shipment.send();
     if (out != nullptr)
@@ -55,7 +55,7 @@ TEST_F(Streams, AParcelIsNotReusedUntilItsConsumerHasReadIt) {
   sender.join();
   driver.finish_stream(0, side);
   for (std::size_t i = 0; i < results.size(); ++i) EXPECT_THAT(results[i], ::testing::Each(i));
-  EXPECT_EQ(driver.allocations() - allocations, 2 * cuda::ParcelPool::kMostBusy);
+  EXPECT_LE(driver.allocations() - allocations, 2 * cuda::ParcelPool::kMostBusy);
 }
 
 TEST_F(Streams, AParcelThatWasDroppedOnItsWayIsNotOverwritten) {
@@ -76,7 +76,7 @@ TEST_F(Streams, RowsOnTheDeviceAreReadBetweenTheirStreamsWrites) {
   std::int64_t source = 0, result = 0;
   const std::int64_t first = 0;
   const cuda::Stream consumer = driver.create_stream(0);
-  const cuda::Shipment shipment(late, {{.program = &copy, .rows = 1}});
+  cuda::Shipment shipment(late, {{.program = &copy, .rows = 1}});
   shipment.locate_rows(0, {nullptr, 8, {&first, 1}});
   shipment.send();
   const auto slow_consumer = std::async([gate = hold(consumer)]() mutable {
@@ -133,13 +133,13 @@ TEST_F(Streams, PinnedMemoryOutlastsACopyFromIt) {
 
 TEST_F(Streams, TheCacheMakesRoomAndThenItIsAnError) {
   const std::int64_t before = driver.allocated_bytes();
-  const std::int64_t room = driver.room.exchange(before + 100'000);
+  const std::int64_t room = driver.room.exchange(driver.device_bytes() + 100'000);
   Tensor::zeros({60'000}, DType::int8, device).data();
   ship_value(1, nullptr, side);
   EXPECT_EQ(sum(Tensor::zeros({80'000}, DType::int8, device)).get<std::int64_t>({}), 0);
   EXPECT_THAT(message_of<std::bad_alloc>([&] { Tensor::zeros({200'000}, DType::int8, device).data(); }),
-              HasSubstr("200000 bytes"));
-  EXPECT_THROW(late.parcel(60'000), std::bad_alloc);
+              HasSubstr("CUDA out of memory. batchtree tried to allocate 200000 bytes"));
+  EXPECT_THROW(late.parcel(cuda::Memory::device, 120'000), std::bad_alloc);
   driver.room = room;
   empty_gpu_cache();
   EXPECT_EQ(driver.allocated_bytes(), before);

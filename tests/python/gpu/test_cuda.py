@@ -7,12 +7,21 @@ import torch
 import batchtree as bt
 import batchtree.torch as btt
 from batchtree import transforms as T
+from batchtree._loader import courier
 from support import TORCH_DTYPES, assert_same
-from support.devices import augmentation, batches
+from support.devices import augmentation, batches, photo_steps, photos
 
 pytestmark = pytest.mark.skipif(
     not torch.cuda.is_available() or "cuda" not in bt.available_backends(), reason="needs a GPU"
 )
+
+
+@pytest.fixture(params=["backend", "torch"])
+def way(request, monkeypatch):
+    """Through torch is how a loader goes in the default build."""
+    if request.param == "torch":
+        monkeypatch.setattr(courier, "backend_serves_torch", lambda _: False)
+    return request.param
 
 
 def pictures(device="cpu"):
@@ -33,7 +42,7 @@ def assert_there(got, wanted):
 @pytest.mark.parametrize("threads", [0, 3])
 @pytest.mark.parametrize("home", ["cpu", "cuda"])
 @pytest.mark.parametrize("first", [[], [torch.clone]], ids=["fused", "after a callable"])
-def test_batches_are_the_cpus(home, threads, first):
+def test_batches_are_the_cpus(way, home, threads, first):
     steps = {"image": [*first, *augmentation(), T.RandomErasing()], "label": T.OneHot(200)}
     got = batches(btt.DataLoader, pictures(home), transforms=steps, num_threads=threads, device="cuda")
     for there, here in zip(got, batches(btt.DataLoader, pictures(), transforms=steps), strict=True):
@@ -53,7 +62,7 @@ def test_the_ops_run_on_the_gpu(home):
 @pytest.mark.parametrize(
     "iterates_there", [False, True], ids=["handed to the stream", "iterated on the stream"]
 )
-def test_batches_stay_right_behind_a_slow_stream(home, keeps, iterates_there):
+def test_batches_stay_right_behind_a_slow_stream(way, home, keeps, iterates_there):
     data, side = pictures(home), torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
     kept, read = [], []
@@ -71,6 +80,23 @@ def test_batches_stay_right_behind_a_slow_stream(home, keeps, iterates_there):
     assert_there(torch.cat(read), pictures().tensors[0])
     if keeps:
         assert_there(torch.cat(kept), pictures().tensors[0])
+
+
+def test_photos_are_the_cpus(way):
+    data, options = btt.TensorDataset(image=photos()), {"transforms": {"image": photo_steps()}}
+    got = batches(btt.DataLoader, data, device="cuda", **options)
+    for there, here in zip(got, batches(btt.DataLoader, data, **options), strict=True):
+        assert_there(there.image, here.image)
+
+
+def test_large_batches_stay_right_behind_a_slow_stream(way):
+    values, read = torch.arange(40 << 17).reshape(40, -1), []
+    loader = btt.DataLoader(btt.TensorDataset(x=values), 1, num_threads=8, device="cuda")
+    assert ("by its framework" in loader.explain()) == (way == "torch")
+    for batch in loader:
+        stall(2_000_000)
+        read.append(batch.x + 0)
+    assert_there(torch.cat(read), values)
 
 
 def test_a_dataset_is_read_between_its_streams_writes():

@@ -19,7 +19,7 @@ import batchtree.torch as btt
 from batchtree import _core
 from batchtree import transforms as T
 from support import run_script
-from support.devices import augmentation, batches
+from support.devices import augmentation, batches, photo_files, photo_steps, photos, png
 
 
 @pytest.fixture(scope="module")
@@ -146,16 +146,71 @@ def test_what_the_device_cannot_do_is_done_on_the_host(gpu):
         batches(bt.DataLoader, on(gpu), transforms={"image": T.Resize(3)})
 
 
-def test_images_are_decoded_on_the_host(gpu):
-    # Two grey pixels.
-    png = bytes.fromhex(
-        "89504e470d0a1a0a0000000d4948445200000002000000010800000000d14920560000"
-        "000b49444154789c63603f010000d900d0d7a6223c0000000049454e44ae426082"
+@pytest.mark.parametrize(
+    ("steps", "there"),
+    [
+        (photo_steps(), "RandomHorizontalFlip + ToDtype + Normalize"),
+        ([T.DecodeImage(), T.Resize(16), T.CenterCrop(13), T.Normalize(1, 2)], "Normalize"),
+        (
+            [*photo_steps()[:2], T.Pad(2), T.RandomErasing(), T.ToDtype("uint4")],
+            "Pad + RandomErasing + ToDtype",
+        ),
+        ([T.DecodeImage(), T.Normalize(1, 3), T.RandomCrop(9), T.ToDtype("int8")], None),
+        (photo_steps()[:2], None),
+    ],
+)
+def test_photos_are_decoded_on_the_host_and_finished_on_the_device(gpu, steps, there):
+    data, options = bt.TensorDataset(image=photos()), {"transforms": {"image": steps}}
+    for got, wanted in zip(
+        batches(bt.DataLoader, data, device=gpu, **options),
+        batches(bt.DataLoader, data, **options),
+        strict=True,
+    ):
+        assert got.image.device == gpu
+        assert got.image.tolist() == wanted.image.tolist()
+    last = bt.DataLoader(data, 8, device=gpu, **options).explain().splitlines()[-1]
+    assert last == (
+        f"  fused, on {gpu}: unpack + {there}" if there else f"  sent from pinned memory to {gpu}"
     )
-    data = bt.TensorDataset(image=bt.Ragged([png] * 3))
-    steps = {"image": [T.DecodeImage(), T.Normalize(1, 2)]}
-    got = batches(bt.DataLoader, data, transforms=steps, device=gpu)
-    assert_same_batches(got, batches(bt.DataLoader, data, transforms=steps), gpu)
+
+
+def test_photos_that_only_the_last_steps_make_alike_still_load(gpu):
+    files = [png(np.arange(48, dtype=dtype).reshape(4, 4, 3) * 5) for dtype in (np.uint8, np.uint16)] * 2
+    steps = [T.DecodeImage(), T.RandomApply([T.ToDtype("int32")]), T.ToDtype("float32")]
+    data, options = bt.TensorDataset(image=bt.Ragged(files * 2)), {"transforms": {"image": steps}}
+    wanted = batches(bt.DataLoader, data, **options)
+    assert_same_batches(batches(bt.DataLoader, data, device=gpu, **options), wanted, gpu)
+
+
+def test_a_bad_photo_is_named_or_skipped_as_on_the_host(gpu):
+    files = photo_files()
+    files[5] = files[5][:60]
+    data = bt.TensorDataset(image=bt.Ragged(files), label=np.arange(12))
+    sound = bt.TensorDataset(image=photos())
+
+    def outcome(data, steps, **options):
+        try:
+            return batches(bt.DataLoader, data, transforms={"image": steps}, **options)
+        except bt.Error as error:
+            return repr(error)
+
+    two_channels, no_size = [*photo_steps()[:2], T.Normalize([1, 2], [3, 4])], photo_steps()[::3]
+    for case in ((data, photo_steps()), (sound, two_channels), (sound, no_size)):
+        assert "row" in outcome(*case)
+        assert outcome(*case, device=gpu) == outcome(*case)
+    with pytest.warns(UserWarning, match="skip"):
+        got, wanted = (outcome(data, photo_steps(), on_error="skip", device=device) for device in (gpu, None))
+    assert_same_batches(got, wanted, gpu)
+
+
+def test_running_out_of_memory_is_an_error_like_torchs(gpu):
+    row = bt.Tensor([1.0]).to(gpu)
+    loader = bt.DataLoader(bt.TensorDataset(x=row.expand([1, 1 << 37])), 1)
+    for ask in (row.expand([1 << 40]).clone, lambda: next(iter(loader))):
+        with pytest.raises(bt.OutOfMemoryError, match=r"CUDA out of memory\. ") as caught:
+            ask()
+        assert isinstance(caught.value, RuntimeError)
+        assert isinstance(caught.value, MemoryError)
 
 
 def test_explain_tells_what_crosses(gpu):

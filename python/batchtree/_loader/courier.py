@@ -1,0 +1,79 @@
+"""Takes batches through torch to a GPU that the engine's own backend cannot reach."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import sys
+from typing import TYPE_CHECKING, Any
+
+from batchtree._base.devices import backend_serves_torch
+
+if TYPE_CHECKING:
+    import torch
+
+# As in the backend: of the crates above this size, the device holds only so many.
+_SMALL_BYTES = 1 << 18
+_MOST_LARGE = 3
+
+
+class Courier:
+    """torch keeps pinned memory from reuse until the copies from it are done, so a crate needs no care."""
+
+    def __init__(self, device: str) -> None:
+        self._torch, self._device = sys.modules["torch"], device
+        self._side = self._torch.cuda.Stream(device)
+        # When the loop's stream will have read each of the latest large crates.
+        self._read: collections.deque[Any] = collections.deque(maxlen=_MOST_LARGE)
+
+    def crate(self, nbytes: int) -> torch.Tensor:
+        """Pinned bytes for the loader's threads to fill. They call it themselves."""
+        # A new thread's device is the first, on which pinning might start a context.
+        with self._torch.cuda.device(self._device):
+            pinned: torch.Tensor = self._torch.empty(
+                nbytes, dtype=self._torch.uint8, device="cpu", pin_memory=True
+            )
+        return pinned
+
+    def send(self, crate: torch.Tensor) -> tuple[torch.Tensor, Any]:
+        if len(self._read) == _MOST_LARGE and crate.nbytes > _SMALL_BYTES:
+            self._read[0].synchronize()
+        with self._torch.cuda.stream(self._side):
+            return crate.to(self._device, non_blocking=True), self._side.record_event()
+
+    def unpack(
+        self, sent: tuple[torch.Tensor, Any], places: list[tuple[int, int, torch.dtype, tuple[int, ...]]]
+    ) -> list[torch.Tensor]:
+        there, arrived = sent
+        current = self._torch.cuda.current_stream(self._device)
+        current.wait_event(arrived)
+        there.record_stream(current)
+        # A copy belongs to the loop's stream, and keeping it does not keep the other fields.
+        fields = [there[at : at + size].view(dtype).view(shape).clone() for at, size, dtype, shape in places]
+        if there.nbytes > _SMALL_BYTES:
+            self._read.append(current.record_event(self._torch.cuda.Event(blocking=True)))
+        return fields
+
+    def carry(self, array: Any) -> Any:
+        """Queues the move of a plain tensor that was finished elsewhere, and passes anything else by."""
+        torch = self._torch
+        if type(array) is not torch.Tensor or not array.is_cpu or array.layout != torch.strided:
+            return array
+        if array.requires_grad or array.is_nested or array.is_quantized:
+            return array
+        # Even if it is pinned already, since its owner may write to it before the copy has run.
+        with torch.cuda.device(self._device):
+            pinned = torch.empty_like(array, device="cpu", pin_memory=True)
+        return pinned.copy_(array).to(self._device, non_blocking=True)
+
+
+# One side stream for each device, since torch keeps freed memory apart for each stream.
+_courier_to = functools.cache(Courier)
+
+
+def courier_for(device: str | None) -> Courier | None:
+    """None unless it is a GPU that only torch can reach."""
+    torch = sys.modules.get("torch")
+    if device is None or not device.startswith("cuda") or torch is None or not torch.cuda.is_available():
+        return None
+    return None if backend_serves_torch(device) else _courier_to(device)

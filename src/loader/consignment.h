@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "backends/cuda/shipment.h"
+#include "loader/courier.h"
+#include "transforms/gpu_pass.h"
+
+namespace batchtree {
+
+/// The fields of one batch on their way to a GPU, through the backend or a courier. One of the pass's threads
+/// fills it. It takes memory on the device only once it is sent, which for a large one is when the batch
+/// before it is handed over.
+class Consignment {
+ public:
+  struct Item {
+    /// Under a courier its plan is a plain copy.
+    std::shared_ptr<const GpuPass> pass;
+    /// If not, they are on the device already.
+    bool carries_rows;
+  };
+
+  /// It goes by `courier` unless that is null.
+  Consignment(const cuda::Gpu* gpu, const Courier* courier, std::vector<Item> items, std::int64_t rows,
+              Draws draws);
+
+  const GpuPass& pass(std::size_t item) const { return *items_[item].pass; }
+  /// Where to write the rows that an item carries.
+  std::byte* rows(std::size_t item) const;
+  /// The host memory that it takes.
+  std::int64_t nbytes() const { return nbytes_; }
+
+  /// For the thread that has filled it.
+  void send_if_small();
+  /// For the iterating thread, which may have to wait for the device. It does nothing the second time.
+  void send();
+
+  /// Only through the backend.
+  cuda::Shipment& shipment() { return *shipment_; }
+  /// Only under a courier, once it has been sent: a leaf for each item.
+  std::vector<Leaf> unpack_crate() const { return courier_->unpack(crate_, contents_); }
+
+ private:
+  std::vector<Item> items_;
+  std::int64_t nbytes_ = 0;
+  bool is_sent_ = false;
+  std::optional<cuda::Shipment> shipment_;
+  const Courier* courier_;
+  Courier::Crate crate_;
+  std::vector<Courier::Content> contents_;
+};
+
+}  // namespace batchtree

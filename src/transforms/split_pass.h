@@ -1,0 +1,36 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "transforms/row_pass.h"
+
+namespace batchtree {
+
+/// A `RowPass` that stops before the last of its ops, so that a GPU can do those. Photos then cross as the
+/// bytes that they were decoded to, and become floats there.
+class SplitPass {
+ public:
+  /// Whether these ops make one tensor of the rows, and add no field.
+  static bool suits(std::span<const PlacedOp> ops, bool rows_are_ragged);
+
+  /// Unless it `may_split`, it leaves no op.
+  SplitPass(std::span<const PlacedOp> ops, bool may_split);
+
+  struct Result {
+    Tensor rows;
+    PlannedOps rest;
+  };
+  /// Several threads may call it at once.
+  Result run(const RowList& rows, const Workplace& place) const;
+
+  std::span<const PlacedOp> head() const { return std::span(ops_).first(cut_); }
+  std::span<const PlacedOp> rest() const { return std::span(ops_).subspan(cut_); }
+
+ private:
+  std::vector<PlacedOp> ops_;
+  std::size_t cut_;
+  RowPass head_{head()}, whole_{ops_};
+};
+
+}  // namespace batchtree
