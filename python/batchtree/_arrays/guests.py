@@ -301,11 +301,11 @@ class _NonTensor:
     def fitted(self, x: NonTensorBase, shape: Shape) -> NonTensorBase:
         if isinstance(x, NonTensorData):
             return x if x.shape == shape else NonTensorData(x.data, shape)
-        if x._array.ndim < len(shape):
-            array = deepened(x._array, len(shape))
-        else:
-            array = folded(x._array, len(shape)) if shape and x._is_shape_guessed else x._array
-        return x if array is x._array else from_objects(array)
+        if len(x.shape) < len(shape):
+            return from_objects(deepened(x._array, len(shape)))
+        if len(x.shape) > len(shape) > 0 and x._is_shape_guessed:
+            return from_objects(folded(x._array, len(shape)))
+        return x
 
     def view(self, x: NonTensorBase, shape: Shape) -> Any:
         return self.reshape(x, shape)

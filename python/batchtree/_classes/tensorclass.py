@@ -299,7 +299,8 @@ def decorate(cls: Any, dict_type: type[TensorDict], **chosen: bool) -> Any:
         own.add(field.name)
     if options.tensor_only:
         check_tensor_only(cls)
-    set_fields = cls.__init__
+    # torch.compile can read only plain values from the closure.
+    set_fields, frozen = cls.__init__, options.frozen
     # A field with the name of one of these keywords takes it.
     keywords = [
         name for name in ("batch_size", "device", "names", "lock") if name not in cls.__dataclass_fields__
@@ -308,7 +309,7 @@ def decorate(cls: Any, dict_type: type[TensorDict], **chosen: bool) -> Any:
     @functools.wraps(set_fields)
     def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
         given = {name: kwargs.pop(name) for name in keywords if name in kwargs}
-        locks = given.pop("lock", options.frozen)
+        locks = given.pop("lock", frozen)
         if "_tensordict" not in vars(self):
             object.__setattr__(self, "_tensordict", dict_type(**given))
             _core.set_tag(self._tensordict, type(self))

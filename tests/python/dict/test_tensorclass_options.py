@@ -11,6 +11,7 @@ import torch
 
 import batchtree as bt
 import batchtree.torch as btt
+from support.compiling import Compiled
 from support.dict_chains import outcome
 from support.value_chains import shown
 
@@ -151,3 +152,16 @@ def test_annotations_may_be_text():
     cls = bt.tensorclass(type("Sample", (), fields), autocast=True)
     with pytest.warns(UserWarning, match="'Undefined'"):
         assert cls((1, 2), "a", batch_size=[2])[1].x == 2
+
+
+@pytest.mark.parametrize(("option", "given"), [("autocast", "2"), ("nocast", 2.0)])
+def test_an_instance_is_made_in_one_graph_from_a_dict_with_values(option, given):
+    fields = {"__annotations__": {"x": torch.Tensor, "scale": float}}
+    cls = btt.tensorclass(type("Scaled", (), fields), **{option: True})
+
+    def scaled(td):
+        sample = cls(td["x"], given, batch_size=[2])
+        return sample[1].x * sample.scale
+
+    td = btt.TensorDict(x=torch.arange(2.0), file=["a", "b"], batch_size=[2])
+    assert Compiled(scaled, fullgraph=True)(td) == 2
