@@ -81,6 +81,7 @@ bench: build build/peers/installed
 	$(BIN)/python benchmarks/chunks.py
 	PYTHONPATH=build/peers $(BIN)/python benchmarks/varied.py
 	PYTHONPATH=build/peers $(BIN)/python benchmarks/pretraining.py
+	PYTHONPATH=build/peers $(BIN)/python benchmarks/replay.py
 	PYTHONPATH=build/peers:tests/python $(BIN)/python benchmarks/tars.py
 
 # What `make gpu-check` needs beside nvcc, CMake, Python and torch, as build/gpu-deps.tar.gz.

@@ -60,6 +60,8 @@ from batchtree._io.sharded import DatasetWriter
 from batchtree._io.tables import from_table
 from batchtree._loader.loader import DataLoader
 from batchtree._loader.packed import Packed
+from batchtree._replay.buffer import ReplayBuffer
+from batchtree._replay.sampling import NStep
 from batchtree._trees.joins import cat, pad, stack
 
 __version__: str = _core.version
@@ -83,12 +85,14 @@ __all__ = [
     "LockedError",
     "MissingKeyError",
     "Mixture",
+    "NStep",
     "NonTensorData",
     "NonTensorStack",
     "OutOfMemoryError",
     "OutOfRangeError",
     "Packed",
     "Ragged",
+    "ReplayBuffer",
     "ShapeError",
     "ShardedDataset",
     "Spec",

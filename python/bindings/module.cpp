@@ -6,6 +6,7 @@
 #include "bindings/base/threads.h"
 #include "bindings/base/wrong_calls.h"
 #include "bindings/dict/py_dict.h"
+#include "bindings/replay/replay.h"
 
 NB_MODULE(_core, module) {
   using namespace batchtree::python;
@@ -35,6 +36,7 @@ NB_MODULE(_core, module) {
   bind_images(module);
   bind_sharded(module);
   bind_chunks(module);
+  bind_replay(module);
 
   module.def("is_array", [](nb::handle value) { return array_kind(value).has_value(); }, "value"_a.none());
   module.def("is_torch_tensor", &is_torch_tensor, "value"_a.none());

@@ -8,10 +8,11 @@
 
 namespace batchtree {
 
-Gather::Gather(Source source, std::span<const Transform> transforms, const Destination& destination)
+Gather::Gather(Source source, std::span<const Transform> transforms, const Destination& destination,
+               std::span<const std::size_t> positions)
     : source_(std::move(source)), delivery_(source_, destination), ways_(transforms.size()) {
   for (std::size_t i = 0; i < transforms.size(); ++i) {
-    finish_.add(source_.keys()[i], transforms[i], i);
+    finish_.add(source_.keys()[i], transforms[i], positions.empty() ? i : positions[i]);
     const Pipeline& pipeline = finish_.fields.back().pipeline;
     in_field(source_.keys()[i], [&] {
       if (pipeline.has_leading_ops() && time_name(source_.parts[0]->columns[i]))

@@ -18,7 +18,9 @@ namespace batchtree {
 class Gather final : public Reader {
  public:
   /// `transforms` has one entry for each field. Throws, naming the field, if one does not suit it.
-  Gather(Source source, std::span<const Transform> transforms, const Destination& destination = {});
+  /// `positions` key the fields' draws, if they are only some of a batch's fields.
+  Gather(Source source, std::span<const Transform> transforms, const Destination& destination = {},
+         std::span<const std::size_t> positions = {});
   Gather(const Gather&) = delete;
   Gather& operator=(const Gather&) = delete;
 

@@ -113,6 +113,22 @@ TEST_F(Manual, PreTraining) {
   EXPECT_EQ(loader.begin()->at("segment_ids").shape(), (bt::Shape{2, 2048}));
 }
 
+TEST_F(Manual, ReplayBuffers) {
+  const bt::Tensor obs = counting({4}), reward = bt::Tensor::zeros({}, bt::DType::float32);
+  const bt::Tensor done = bt::Tensor::zeros({}, bt::DType::boolean);
+  const auto learn = [](const bt::TensorDict&, const bt::Tensor& weight) { return weight * 2; };
+  fs::create_directory(folder);
+
+  const bt::ReplayBuffer buffer(100'000, {.alpha = 0.6});
+  buffer.add(bt::TensorDict({{"obs", obs}, {"reward", reward}, {"next_obs", obs}, {"done", done}}, {}));
+  const bt::ReplaySample sample = buffer.sample(256, {.n_step = bt::NStep{.steps = 3}, .beta = 0.4});
+  buffer.update_priority(sample.index, learn(sample.batch, sample.weight));
+  bt::save(buffer, folder / "buffer.safetensors");
+
+  EXPECT_EQ(bt::load_replay_buffer(folder / "buffer.safetensors").sample(2).batch.at("obs").shape(),
+            (bt::Shape{2, 4}));
+}
+
 TEST_F(Manual, ImageFolders) {
   write("cat/1.png", bt::encode_png(bt::Tensor::zeros({30, 40, 3}, bt::DType::uint8)));
   const fs::path& root = folder;

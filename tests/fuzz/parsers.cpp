@@ -13,6 +13,7 @@
 #include "io/idx/idx.h"
 #include "io/numpy/npy.h"
 #include "io/numpy/npz.h"
+#include "io/replay/replay_file.h"
 #include "io/safetensors/safetensors.h"
 #include "io/tar/mapped_tars.h"
 
@@ -120,6 +121,34 @@ void fuzz_state(std::string_view input) {
   if (loader_state_from_json(to_json(state)) != state) std::abort();
 }
 
+/// A buffer that loads can be sampled, and saves to a file that loads.
+void fuzz_replay(std::string_view input) {
+  const auto load = [](std::string_view content) {
+    return reading("input", [&] {
+      const ReplayState state = read_replay(copy_of(content)).state;
+      // A small file may rightly ask for much memory.
+      if (state.capacity > 1 << 12) refuse("it is too large to fuzz");
+      return ReplayBuffer(restore_replay(state, {}));
+    });
+  };
+  const ReplayBuffer buffer = load(input);
+  std::string saved;
+  write_replay(buffer.store(), "", [&](std::string_view bytes) { saved += bytes; });
+  try {
+    if (load(saved).size() != buffer.size()) std::abort();
+  } catch (const Error&) {
+    std::abort();
+  }
+  for (const SampleOptions& options : {SampleOptions(), SampleOptions{.length = 2}}) {
+    try {
+      use({buffer.sample(3, options).batch});
+    } catch (const Error&) {
+      // There may be nothing of that kind to draw.
+      continue;
+    }
+  }
+}
+
 const std::map<std::string_view, void (*)(std::string_view)> kParsers{
     {"safetensors", read_and_use<read_safetensors>},
     {"npy", read_and_use<read_npy>},
@@ -132,6 +161,7 @@ const std::map<std::string_view, void (*)(std::string_view)> kParsers{
     {"cifar", fuzz_cifar},
     {"image", fuzz_image},
     {"state", fuzz_state},
+    {"replay", fuzz_replay},
 };
 void (*parser)(std::string_view) = nullptr;
 

@@ -138,6 +138,15 @@ def state_samples(_folder):
     yield state.replace(b'"seed": 4', b'"seed": "9007199254740993", "subset": "0f", "own_state": "\\u00e9"')
 
 
+def replay_samples(folder):
+    yield (FIXTURES / "replay-1.safetensors").read_bytes()
+    buffer = bt.ReplayBuffer(4)
+    for _ in range(2):
+        buffer.save(folder / "replay")
+        yield (folder / "replay").read_bytes()
+        buffer.extend({"x": np.ones((3, 2), "c16"), "done": [0, 1, 0]})
+
+
 def csv_samples(_folder):
     yield b'name,age,at,ok\n"Bob, Jr.",1041,1990-03-15 08:30,true\nZo,NA,1985-12-01,false\n'
     european = "sep=;\r\nTitle\r\n;;\r\nsum;date;id\r\n1.234,5;15.03.1990;007\r\n-2;1 Mar 2024;0x1\r\n"

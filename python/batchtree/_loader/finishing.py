@@ -31,6 +31,22 @@ from batchtree._trees.fields import (
 )
 
 
+def steps_by_field(transforms: Any, shown_as: str | None, context: str) -> list[tuple[Any, list[Step]]]:
+    if not isinstance(transforms, Mapping):
+        raise _core.DTypeError(
+            f"{context}transforms must map fields to steps, as in {{0: step}}, "
+            f"but is a {type(transforms).__name__}"
+        )
+    steps = []
+    for field, step in transforms.items():
+        try:
+            steps.append((field, showing_rows_as(to_steps(step), shown_as)))
+        except _core.Error as error:
+            _core.add_context(error, f"transforms: field {field!r}: ")
+            raise
+    return steps
+
+
 @dataclasses.dataclass(frozen=True)
 class Finish:
     """What happens to a batch once its rows are together."""
@@ -44,21 +60,9 @@ class Finish:
     skips: bool = False
 
     def steps(self) -> list[tuple[Any, list[Step]]]:
-        if self.transforms is None:
-            return []
-        if not isinstance(self.transforms, Mapping):
-            raise _core.DTypeError(
-                "DataLoader: transforms must map fields to steps, as in {0: step}, "
-                f"but is a {type(self.transforms).__name__}"
-            )
-        steps = []
-        for field, step in self.transforms.items():
-            try:
-                steps.append((field, showing_rows_as(to_steps(step), self.shown_as)))
-            except _core.Error as error:
-                _core.add_context(error, f"transforms: field {field!r}: ")
-                raise
-        return steps
+        return (
+            [] if self.transforms is None else steps_by_field(self.transforms, self.shown_as, "DataLoader: ")
+        )
 
     def draws_for_batch(self) -> bool:
         """Whether `batch_transform` is a random op, which then takes its draws from the loader's seed."""

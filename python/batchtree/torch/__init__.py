@@ -13,6 +13,7 @@ from batchtree._base.publishing import publish as _publish
 from batchtree.torch import datasets as datasets
 from batchtree.torch import pickling as pickling
 from batchtree.torch._classes import DataLoader as DataLoader
+from batchtree.torch._classes import ReplayBuffer as ReplayBuffer
 from batchtree.torch._classes import TensorDataset as TensorDataset
 from batchtree.torch._dicts import TensorClass as TensorClass
 from batchtree.torch._dicts import TensorDict as TensorDict

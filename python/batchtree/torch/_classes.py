@@ -25,6 +25,19 @@ class TensorDataset(batchtree.TensorDataset, torch_data.TensorDataset):  # type:
     _framework = "torch"
 
 
+class ReplayBuffer(batchtree.ReplayBuffer):
+    """A `batchtree.ReplayBuffer` that gives torch tensors, whatever was added.
+
+    >>> buffer = ReplayBuffer(10)
+    >>> buffer.add({"obs": np.arange(2), "reward": 0.5})
+    >>> buffer.sample(3)["reward"]
+    tensor([0.5000, 0.5000, 0.5000])
+    """
+
+    _framework = "torch"
+    _dict_type = TensorDict
+
+
 # Frameworks tell from a sampler's class whether to shuffle, and whether it has been sharded already.
 
 

@@ -13,23 +13,6 @@
 namespace batchtree::python {
 namespace {
 
-// Empty for the other byte order, whose prefix stays on the code and so matches nothing.
-std::optional<DType> dtype_of_buffer(const Py_buffer& buffer) {
-  std::string_view code = buffer.format;
-  if (code.starts_with(std::endian::native == std::endian::little ? '<' : '>') || code.starts_with('='))
-    code.remove_prefix(1);
-  const auto is_one_of = [&](std::string_view codes) {
-    return code.size() == 1 && codes.find(code) != codes.npos;
-  };
-  const int bits = static_cast<int>(buffer.itemsize) * 8;
-  if (is_one_of("?")) return DType::boolean;
-  if (is_one_of("bhilq")) return from_dlpack_type(kDLInt, bits);
-  if (is_one_of("BHILQ")) return from_dlpack_type(kDLUInt, bits);
-  if (is_one_of("efd")) return from_dlpack_type(kDLFloat, bits);
-  if (code == "Zf" || code == "Zd") return from_dlpack_type(kDLComplex, bits);
-  return std::nullopt;
-}
-
 // NumPy refuses to resize an array that has a weak reference, even when it is told not to check for others.
 std::shared_ptr<void> hold_in_place(nb::handle array) {
   const nb::object base = array.attr("base");
@@ -76,6 +59,23 @@ nb::object make_view(const Tensor& tensor, DType dtype) {
 }
 
 }  // namespace
+
+// Empty for the other byte order, whose prefix stays on the code and so matches nothing.
+std::optional<DType> dtype_of_buffer(const Py_buffer& buffer) {
+  std::string_view code = buffer.format;
+  if (code.starts_with(std::endian::native == std::endian::little ? '<' : '>') || code.starts_with('='))
+    code.remove_prefix(1);
+  const auto is_one_of = [&](std::string_view codes) {
+    return code.size() == 1 && codes.find(code) != codes.npos;
+  };
+  const int bits = static_cast<int>(buffer.itemsize) * 8;
+  if (is_one_of("?")) return DType::boolean;
+  if (is_one_of("bhilq")) return from_dlpack_type(kDLInt, bits);
+  if (is_one_of("BHILQ")) return from_dlpack_type(kDLUInt, bits);
+  if (is_one_of("efd")) return from_dlpack_type(kDLFloat, bits);
+  if (code == "Zf" || code == "Zd") return from_dlpack_type(kDLComplex, bits);
+  return std::nullopt;
+}
 
 nb::handle numpy() {
   static nb::handle module;

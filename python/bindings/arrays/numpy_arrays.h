@@ -16,6 +16,9 @@ bool has_dtype_kind(nb::handle array, std::string_view kinds);
 /// False for subclasses that mean more than their values, such as masked arrays.
 bool is_plain_numpy_array(nb::handle array);
 
+/// From a buffer that was asked for its format. Empty if the library lacks it.
+std::optional<DType> dtype_of_buffer(const Py_buffer& buffer);
+
 /// A view that keeps the array alive. Empty if its dtype, byte order, alignment or class rules one out.
 std::optional<Tensor> view_numpy(nb::handle array);
 

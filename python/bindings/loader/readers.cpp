@@ -31,12 +31,7 @@ FieldRef to_field(nb::handle field) {
 
 std::vector<Transform> to_transforms(std::span<const Key> keys, const nb::list& transforms,
                                      std::optional<Kind> shown_as) {
-  std::vector<FieldTransform> given;
-  for (const nb::handle pair : transforms) {
-    given.push_back(
-        {to_field(nb::object(pair[0])), to_transform(nb::cast<nb::list>(pair[1]), true, shown_as)});
-  }
-  return transforms_by_field(keys, given);
+  return transforms_by_field(keys, to_field_transforms(transforms, shown_as));
 }
 
 nb::list mask_keys_of(const Finish& finish) {
@@ -57,6 +52,15 @@ int to_thread_count(nb::handle requested) {
 }
 
 }  // namespace
+
+std::vector<FieldTransform> to_field_transforms(const nb::list& transforms, std::optional<Kind> shown_as) {
+  std::vector<FieldTransform> given;
+  for (const nb::handle pair : transforms) {
+    given.push_back(
+        {to_field(nb::object(pair[0])), to_transform(nb::cast<nb::list>(pair[1]), true, shown_as)});
+  }
+  return given;
+}
 
 PyGather::PyGather(const Source& source, const nb::list& transforms, nb::handle shown_as, nb::handle wanted,
                    nb::handle device, nb::handle courier)

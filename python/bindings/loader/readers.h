@@ -3,11 +3,15 @@
 #include <memory>
 #include <optional>
 
+#include "batchtree/loader/data_loader.h"
 #include "bindings/arrays/leaves.h"
 #include "loader/gather.h"
 
 /// A pass's readers and its finish, as Python sets them up. They borrow the callables among their steps.
 namespace batchtree::python {
+
+/// From pairs of a field and a list of steps, whose callables are borrowed as by `to_transform`.
+std::vector<FieldTransform> to_field_transforms(const nb::list& transforms, std::optional<Kind> shown_as);
 
 /// The engine's reader, for a dataset of arrays.
 struct PyGather {

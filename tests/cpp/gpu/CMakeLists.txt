@@ -22,7 +22,7 @@ gtest_discover_tests(batchtree_gpu_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIME
 # and they take the place of the library's.
 file(GLOB watched_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backends/cuda/*.cpp
      ${PROJECT_SOURCE_DIR}/src/core/*.cpp ${PROJECT_SOURCE_DIR}/src/loader/*.cpp delivery_test.cpp late_driver.cpp streams_test.cpp
-     ../loader/chunks_test.cpp)
+     ${PROJECT_SOURCE_DIR}/src/replay/*.cpp ../loader/chunks_test.cpp ../replay/replay_threads_test.cpp)
 add_executable(batchtree_race_tests ${watched_sources})
 batchtree_gpu_test_options(batchtree_race_tests -O0 -g1 -fsanitize=thread)
 batchtree_group_by_room(batchtree_race_tests ${watched_sources})

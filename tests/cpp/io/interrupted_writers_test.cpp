@@ -35,6 +35,12 @@ void add_entry(const TensorDict& dict, const fs::path& path) {
   io::write_memmap({more}, path, {.adds = true});
 }
 
+void save_buffer(const TensorDict& dict, const fs::path& path) {
+  const ReplayBuffer buffer(3, {.alpha = 1});
+  buffer.extend(dict);
+  save(buffer, path);
+}
+
 const std::array kWriters{
     Writer{"safetensors", "a.safetensors", save_file},
     Writer{"npy", "a.npy", save_file},
@@ -43,6 +49,7 @@ const std::array kWriters{
     Writer{"memmap", "data", save_memmap},
     Writer{"memmap_like", "data", preallocate, save_memmap},
     Writer{"make_memmap", "data", add_entry, save_memmap},
+    Writer{"replay", "a.replay", save_buffer},
 };
 
 /// Two of them have some keys in common, and some that the other lacks.

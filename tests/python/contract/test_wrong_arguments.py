@@ -45,6 +45,12 @@ def shards():
     return "shards"
 
 
+def a_buffer():
+    buffer = bt.ReplayBuffer(4, alpha=1)
+    buffer.add({"x": np.ones(2), "done": False})
+    return buffer
+
+
 def a_table_file():
     with pa.ipc.new_file("table.arrow", a_table().schema) as file:
         file.write(a_table())
@@ -111,6 +117,7 @@ INSTANCES = {
     bt.TensorDict: a_dict,
     bt.TensorDataclass: lambda: Rays(np.ones((2, 2, 3))),
     bt.TensorClass: lambda: Step(x=np.ones((2, 2)), batch_size=[2, 2]),
+    bt.ReplayBuffer: a_buffer,
     bt.TensorDataset: lambda: bt.TensorDataset(np.ones(4)),
     bt.NonTensorStack: lambda: bt.NonTensorStack("a", "b"),
 }

@@ -17,6 +17,7 @@ from support import FIXTURES, hub, load_torchvision, vision  # noqa: F401
 from support.files import timed_rows
 from support.stored_loaders import LOADERS, resumed, two_passes
 from support.stored_objects import OBJECTS, TorchStep, checkpoint, public_references
+from support.stored_replay import future_of, stored_buffer
 
 
 def ragged_rows():
@@ -101,6 +102,9 @@ def writers():
     yield "memmap-1-torch", mapped_dict().memmap
     yield "vision-states-1.json", write_vision_states
     yield "hub-states-1.json", write_hub_states
+    yield "replay-1.safetensors", lambda path: stored_buffer().save(path)
+    yield "replay-1.pickle", pickling(stored_buffer)
+    yield "replay-1.json", lambda path: path.write_text(json.dumps(future_of(stored_buffer())) + "\n")
     for name in LOADERS:
         yield f"loaders-1/{name.replace(' ', '-')}.json", lambda path, name=name: write_loader(name, path)
 
