@@ -6,6 +6,7 @@
 #include "core/text.h"
 #include "io/base/arrays.h"
 #include "io/base/gzip.h"
+#include "io/consolidated/consolidated.h"
 #include "io/idx/idx.h"
 #include "io/memmap/level.h"
 #include "io/memmap/memmap.h"
@@ -67,6 +68,7 @@ Document read_kind(FileKind kind, const Bytes& content, const fs::path& path) {
     case FileKind::npz: return read_npz(content);
     case FileKind::idx: return Document::of_array(read_idx(content));
     case FileKind::tar: return read_tar(content, path);
+    case FileKind::consolidated: return read_consolidated(content);
     case FileKind::gzip: refuse("it is gzipped twice");
     case FileKind::unknown: break;
     default: refuse("it is {}, which only the Python package reads, through pyarrow", name(kind));
@@ -84,7 +86,7 @@ Document read_kind(FileKind kind, const Bytes& content, const fs::path& path) {
 std::string_view name(FileKind kind) {
   constexpr auto kNames =
       std::to_array<std::string_view>({"unknown", "safetensors", "npy", "npz", "IDX", "gzip", "tar", "memmap",
-                                       "dataset", "Parquet", "Arrow", "Arrow stream"});
+                                       "consolidated", "dataset", "Parquet", "Arrow", "Arrow stream"});
   return kNames[static_cast<std::size_t>(kind)];
 }
 
@@ -95,6 +97,8 @@ FileKind kind_of_content(const Bytes& content) {
   if (text.starts_with(kNpySignature)) return FileKind::npy;
   // It begins with a name, which may be any of the signatures that follow.
   if (is_tar(content)) return FileKind::tar;
+  // Its data may begin like any of the short signatures.
+  if (is_consolidated(content)) return FileKind::consolidated;
   if (is_zip(content)) return FileKind::npz;
   if (is_gzip(content)) return FileKind::gzip;
   if (is_idx(content)) return FileKind::idx;
@@ -175,6 +179,23 @@ void save_document(const Document& document, const fs::path& path, const SaveOpt
       check_loads([&] { read_content(file_bytes(file.temporary(), Access::streamed), path); });
     file.commit();
   });
+}
+
+Document load_consolidated(const fs::path& path) {
+  return reading(path, [&] {
+    return within_memory_limits(
+        Access::private_map, [&](Access possible) { return read_consolidated(file_bytes(path, possible)); });
+  });
+}
+
+Document save_consolidated(const Document& document, const fs::path& path,
+                           const std::function<void(double)>& progress) {
+  AtomicFile file(path);
+  write_consolidated(document, [&](std::string_view bytes) { file.write(bytes); }, progress);
+  Document saved =
+      check_loads([&] { return read_consolidated(file_bytes(file.temporary(), Access::shared, path)); });
+  file.commit();
+  return saved;
 }
 
 }  // namespace batchtree::io

@@ -18,6 +18,7 @@ enum class FileKind : std::uint8_t {
   gzip,
   tar,
   memmap,
+  consolidated,
   // Read in other ways than as a document.
   dataset,
   parquet,
@@ -37,5 +38,11 @@ Document load_document(const fs::path& path, Access access);
 /// A file that is nothing but values, as a flat array.
 Document load_raw(const fs::path& path, Access access, DType dtype, bool is_big_endian = false);
 void save_document(const Document& document, const fs::path& path, const SaveOptions& options);
+
+/// Such a file has no extension of its own, and its first array may look like a file of any other kind.
+Document load_consolidated(const fs::path& path);
+/// Returns what it saved, mapped so that writes reach the file.
+Document save_consolidated(const Document& document, const fs::path& path,
+                           const std::function<void(double)>& progress);
 
 }  // namespace batchtree::io

@@ -9,6 +9,7 @@
 #include "codecs/image.h"
 #include "codecs/metadata.h"
 #include "io/base/arrays.h"
+#include "io/consolidated/consolidated.h"
 #include "io/formats.h"
 #include "io/idx/idx.h"
 #include "io/numpy/npy.h"
@@ -63,6 +64,13 @@ void fuzz_memmap(std::string_view input) {
     input.remove_prefix(std::min(end + 1, input.size()));
   }
   use(load_document(folder, Access::private_map));
+}
+
+/// The input is the description, since a mutation would seldom keep the length that follows it.
+void fuzz_consolidated(std::string_view input) {
+  const std::uint64_t length = input.size();
+  read_and_use<read_consolidated>(std::string(256, '\1') + std::string(input) +
+                                  std::string(reinterpret_cast<const char*>(&length), sizeof length));
 }
 
 void fuzz_manifest(std::string_view input) {
@@ -156,6 +164,7 @@ const std::map<std::string_view, void (*)(std::string_view)> kParsers{
     {"idx", read_and_use<read_idx_document>},
     {"gzip", read_and_use<read_anything>},
     {"memmap", fuzz_memmap},
+    {"consolidated", fuzz_consolidated},
     {"manifest", fuzz_manifest},
     {"tar", fuzz_tar},
     {"cifar", fuzz_cifar},

@@ -84,6 +84,14 @@ def memmap_samples(folder):
         yield sample.replace(b"[1]", rb'[NaN, -Infinity, 1e999, "\"]", {"b": 1' + b"0" * 30 + b"}]")
 
 
+def consolidated_samples(folder):
+    rows = tensordict.NonTensorStack(*(tensordict.NonTensorData(each, batch_size=[2]) for each in "ab"))
+    tensordict.TensorDict({"x": torch.ones(2, 2), "rows": rows}, [2, 2]).consolidate(folder / "theirs.bin")
+    for path in (folder / "theirs.bin", FIXTURES / "consolidated-1.bin"):
+        content = path.read_bytes()
+        yield content[content.index(b'{"cls":') : -8]
+
+
 def manifest_samples(folder):
     shutil.copytree(FIXTURES / "dataset-1", folder, dirs_exist_ok=True)
     yield (folder / "manifest.json").read_bytes()

@@ -52,6 +52,23 @@ void save_file(const PyDict& contents, bool is_array, nb::handle encoded, const 
                     [&](const auto& report) { io::save_document(document, path, {compress, report}); });
 }
 
+nb::tuple load_consolidated(const fs::path& path, nb::handle type, nb::handle framework) {
+  const std::optional<Kind> kind = to_framework(framework);
+  return from_document(without_gil([&] { return io::load_consolidated(path); }), path, type, kind);
+}
+
+nb::tuple save_consolidated(const Self& self, nb::handle encoded, const fs::path& path,
+                            nb::handle framework) {
+  const std::optional<Kind> kind = to_framework(framework);
+  const io::Document document = to_document(*self.p, false, encoded);
+  io::Document saved;
+  with_context("consolidate", [&] {
+    write_without_gil(nb::none(),
+                      [&](const auto& report) { saved = io::save_consolidated(document, path, report); });
+  });
+  return from_document(saved, path, self.h.type(), kind);
+}
+
 Tensor file_content(const fs::path& path, nb::handle access) {
   const io::Access way = to_access(access);
   const io::Bytes bytes = without_gil([&] {
@@ -164,6 +181,8 @@ void bind_files(nb::module_& module) {
              "framework"_a.none());
   module.def("save_file", &save_file, "dict"_a, "is_array"_a, "encoded"_a, "path"_a, "compress"_a,
              "progress"_a.none());
+  module.def("load_consolidated", &load_consolidated, "path"_a, "type"_a, "framework"_a.none());
+  module.def("save_consolidated", &save_consolidated, "dict"_a, "encoded"_a, "path"_a, "framework"_a.none());
   nb::class_<io::Spool>(module, "Spool")
       .def(nb::init<>())
       .def(
