@@ -4,6 +4,8 @@ This package needs only NumPy. `batchtree.torch` has the same names for code wri
 The examples in docstrings take its names as imported, with NumPy as `np` and pathlib's `Path`.
 """
 
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from batchtree import _compat, _core, datasets, samplers, transforms
 from batchtree import pickling as pickling
 from batchtree._adapters import collator_table as _collator_table  # noqa: F401
@@ -19,6 +21,7 @@ from batchtree._arrays.non_tensor import NonTensorData, NonTensorStack, is_non_t
 from batchtree._base.publishing import explain_wrong_calls as _explain_wrong_calls
 from batchtree._base.publishing import publish as _publish
 from batchtree._classes.dataclass import TensorDataclass
+from batchtree._classes.from_dataclass import from_dataclass
 from batchtree._classes.tensorclass import TensorClass, is_tensor_collection, is_tensorclass, tensorclass
 from batchtree._core import (
     ArgumentError,
@@ -52,6 +55,21 @@ from batchtree._datasets.spec import Field, Spec
 from batchtree._datasets.tensor_dataset import TensorDataset
 from batchtree._datasets.windows import Windows
 from batchtree._dict import TensorDict
+from batchtree._dict.absent import absent_names_of as _absent_names_of
+from batchtree._dict.functions import (
+    NestedKey,
+    assert_close,
+    from_module,
+    from_modules,
+    from_namedtuple,
+    from_pytree,
+    from_struct_array,
+    make_tensordict,
+    merge_tensordicts,
+    unravel_key,
+    unravel_key_list,
+)
+from batchtree._dict.sequences import pad_sequence
 from batchtree._dict.values import is_leaf_nontensor
 from batchtree._io.chunked_dataset import ChunkedDataset
 from batchtree._io.files import load, save
@@ -68,6 +86,8 @@ __version__: str = _core.version
 
 # tensordict's name for the class to test instances against.
 TensorDictBase = TensorDict
+# tensordict's older name.
+assert_allclose_td = assert_close
 
 __all__ = [
     "ArgumentError",
@@ -86,6 +106,7 @@ __all__ = [
     "MissingKeyError",
     "Mixture",
     "NStep",
+    "NestedKey",
     "NonTensorData",
     "NonTensorStack",
     "OutOfMemoryError",
@@ -105,6 +126,8 @@ __all__ = [
     "TensorDictBase",
     "Windows",
     "__version__",
+    "assert_allclose_td",
+    "assert_close",
     "available_backends",
     "cat",
     "datasets",
@@ -112,6 +135,12 @@ __all__ = [
     "empty",
     "empty_gpu_cache",
     "format",
+    "from_dataclass",
+    "from_module",
+    "from_modules",
+    "from_namedtuple",
+    "from_pytree",
+    "from_struct_array",
     "from_table",
     "from_tensordict",
     "get_num_threads",
@@ -120,8 +149,11 @@ __all__ = [
     "is_tensor_collection",
     "is_tensorclass",
     "load",
+    "make_tensordict",
+    "merge_tensordicts",
     "open_dataset",
     "pad",
+    "pad_sequence",
     "samplers",
     "save",
     "set_num_threads",
@@ -129,8 +161,13 @@ __all__ = [
     "tensorclass",
     "to_tensordict",
     "transforms",
+    "unravel_key",
+    "unravel_key_list",
     "zeros",
 ]
+
+if not _TYPE_CHECKING:
+    __getattr__ = _absent_names_of(__name__)
 
 _publish(__name__)
 _explain_wrong_calls(__name__, datasets.__name__, samplers.__name__, transforms.__name__)

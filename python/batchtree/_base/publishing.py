@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import sys
+import types
 from collections.abc import Iterable
 from typing import Any
 
@@ -70,6 +71,8 @@ def _replace(stand_ins: dict[Any, Any], scopes: Iterable[Any]) -> None:
     """Under every name, since a function pickles only if it is the very object that its own name gives."""
     for scope in scopes:
         for name, member in list(vars(scope).items()):
+            if inspect.ismethod(member) and member.__func__ in stand_ins:
+                setattr(scope, name, types.MethodType(stand_ins[member.__func__], member.__self__))
             is_wrapped = type(member) in (staticmethod, classmethod)
             function = member.__func__ if is_wrapped else member
             if inspect.isfunction(function) and function in stand_ins:

@@ -15,12 +15,16 @@ from batchtree._base.versions import PICKLE_VERSION, check_pickle_version
 from batchtree._base.wrong_calls import described
 from batchtree._classes.casting import Options, check_tensor_only, stored
 from batchtree._dict import TensorDict, folders
+from batchtree._dict.absent import AbsentMethod
 from batchtree._dict.keys import key_parts
 from batchtree._trees import joins, pytrees, torch_functions
 
 _UPDATE_OPTIONS = frozenset(TensorDict.update.__kwdefaults__ or ()) | {"clone", "inplace"}
 # Fields may have these without `shadow=True`.
-_COMMON_WORDS = frozenset(("data", "dumps", "is_memmap", "load", "save", "saved_path"))
+_COMMON_WORDS = """
+    backward cummax cummin data data_ptr dumps fliplr flipud is_memmap isreal load new_tensor quantile
+    rename_keys rot90 save saved_path state_dict tensor_split tolist
+"""
 _OPERATORS = """
     abs add and enter eq ge gt iadd imul invert ipow isub itruediv le lt mod mul ne neg or pow radd rand
     rmul ror rpow rsub rtruediv rxor sub truediv xor
@@ -41,8 +45,30 @@ def _forwarded(name: str) -> Callable[..., Any]:
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         return _presented(self, getattr(self._tensordict, name)(*args, **kwargs))
 
-    method.__name__ = name
+    method.__name__, method.__doc__ = name, getattr(TensorDict, name).__doc__
     return method
+
+
+def _forwarded_maker(name: str) -> Any:
+    def make(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = getattr(cls._dict_type, name)(*args, **kwargs)
+        return cls.from_tensordict(result) if isinstance(result, TensorDict) else result
+
+    make.__name__, make.__doc__ = name, f"An instance over what `TensorDict.{name}` gives."
+    return classmethod(make)
+
+
+def _forwarded_members(dict_type: type[TensorDict]) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for name in (name for name in dir(dict_type) if not name.startswith("_")):
+        member = next(vars(base)[name] for base in dict_type.__mro__ if name in vars(base))
+        if isinstance(member, AbsentMethod | staticmethod):
+            members[name] = member
+        elif isinstance(member, classmethod):
+            members[name] = _forwarded_maker(name)
+        else:
+            members[name] = _forwarded_property(name) if isinstance(member, property) else _forwarded(name)
+    return members
 
 
 def _forwarded_property(name: str) -> property:
@@ -236,11 +262,7 @@ def _add_members(cls: Any, dict_type: type[TensorDict], own: set[str]) -> None:
     """A class that derives from one which has them needs only those that `@dataclass` has replaced."""
     members: dict[str, Any] = {"__setattr__": _Members.__setattr__}
     if not hasattr(cls, "_from_tensordict"):
-        for name in dir(dict_type):
-            if isinstance(getattr(dict_type, name), property) and not name.startswith("_"):
-                members[name] = _forwarded_property(name)
-            elif not name.startswith("_"):
-                members[name] = _forwarded(name)
+        members |= _forwarded_members(dict_type)
         members |= {f"__{name}__": _forwarded(f"__{name}__") for name in _OPERATORS.split()}
         members |= {
             name: each
@@ -293,7 +315,7 @@ def decorate(cls: Any, dict_type: type[TensorDict], **chosen: bool) -> Any:
     cls = dataclasses.dataclass(cls, eq=False, repr=False, frozen=options.frozen, kw_only=options.kw_only)
     cls._options, cls._hints = options, {}
     for field in dataclasses.fields(cls):
-        if not options.shadow and hasattr(dict_type, field.name) and field.name not in _COMMON_WORDS:
+        if not options.shadow and hasattr(dict_type, field.name) and field.name not in _COMMON_WORDS.split():
             raise AttributeError(f"{cls.__name__}: a field may be named {field.name!r} only with shadow=True")
         setattr(cls, field.name, _Field(field.name, field.default))
         own.add(field.name)

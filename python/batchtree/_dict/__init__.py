@@ -7,8 +7,10 @@ from collections.abc import Iterator, MutableMapping
 from typing import Any, ClassVar, NoReturn, Self
 
 from batchtree import _core
+from batchtree._dict.absent import Absent
 from batchtree._dict.applying import Applying
 from batchtree._dict.collectives import Collectives
+from batchtree._dict.conversions import Conversions
 from batchtree._dict.entries import Entries
 from batchtree._dict.gradients import Gradients
 from batchtree._dict.modules import Modules
@@ -16,13 +18,28 @@ from batchtree._dict.pickling import reduce_dict
 from batchtree._dict.placement import Placement
 from batchtree._dict.pointwise import Pointwise
 from batchtree._dict.reductions import Reductions
+from batchtree._dict.regrouping import Regrouping
 from batchtree._dict.shapes import Shapes
+from batchtree._dict.states import States
 from batchtree._dict.storage import Storage
 from batchtree._trees import pytrees, summary, torch_functions
 
 
 class TensorDict(
-    Applying, Collectives, Gradients, Modules, Placement, Pointwise, Reductions, Shapes, Storage, Entries
+    Applying,
+    Collectives,
+    Conversions,
+    Gradients,
+    Modules,
+    Placement,
+    Pointwise,
+    Reductions,
+    Regrouping,
+    Shapes,
+    States,
+    Storage,
+    Entries,
+    Absent,
 ):
     """Named, nested arrays whose shapes all begin with `batch_size`.
 

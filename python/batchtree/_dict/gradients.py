@@ -6,6 +6,8 @@ import sys
 from typing import Any, Self
 
 from batchtree import _core
+from batchtree._base import records
+from batchtree._base.wrong_calls import described
 from batchtree._dict.family import Family, on_torch
 
 
@@ -55,3 +57,36 @@ class Gradients(Family):
             if leaf.grad is not None:
                 leaf.grad = None if set_to_none else leaf.grad.zero_()
         return self
+
+    def backward(
+        self,
+        gradient: Any = None,
+        retain_graph: bool | None = None,
+        create_graph: bool = False,
+        inputs: Any = None,
+    ) -> None:
+        """One backward pass from all the tensors that require a gradient, as from their sum.
+
+        Each must be a single number, unless `gradient` is a dict with a tensor of its shape under its key.
+
+        >>> import torch
+        >>> weight = torch.ones((), requires_grad=True)
+        >>> TensorDict(actor=2 * weight, critic=3 * weight).backward()
+        >>> weight.grad
+        tensor(5.)
+        """
+        outputs = {key: x for key, x in self.items(True, True) if getattr(x, "requires_grad", False)}
+        if not outputs:
+            raise _core.ShapeError("backward: no tensor of the dict requires a gradient")
+        given = None if gradient is None else records.either_as_dict(gradient)
+        if gradient is not None and given is None:
+            raise _core.DTypeError(f"backward: expected a dict for gradient but got {described(gradient)}")
+        gradients = [None if given is None else given[key] for key in outputs]
+        for (key, x), each in zip(outputs.items(), gradients, strict=True):
+            if x.numel() != 1 if each is None else each.shape != x.shape:
+                raise _core.ShapeError(f"backward: {key!r} needs a gradient of shape {list(x.shape)}")
+        if (tree := records.either_as_dict(inputs)) is not None:
+            inputs = tree._torch_leaves()
+        sys.modules["torch"].autograd.backward(
+            list(outputs.values()), gradients, retain_graph, create_graph, inputs=inputs
+        )

@@ -6,6 +6,10 @@ from collections.abc import Iterable, Set
 from typing import Any
 
 
+def is_key(value: object) -> bool:
+    return isinstance(value, str) or (isinstance(value, tuple) and bool(value) and all(map(is_key, value)))
+
+
 def normal_key(key: Any) -> Any:
     """A string, or a flat tuple of at least two."""
     if not isinstance(key, tuple):

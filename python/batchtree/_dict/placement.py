@@ -8,11 +8,16 @@ import math
 from collections.abc import Callable
 from typing import Any, Literal, Self
 
+import numpy as np
+
 from batchtree import _core
+from batchtree._base import records
 from batchtree._base.devices import device_name, finish_torch_stream, is_native
+from batchtree._base.paths import StrPath, expanded
 from batchtree._base.wrong_calls import described
+from batchtree._dict import encoding, folders
 from batchtree._dict.entries import UNSET
-from batchtree._dict.family import Family, on_torch
+from batchtree._dict.family import Family, on_any, on_torch
 
 
 @functools.cache
@@ -190,22 +195,32 @@ class Placement(Family):
 
     def consolidate(
         self,
+        filename: StrPath | None = None,
         *,
         num_threads: builtins.int = 0,
         device: Any = None,
         non_blocking: builtins.bool = False,
         inplace: builtins.bool = False,
+        use_buffer: builtins.bool = False,
         share_memory: builtins.bool = False,
         pin_memory: builtins.bool = False,
+        metadata: builtins.bool = False,
         layout: Literal["fields", "rows"] | None = None,
     ) -> Self:
         """A locked copy whose arrays on the host are in one block of memory.
 
         They follow each other, or with `layout="rows"` each row's values lie side by side, which makes
         shuffled rows of many narrow arrays faster to read. The arrays are then strided views.
+
+        With `filename` the block is that file, which writes to the result reach and `from_consolidated`
+        maps. `metadata` and `use_buffer` have no effect, since a dict always knows its own layout.
         """
         if layout not in (None, "fields", "rows"):
             raise _core.ArgumentError(f'consolidate: layout must be "fields" or "rows", not {layout!r}')
+        if filename is not None:
+            if layout == "rows" or pin_memory or (device is not None and device_name(device) != "cpu"):
+                raise _core.ArgumentError("consolidate: a file cannot be by rows, pinned or on a device")
+            return self._consolidated_in(expanded(filename, "consolidate"), inplace)
         if self.is_consolidated() and device is None and not (share_memory or pin_memory or layout):
             return self
         moved = self if device is None else self.to(device, non_blocking=non_blocking)
@@ -217,6 +232,17 @@ class Placement(Family):
         if inplace:
             self._become(result.unlock_()).is_locked = True
         return self if inplace else result
+
+    def _consolidated_in(self, path: str, inplace: builtins.bool) -> Self:
+        document = _core.save_consolidated(*encoding.encode(self), path, folders.framework_of(self))
+        mapped = self.copy()
+        _core.take_mapped(mapped, encoding.decode(document, path, None))
+        # The file does not keep the order of the keys.
+        result = self.copy().clear_device_().update(dict(mapped.items(True, True)))._move("cpu")
+        if inplace:
+            result = self.unlock_()._become(result)
+        result.is_locked = True
+        return result
 
     def share_memory_(self) -> Self:
         """Moves the torch tensors to shared memory, and locks the dict."""
@@ -248,23 +274,126 @@ class Placement(Family):
         """`pin_memory`, in place."""
         return self.pin_memory(inplace=True)
 
-    def new_zeros(self, *size: Any, dtype: Any = None, device: Any = UNSET) -> Self:
-        """Zeros with the same keys and feature dimensions, under another batch size."""
-        batch_size = size[0] if len(size) == 1 else size
-        blank = self._zeros(batch_size).to(None if device is UNSET else device, dtype)
-        return blank.clear_device_() if device is None else blank
+    def new_zeros(self, *size: Any, dtype: Any = None, device: Any = UNSET, **options: Any) -> Self:
+        """Zeros with the same keys and feature dimensions, under another batch size.
 
-    def new_full(self, size: Any, fill_value: Any, *, dtype: Any = None, device: Any = UNSET) -> Self:
+        The options are `requires_grad`, `pin_memory` and `empty_lazy`, which has no effect.
+        """
+        blank = self._zeros(size[0] if len(size) == 1 else size)
+        blank = blank.to(None if device is UNSET else device, dtype)
+        blank = blank.clear_device_() if device is None else blank
+        return blank._made(**options) if options else blank
+
+    def _made(
+        self,
+        requires_grad: builtins.bool = False,
+        pin_memory: Any = None,
+        empty_lazy: Any = None,
+        **more: Any,
+    ) -> Self:
+        if str(more.get("layout")) == "torch.strided":
+            del more["layout"]
+        folders.refuse_options("new_zeros", more)
+        result = self.pin_memory() if pin_memory else self
+        for leaf in result._torch_leaves() if requires_grad else ():
+            leaf.requires_grad_()
+        return result
+
+    def new_full(
+        self, size: Any, fill_value: Any, *, dtype: Any = None, device: Any = UNSET, **options: Any
+    ) -> Self:
         """`new_zeros`, filled with `fill_value`."""
         result = self.new_zeros(size, dtype=dtype, device=device)
         result[...] = fill_value
-        return result
+        return result._made(**options) if options else result
 
-    def new_ones(self, *size: Any, dtype: Any = None, device: Any = UNSET) -> Self:
+    def new_ones(self, *size: Any, dtype: Any = None, device: Any = UNSET, **options: Any) -> Self:
         """`new_zeros`, filled with ones."""
-        return self.new_full(size[0] if len(size) == 1 else size, 1, dtype=dtype, device=device)
+        return self.new_full(size[0] if len(size) == 1 else size, 1, dtype=dtype, device=device, **options)
 
     new_empty = new_zeros
+
+    def new_tensor(
+        self,
+        data: Any,
+        *,
+        dtype: Any = None,
+        device: Any = UNSET,
+        requires_grad: builtins.bool = False,
+        pin_memory: builtins.bool | None = None,
+    ) -> Self:
+        """A copy of `data` under each key, in that array's dtype. Of a dict, each takes its own entry."""
+        tree = records.either_as_dict(data)
+        if tree is None and not _core.is_array(data):
+            data = _core.as_array(data, False)
+
+        def copied(like: Any, given: Any = data) -> Any:
+            return on_any(
+                lambda x: _core.convert(given, "torch").detach().to(x.dtype, copy=True),  # type: ignore[attr-defined]
+                lambda xp, x: xp.array(np.asarray(given), x.dtype),
+            )(like)
+
+        source = self if dtype is None else self.to(dtype=dtype)
+        others = () if tree is None else (tree,)
+        result: Self = source.apply(copied, *others, batch_size=data.shape, device=None, filter_empty=False)
+        if device is UNSET:
+            device = data.device if tree is not None or _core.is_torch_tensor(data) else "cpu"
+        return result.to(device=device)._made(requires_grad, pin_memory)
+
+    def data_ptr(self, *, storage: builtins.bool = False) -> Self:
+        """A dict of the address of each array's first element, or with `storage` of its torch storage."""
+
+        def address(key: Any, x: Any) -> Any:
+            if _core.is_torch_tensor(x):
+                return (x.untyped_storage() if storage else x).data_ptr()
+            if storage:
+                raise _core.DTypeError(f"data_ptr: {key!r} is not a torch tensor, so it has no storage")
+            return np.asarray(x).ctypes.data
+
+        result = self._empty((), "cpu", None)
+        _core.set_tag(result, None)
+        for key, x in self.items(True, True):
+            result[key] = _core.as_array(address(key, x), _core.is_torch_tensor(x))
+        return result
+
+    def auto_device_(self) -> Self:
+        """Gives the dict the device that all its arrays are on, or none if they differ."""
+        places = (getattr(x, "device", "cpu") for x in self.values(True, True))
+        # JAX numbers the CPU too.
+        devices = {"cpu" if getattr(place, "platform", None) == "cpu" else str(place) for place in places}
+        self.clear_device_()
+        if len(devices) == 1:
+            is_locked, self.is_locked = self.is_locked, False
+            self._become(self._move(devices.pop())).is_locked = is_locked
+        return self
+
+    def record_stream(self, stream: Any) -> Self:
+        """Tells torch that this stream uses each of the tensors."""
+        for leaf in self._torch_leaves():
+            leaf.record_stream(stream)
+        return self
+
+    def as_tensor(self) -> Self:
+        """A shallow copy, locked if this is. Mapped arrays are plain ones already."""
+        result = self.copy()
+        result.is_locked = self.is_locked
+        return result
+
+    def clear_refs_for_compile_(self) -> Self:
+        """Does nothing, since a dict holds no references that would make `torch.compile` recompile."""
+        return self
+
+    def isreal(self) -> Self:
+        """Whether each value has no imaginary part."""
+        result = self._map(on_any(lambda x: x.isreal(), lambda xp, x: xp.isreal(x)))
+        result.is_locked = self.is_locked
+        return result
+
+    def complex32(self) -> Self:
+        """Every array as complex32, which only torch has."""
+        import torch
+
+        return self.to(torch.complex32)
 
     def zero_(self) -> Self:
         """Writes zeros to every array."""

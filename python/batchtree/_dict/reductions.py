@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import builtins
 import math
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from batchtree import _core
-from batchtree._dict.family import Family
+from batchtree._arrays.non_tensor import NonTensorBase, NonTensorData
+from batchtree._base.wrong_calls import described
+from batchtree._dict.family import Family, on_any
 from batchtree._trees import joins
 
 KeyChange = Callable[[Any], Any] | None
@@ -98,6 +103,70 @@ def _described(method: Callable[..., Any], name: str) -> Callable[..., Any]:
     return method
 
 
+def _running(name: str, dim: int, wants_indices: bool) -> Callable[[Any], Any]:
+    def of_array(xp: Any, x: Any) -> Any:
+        values = (xp.minimum if name == "cummin" else xp.maximum).accumulate(x, axis=dim)
+        if not wants_indices:
+            return values
+        places = xp.arange(x.shape[dim]).reshape(-1, *[1] * (x.ndim - dim - 1))
+        # As in torch, the latest of equal values counts, and a NaN beats any.
+        return xp.maximum.accumulate(xp.where((x == values) | (x != x), places, 0), axis=dim)
+
+    return on_any(lambda x: getattr(x, name)(dim)[wants_indices], of_array)
+
+
+def _cumulative(name: str, noun: str) -> Callable[..., Any]:
+    def method(self: Reductions, dim: int, *, reduce: bool | None = None, return_indices: bool = True) -> Any:
+        dim = self._dim(operator.index(dim))
+        source = self._joined(dim) if reduce else self
+        values = source._map(_running(name, dim, False))
+        if not (return_indices or reduce):
+            return values
+        indices = source._map(_running(name, dim, True))
+        return Extremes(values["all"], indices["all"]) if reduce else Extremes(values, indices)
+
+    method.__name__ = method.__qualname__ = name
+    method.__doc__ = (
+        f"The {noun} value so far along a batch dimension, and with `return_indices` where that is. "
+        "With `reduce` the arrays are joined along it first."
+    )
+    return method
+
+
+def _quantiles(level: Any, q: Any, dim: Any, keepdim: bool, interpolation: str) -> Any:
+    """Over one batch dimension, over the features, or for None over all."""
+    rank, leading = level.batch_dims, np.shape(q)
+    sizes, names = list(level.batch_size), list(level.names)
+    if dim is None:
+        sizes, names = ([1] * rank, names) if keepdim else ([], [])
+    elif dim != "feature":
+        sizes[dim : dim + 1], names[dim : dim + 1] = ([1], [names[dim]]) if keepdim else ([], [])
+    if dim is not None or keepdim:
+        sizes, names = [*leading, *sizes], [*[None] * len(leading), *names]
+    axis = -1 if dim == "feature" else dim
+
+    def of_array(xp: Any, x: Any) -> Any:
+        found = xp.quantile(x, xp.asarray(q), axis=axis, keepdims=keepdim, method=interpolation)
+        return found.astype(x.dtype if x.dtype.kind == "f" else "float32")
+
+    compute = on_any(
+        lambda x: x.quantile(
+            q if _core.is_torch_tensor(q) else x.new_tensor(q), axis, keepdim, interpolation=interpolation
+        ),
+        of_array,
+    )
+    result = level._empty(sizes, level.device, names)
+    for key, value in level._raw_items():
+        if isinstance(value, _core.TensorDict):
+            result[key] = _quantiles(value, q, dim, keepdim, interpolation)
+        elif isinstance(value, NonTensorData):
+            result[key] = NonTensorData(value.data)
+        elif not isinstance(value, NonTensorBase):
+            flat = (*value.shape[:rank], math.prod(value.shape[rank:]))
+            result[key] = compute(value.reshape(flat) if dim == "feature" else value)
+    return result
+
+
 class Reductions(Family):
     def _reduced(
         self,
@@ -168,6 +237,47 @@ class Reductions(Family):
         source: Any = self.to(dtype)
         return (source - source.logsumexp(dim, True)).exp()
 
+    def quantile(
+        self,
+        q: Any,
+        dim: Any = None,
+        keepdim: builtins.bool = False,
+        *,
+        interpolation: str = "linear",
+        reduce: builtins.bool | None = None,
+        key_transform: KeyChange = None,
+    ) -> Any:
+        """As `torch.quantile` of each array, with one `dim` and `reduce` as in `sum`.
+
+        Several quantiles make a first batch dimension.
+
+        >>> TensorDict({"x": [1.0, 2.0, 4.0]}, [3]).quantile(0.75, 0)["x"].item()
+        3.0
+        """
+        if interpolation not in ("linear", "lower", "higher", "midpoint", "nearest"):
+            raise _core.ArgumentError(f"quantile: there is no interpolation {interpolation!r}")
+        if not _core.is_torch_tensor(q):
+            q = np.asarray(_core.Tensor(q, "float64"))
+        if q.ndim > 1 or not ((q >= 0) & (q <= 1)).all():
+            raise _core.ShapeError("quantile: expected a number or a list of numbers from 0 to 1 for q")
+        is_features = isinstance(dim, str) and dim == "feature"
+        if is_features and keepdim:
+            raise _core.DTypeError('quantile: dim="feature" cannot keep its dimensions')
+        if isinstance(dim, tuple | list):
+            if len(dim) != 1:
+                raise _core.ShapeError(
+                    f"quantile: expected one dimension but got {list(dim)}; flatten them first"
+                )
+            (dim,) = dim
+        if not (dim is None or is_features):
+            if not isinstance(dim, int | np.integer):
+                raise _core.DTypeError(f"quantile: expected an integer for dim but got {described(dim)}")
+            dim = self._dim(int(dim))
+        source = self._joined(dim) if reduce else self
+        result = _quantiles(source, q, dim, builtins.bool(keepdim), interpolation)
+        return result["all"] if reduce else _rekeyed(result, key_transform)
+
+    cummin, cummax = _cumulative("cummin", "smallest"), _cumulative("cummax", "largest")
     sum, nansum, prod = _with_dtype("sum"), _with_dtype("nansum"), _with_dtype("prod")
     mean, nanmean = _with_dtype("mean"), _with_dtype("nanmean")
     std, var = _with_correction("std"), _with_correction("var")

@@ -12,7 +12,7 @@ import numpy as np
 from batchtree import _core
 from batchtree._base.paths import StrPath, expanded
 from batchtree._base.wrong_calls import described
-from batchtree._dict import folders
+from batchtree._dict import encoding, folders
 from batchtree._dict.family import Family
 from batchtree._dict.keys import key_parts
 
@@ -215,6 +215,20 @@ class Storage(Family):
         """Replaces the entries with those that `load` maps from a folder."""
         device = None if str(self.device) == "cpu" else self.device
         return self.load(prefix, device, mode=mode, framework=folders.framework_of(self), out=self)
+
+    load_ = load_memmap_
+
+    @classmethod
+    def from_consolidated(cls, filename: StrPath) -> Self:
+        """Maps, copy-on-write, a file that `consolidate` wrote here or in tensordict.
+
+        >>> _ = TensorDict({"x": [1, 2]}, [2]).consolidate("rollout.bin")
+        >>> TensorDict.from_consolidated("rollout.bin")["x"]
+        array([1, 2])
+        """
+        path, framework = expanded(filename, "from_consolidated"), folders.framework_of(cls())
+        mapped: Self = encoding.decode(_core.load_consolidated(path, cls, framework), path, framework)
+        return mapped
 
     def memmap_refresh_(self, *, allow_pickle: bool | None = None) -> Self:
         """Maps its folder again, to see what other processes have added to it or saved there."""

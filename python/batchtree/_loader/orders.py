@@ -272,6 +272,9 @@ _SHORT.maxother = _SHORT.maxstring = 1000
 
 
 def is_stateful(value: Any) -> bool:
+    # A dict's state is its data, and says nothing of how far it has been read.
+    if isinstance(value, _core.TensorDict) or hasattr(value, "_from_tensordict"):
+        return False
     has_state = hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
     return has_state and all(mark is not None for mark in _state_marks(value))
 

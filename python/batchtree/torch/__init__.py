@@ -10,6 +10,7 @@ import torch.utils.data as _torch_data
 import batchtree as _batchtree
 from batchtree._base.publishing import explain_wrong_calls as _explain_wrong_calls
 from batchtree._base.publishing import publish as _publish
+from batchtree._dict.absent import absent_names_of as _absent_names_of
 from batchtree.torch import datasets as datasets
 from batchtree.torch import pickling as pickling
 from batchtree.torch._classes import DataLoader as DataLoader
@@ -17,7 +18,14 @@ from batchtree.torch._classes import ReplayBuffer as ReplayBuffer
 from batchtree.torch._classes import TensorDataset as TensorDataset
 from batchtree.torch._dicts import TensorClass as TensorClass
 from batchtree.torch._dicts import TensorDict as TensorDict
+from batchtree.torch._dicts import from_dataclass as from_dataclass
+from batchtree.torch._dicts import from_module as from_module
+from batchtree.torch._dicts import from_modules as from_modules
+from batchtree.torch._dicts import from_namedtuple as from_namedtuple
+from batchtree.torch._dicts import from_pytree as from_pytree
+from batchtree.torch._dicts import from_struct_array as from_struct_array
 from batchtree.torch._dicts import from_tensordict as from_tensordict
+from batchtree.torch._dicts import make_tensordict as make_tensordict
 from batchtree.torch._dicts import tensorclass as tensorclass
 from batchtree.torch._files import from_table as from_table
 from batchtree.torch._files import load as load
@@ -34,5 +42,6 @@ else:
         for _name in _module.__all__:
             globals().setdefault(_name, getattr(_module, _name))
 
+    __getattr__ = _absent_names_of(__name__)
     _publish(__name__)
     _explain_wrong_calls(__name__, datasets.__name__)

@@ -9,7 +9,9 @@ import torch
 import batchtree
 from batchtree import _core
 from batchtree._adapters.tensordict import pass_for_theirs
+from batchtree._classes.from_dataclass import as_tensorclass
 from batchtree._classes.tensorclass import decorate
+from batchtree._dict.functions import make_dict
 
 _native: Any = _core.TensorDict
 _get_batch_size, _set_batch_size = _native.batch_size.fget, _native.batch_size.fset
@@ -73,3 +75,47 @@ class TensorClass(batchtree.TensorClass, is_base=True):
 def from_tensordict(source: Any) -> TensorDict:
     """The tensors of one of tensordict's dicts, shared, in one of ours."""
     return TensorDict(source, source.batch_size, source.device, source.names)
+
+
+def make_tensordict(
+    input_dict: Any = None,
+    batch_size: Any = None,
+    device: Any = None,
+    auto_batch_size: bool | None = None,
+    **kwargs: Any,
+) -> Any:
+    """`batchtree.make_tensordict`, giving torch tensors."""
+    return make_dict(TensorDict, input_dict, kwargs, batch_size, device, auto_batch_size)
+
+
+def from_dataclass(
+    obj: Any,
+    *,
+    dest_cls: Any = None,
+    auto_batch_size: bool = False,
+    batch_dims: int | None = None,
+    batch_size: Any = None,
+    device: Any = None,
+    **options: bool,
+) -> Any:
+    """`batchtree.from_dataclass`, giving torch tensors."""
+    return as_tensorclass(
+        TensorDict, obj, dest_cls, auto_batch_size, batch_dims, batch_size, device, **options
+    )
+
+
+def from_module(
+    module: Any,
+    as_module: bool = False,
+    lock: bool = True,
+    use_state_dict: bool = False,
+    filter_empty: bool = True,
+) -> Any:
+    """`TensorDict.from_module`, but the result is locked by default."""
+    return TensorDict.from_module(module, as_module, lock, use_state_dict, filter_empty)
+
+
+from_modules = TensorDict.from_modules
+from_namedtuple = TensorDict.from_namedtuple
+from_pytree = TensorDict.from_pytree
+from_struct_array = TensorDict.from_struct_array

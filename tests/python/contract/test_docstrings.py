@@ -24,10 +24,14 @@ PUBLIC = [
 ]
 
 
+def members_of(cls):
+    return [key for key in dir(cls) if not key.startswith("_") and hasattr(cls, key)]
+
+
 def examples():
     found = {}
     for module, name, value in PUBLIC:
-        members = [key for key in dir(value) if not key.startswith("_")] if inspect.isclass(value) else []
+        members = members_of(value) if inspect.isclass(value) else []
         for label, each in [(name, value), *((f"{name}.{key}", getattr(value, key)) for key in members)]:
             if ">>>" in (each.__doc__ or ""):
                 found.setdefault(

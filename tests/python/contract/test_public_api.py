@@ -58,7 +58,7 @@ def describe_class(name, cls):
         yield from (f"{name}.{member.name}" for member in cls)
     elif not issubclass(cls, Exception):
         ours = {key for base in cls.__mro__ if base.__module__.startswith("batchtree") for key in vars(base)}
-        for key in ours:
+        for key in (key for key in ours if hasattr(cls, key)):
             if not key.startswith("_") or (key.startswith("__") and key.strip("_") in PROTOCOLS):
                 member = getattr(cls, key)
                 yield f"{name}.{key}{signature_of(member) if callable(member) else ''}"

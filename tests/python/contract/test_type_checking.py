@@ -10,7 +10,7 @@ import batchtree as bt
 
 def test_mypy_knows_every_method_of_a_dict_and_no_other(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = [name for name in dir(bt.TensorDict) if not name.startswith("_")]
+    names = [name for name in dir(bt.TensorDict) if not name.startswith("_") and hasattr(bt.TensorDict, name)]
     lines = [
         "import batchtree",
         "td = batchtree.TensorDict()",
