@@ -1,4 +1,4 @@
-"""What NumPy's ufuncs do when an argument is a `Tensor`."""
+"""What NumPy's ufuncs and other functions do when an argument is a `Tensor`."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ _REFLECTED = {
     np.greater: "__lt__",
     np.greater_equal: "__le__",
 }
+# These would call the method of their name, whose arguments and results are torch's.
+_REDUCTIONS = {np.sum, np.mean, np.min, np.max, np.amin, np.amax}
 
 
 def apply(ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
@@ -31,3 +33,14 @@ def apply(ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
     if any(isinstance(each, Tensor) for each in (*written, options.get("where"))):
         return NotImplemented
     return getattr(ufunc, method)(*(x.numpy() if isinstance(x, Tensor) else x for x in inputs), **options)
+
+
+def call(function: Any, types: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    """NumPy's own work, unless another library's array has a say."""
+    numpys = np.ndarray.__array_function__
+    if any(not issubclass(each, Tensor) and each.__array_function__ is not numpys for each in types):
+        return NotImplemented
+    if function in _REDUCTIONS:
+        arguments = (*map(np.asanyarray, arguments[:1]), *arguments[1:])
+        options = {name: np.asanyarray(x) if name in ("a", "where") else x for name, x in options.items()}
+    return numpys(np.empty(0), function, (), arguments, options)

@@ -119,6 +119,9 @@ void bind_tensor_arithmetic(nb::class_<Tensor>& tensor) {
   tensor.def("__array_ufunc__", [](nb::handle /*self*/, const nb::args& args, const nb::kwargs& kwargs) {
     return nb::module_::import_("batchtree._arrays.ufuncs").attr("apply")(*args, **kwargs);
   });
+  tensor.def("__array_function__", [](nb::handle /*self*/, const nb::args& args) {
+    return nb::module_::import_("batchtree._arrays.ufuncs").attr("call")(*args);
+  });
 }
 
 }  // namespace batchtree::python

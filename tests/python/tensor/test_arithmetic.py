@@ -235,3 +235,13 @@ def test_pythons_own_protocols():
         True,
         False,
     )
+
+
+@pytest.mark.parametrize("function", [np.sum, np.mean, np.min, np.max, np.amin, np.amax, np.prod, np.std])
+@pytest.mark.parametrize("options", [{}, {"axis": 0}, {"axis": (0, 1), "keepdims": True}])
+def test_numpys_reductions_take_a_tensor(function, options):
+    array = np.arange(6).reshape(2, 3)
+    np.testing.assert_array_equal(
+        function(bt.Tensor(array), **options), function(array, **options), strict=True
+    )
+    assert np.concatenate([array, bt.Tensor(array)]).shape == (4, 3)
