@@ -100,17 +100,22 @@ bool try_transposing(const Shape& shape, const ArrayRef& out, const ArrayRef& in
   return true;
 }
 
-// Short contiguous arrays that need only one loop, for which cutting blocks would be most of the work.
+// Contiguous arrays that need only one loop, and so no blocks.
 bool try_one_loop(MapOp op, DType compute, const Shape& shape, const ArrayRef& out,
                   std::span<const ArrayRef> inputs) {
   const auto is_flat = [&](const ArrayRef& array) {
     return is_ordinary(array.dtype) && is_contiguous(shape, array.strides);
   };
-  const auto start_of = [](const ArrayRef& array) {
-    return array.data + array.offset * item_size(array.dtype);
+  if (!is_flat(out) || !std::ranges::all_of(inputs, is_flat)) return false;
+  const auto at = [](const ArrayRef& array, std::int64_t position) {
+    return array.data + (array.offset + position) * item_size(array.dtype);
   };
-  const std::int64_t count = element_count(shape);
-  if (count >= 2 * kElementsPerThread || !is_flat(out) || !std::ranges::all_of(inputs, is_flat)) return false;
+  const auto share = [count = element_count(shape)](const auto& run) {
+    if (count < 2 * kElementsPerThread) return run(0, count);
+    parallel_arithmetic((count - 1) / kBlockElements + 1, count, [&](std::int64_t begin, std::int64_t end) {
+      run(begin * kBlockElements, std::min(end * kBlockElements, count) - begin * kBlockElements);
+    });
+  };
   const ArrayRef &first = inputs.front(), &last = inputs.back();
   if (op == MapOp::copy) {
     if (out.dtype != compute || first.dtype == compute) return false;
@@ -121,11 +126,16 @@ bool try_one_loop(MapOp op, DType compute, const Shape& shape, const ArrayRef& o
       kept = converter(first.dtype, compute);
       kept_for = wanted;
     }
-    kept(start_of(first), start_of(out), count, {});
+    // Other threads would find their own under its name.
+    share([&, &convert = kept](std::int64_t start, std::int64_t count) {
+      convert(at(first, start), at(out, start), count, {});
+    });
     return true;
   }
   if (first.dtype != compute || last.dtype != compute || out.dtype != result_of(op, compute)) return false;
-  select_arithmetic(op, compute)(start_of(first), start_of(last), start_of(out), count);
+  share([&, loop = select_arithmetic(op, compute)](std::int64_t start, std::int64_t count) {
+    loop(at(first, start), at(last, start), at(out, start), count);
+  });
   return true;
 }
 
