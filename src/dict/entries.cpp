@@ -82,8 +82,15 @@ TensorDict::TensorDict(std::initializer_list<std::pair<Key, Value>> entries, con
   for (const auto& [key, value] : entries) set(key, value);
 }
 
-const std::vector<std::string>& TensorDict::names() const noexcept { return node_->names->in_order(); }
-std::span<const TensorDict::Value> TensorDict::values() const noexcept { return node_->values; }
+const std::vector<std::string>& TensorDict::names() const {
+  node_->restore_order();
+  return node_->names->in_order();
+}
+
+std::span<const TensorDict::Value> TensorDict::values() const {
+  node_->restore_order();
+  return node_->values;
+}
 
 const TensorDict::Value* TensorDict::find(const Key& key) const noexcept {
   const TensorDict* dict = this;
@@ -163,12 +170,14 @@ void TensorDict::set(const Key& key, Value value) {
   set_below(*this, key.parts(), nullptr, std::move(value));
 }
 
-TensorDict::Value TensorDict::erase(const Key& key) {
-  get(key);
-  const TensorDict holder = key.parts().size() == 1 ? *this : dict_at(key.parent());
-  with_context([&] { return "del: " + to_string(key); }, [&] { holder.node_->check_unlocked(); });
-  return holder.node_->take(key.parts().back());
+TensorDict::Value erase(const TensorDict& dict, const Key& key, Reordering reordering) {
+  dict.get(key);
+  const TensorDict holder = key.parts().size() == 1 ? dict : dict.dict_at(key.parent());
+  with_context([&] { return "del: " + to_string(key); }, [&] { holder.node()->check_unlocked(); });
+  return holder.node()->take(key.parts().back(), reordering);
 }
+
+TensorDict::Value TensorDict::erase(const Key& key) { return batchtree::erase(*this, key, Reordering::now); }
 
 void become(const TensorDict& dict, const TensorDict& other) {
   if (dict.is(other)) return;

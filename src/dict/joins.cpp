@@ -13,7 +13,7 @@ namespace {
 
 std::shared_ptr<Node> joined_node(std::span<const TensorDict> dicts, int axis, bool stacks,
                                   const Path* path) {
-  const Node& first = *dicts.front().node();
+  Node& first = *dicts.front().node();
   const auto fits = [&](const Shape& shape) {
     if (stacks) return shape == first.batch_shape && axis <= shape.size();
     return axis < std::min(shape.size(), first.batch_shape.size()) &&

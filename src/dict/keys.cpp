@@ -124,6 +124,10 @@ TensorDict exclude(const TensorDict& dict, const std::vector<Key>& keys) {
 }
 
 void rename_key(TensorDict dict, const Key& from, const Key& to) {
+  rename_key(dict, from, to, Reordering::now);
+}
+
+void rename_key(TensorDict dict, const Key& from, const Key& to, Reordering reordering) {
   const TensorDict::Value value = dict.get(from);
   const TensorDict holder = from.parts().size() == 1 ? dict : dict.dict_at(from.parent());
   with_context("rename_key", [&] { holder.node()->check_unlocked(); });
@@ -135,12 +139,12 @@ void rename_key(TensorDict dict, const Key& from, const Key& to) {
     const Path path{nullptr, from.parts().back()};
     TensorDict wrapper = child_of(holder, path);
     wrapper.set(Key(std::vector(to.parts().begin() + std::ssize(from.parts()), to.parts().end())), value);
-    dict.erase(from);
+    erase(dict, from, reordering);
     dict.set(from, wrapper);
     return;
   }
   dict.set(to, value);
-  if (!is_below(from, to)) dict.erase(from);
+  if (!is_below(from, to)) erase(dict, from, reordering);
 }
 
 TensorDict flatten_keys(const TensorDict& dict, std::string_view separator) {

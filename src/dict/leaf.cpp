@@ -22,6 +22,16 @@ Leaf along_first_axis(const Leaf& leaf, const Index& index) {
 
 }  // namespace
 
+void Guest::check_assign(const Leaf& target, const Selection& /*selection*/, const Leaf& value) const {
+  check_write(target, value);
+}
+
+std::optional<Leaf> Guest::prepare_update(const Pointwise& /*function*/,
+                                          std::span<const Leaf> operands) const {
+  check_write(operands.front(), operands.back());
+  return std::nullopt;
+}
+
 const Tensor& Leaf::refuse_guest() const {
   fail<DTypeError>("expected a Tensor but got {}", hold_guest()->description());
 }

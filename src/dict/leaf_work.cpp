@@ -31,6 +31,11 @@ void tell_owner_of(const Tensor& target) {
   if (const Storage::Owner* owner = target.storage()->owner()) owner->note_write();
 }
 
+void check_category(std::optional<DType> result, std::optional<DType> target) {
+  if (result && target && category_of(*result) > category_of(*target))
+    fail<DTypeError>("a {} result cannot be stored in {}", name(*result), name(*target));
+}
+
 bool fills_a_view(const Selection& selection, const Leaf& value) {
   return selection.is_basic() && value.is_number();
 }
@@ -104,7 +109,7 @@ void check_assign(const Leaf& target, const Selection& selection, const Leaf& va
   if (!both[0].is_array() && shape.size() == rank)
     given = given.first(std::min(given.size(), selection.shape().size()));
   check_assignable(given, shape.spliced(0, rank, selection.shape()));
-  first_guest(both)->check_write(both[0], both[1]);
+  first_guest(both)->check_assign(both[0], selection, both[1]);
 }
 
 std::optional<Leaf> assign(const Leaf& target, const Selection& selection, const Leaf& value) {
@@ -122,23 +127,30 @@ std::optional<Leaf> assign(const Leaf& target, const Selection& selection, const
   return first_guest(both)->assign(both[0], selection, both[1]);
 }
 
-void check_update(const Pointwise& function, std::span<const Leaf> operands) {
+std::optional<Leaf> prepare_update(const Pointwise& function, std::span<const Leaf> operands) {
   const Leaf& target = operands.front();
   const Shape shape = target.shape();
   for (const Leaf& operand : operands.subspan(1)) {
     if (broadcast_shapes(shape, operand.shape()) != shape)
       fail<ShapeError>("shape {} does not broadcast to {}", to_string(operand.shape()), to_string(shape));
   }
+  std::optional<Leaf> result;
   if (const Guest* guest = first_guest(operands)) {
-    guest->check_write(target, operands.back());
-    return;
+    result = guest->prepare_update(function, operands);
+  } else {
+    check_writable(target.tensor());
+    // The same work on no elements tells the dtype.
+    const auto no_elements = [](const Tensor& tensor) { return Tensor::empty({0}, tensor.dtype()); };
+    check_category(function.compute(operands_of(operands, no_elements)).dtype(), target.dtype());
   }
-  check_writable(target.tensor());
-  // The same work on no elements tells the dtype.
-  const auto no_elements = [](const Tensor& tensor) { return Tensor::empty({0}, tensor.dtype()); };
-  const DType result = function.compute(operands_of(operands, no_elements)).dtype();
-  if (category_of(result) > category_of(target.tensor().dtype()))
-    fail<DTypeError>("a {} result cannot be stored in {}", name(result), name(target.tensor().dtype()));
+  if (result) {
+    check_category(result->dtype(), target.dtype());
+    check_assign(target, Selection({}, {}), *result);
+  } else if (function.name == "remainder" && is_integer(target.dtype().value_or(DType::float32))) {
+    // Only the values tell whether it divides by zero.
+    result = compute(function, operands);
+  }
+  return result;
 }
 
 std::optional<Leaf> update(const Pointwise& function, std::span<const Leaf> operands) {

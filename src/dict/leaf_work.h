@@ -16,8 +16,9 @@ Leaf compute(const Pointwise& function, std::span<const Leaf> operands);
 
 void check_assign(const Leaf& target, const Selection& selection, const Leaf& value);
 std::optional<Leaf> assign(const Leaf& target, const Selection& selection, const Leaf& value);
-/// The first operand is the target.
-void check_update(const Pointwise& function, std::span<const Leaf> operands);
+/// The check for `update`, whose first operand is the target. If only doing the work could tell, it returns
+/// the result, to be assigned instead.
+std::optional<Leaf> prepare_update(const Pointwise& function, std::span<const Leaf> operands);
 std::optional<Leaf> update(const Pointwise& function, std::span<const Leaf> operands);
 
 /// The axes from outermost in memory to innermost. Those that are never stepped along keep their places.

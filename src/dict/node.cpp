@@ -1,6 +1,7 @@
 #include "dict/node.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "core/fail.h"
@@ -27,6 +28,7 @@ std::size_t Names::position_of(std::string_view name) const noexcept {
 
 void Names::add(std::string_view name) {
   in_order_.emplace_back(name);
+  if (are_shuffled()) ranks_.push_back(next_rank_++);
   if (in_order_.size() <= kNamesToSearch && positions_.empty()) return;
   for (std::size_t i = positions_.size(); i < in_order_.size(); ++i) positions_.emplace(in_order_[i], i);
 }
@@ -38,9 +40,59 @@ void Names::remove(std::size_t position) {
   for (auto& [name, later] : positions_) later -= later > position ? 1 : 0;
 }
 
+void Names::swap_out(std::size_t position) {
+  const std::size_t last = in_order_.size() - 1;
+  if (position != last && !are_shuffled()) {
+    ranks_ = order();
+    next_rank_ = in_order_.size();
+  }
+  positions_.erase(in_order_[position]);
+  if (position != last) {
+    in_order_[position] = std::move(in_order_[last]);
+    ranks_[position] = ranks_[last];
+    positions_.find(in_order_[position])->second = position;
+  }
+  in_order_.pop_back();
+  if (are_shuffled()) ranks_.pop_back();
+}
+
+std::vector<std::size_t> Names::order() const {
+  std::vector<std::size_t> positions(in_order_.size());
+  std::iota(positions.begin(), positions.end(), 0);
+  if (are_shuffled()) std::ranges::stable_sort(positions, {}, [&](std::size_t each) { return ranks_[each]; });
+  return positions;
+}
+
+void Names::arrange(const std::vector<std::size_t>& order) {
+  std::vector<std::string> arranged(order.size());
+  std::vector<std::size_t> moved_to(order.size());
+  for (std::size_t i = 0; i < order.size(); ++i) {
+    arranged[i] = std::move(in_order_[order[i]]);
+    moved_to[order[i]] = i;
+  }
+  for (auto& [name, position] : positions_) position = moved_to[position];
+  in_order_ = std::move(arranged);
+  ranks_.clear();
+}
+
+void Node::own_names() {
+  if (names.use_count() > 1) names = std::make_shared<Names>(*names);
+}
+
+void Node::unshuffle() {
+  own_names();
+  const std::vector<std::size_t> order = names->order();
+  std::vector<Value> arranged;
+  arranged.reserve(values.capacity());
+  names->arrange(order);
+  for (const std::size_t position : order) arranged.push_back(std::move(values[position]));
+  values.swap(arranged);
+  ++changes;
+}
+
 void Node::reserve(std::size_t count) {
   ++changes;
-  if (names.use_count() > 1) names = std::make_shared<Names>(*names);
+  own_names();
   names->reserve(count);
   values.reserve(count);
 }
@@ -52,19 +104,22 @@ void Node::put(std::string_view name, Value&& value) {
     const Value replaced = std::exchange(*existing, std::move(value));
     return;
   }
-  if (names.use_count() > 1) names = std::make_shared<Names>(*names);
+  own_names();
   values.push_back(std::move(value));
   names->add(name);
 }
 
-TensorDict::Value Node::take(std::string_view name) {
+TensorDict::Value Node::take(std::string_view name, Reordering reordering) {
+  if (reordering == Reordering::now) restore_order();
   const std::size_t position = names->position_of(name);
   if (position == Names::kAbsent) fail<MissingKeyError>("{:?} is no longer in the TensorDict", name);
-  if (names.use_count() > 1) names = std::make_shared<Names>(*names);
+  own_names();
+  const bool swaps = reordering == Reordering::later && names->are_many();
+  swaps ? names->swap_out(position) : names->remove(position);
   ++changes;
   Value value = std::move(values[position]);
-  values.erase(values.begin() + static_cast<std::ptrdiff_t>(position));
-  names->remove(position);
+  if (swaps && position + 1 < values.size()) values[position] = std::move(values.back());
+  values.erase(swaps ? values.end() - 1 : values.begin() + static_cast<std::ptrdiff_t>(position));
   return value;
 }
 
@@ -164,7 +219,7 @@ void check_batch_shape(const Leaf& leaf, const Shape& batch_shape) {
 }
 
 bool any_leaf(const TensorDict& dict, const std::function<bool(const Leaf&)>& test) {
-  return std::ranges::any_of(dict.values(), [&](const TensorDict::Value& value) {
+  return std::ranges::any_of(dict.node()->values, [&](const TensorDict::Value& value) {
     const auto* nested = std::get_if<TensorDict>(&value);
     return nested != nullptr ? any_leaf(*nested, test) : test(std::get<Leaf>(value));
   });

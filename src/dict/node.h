@@ -24,16 +24,36 @@ struct Path {
   std::string operator()() const { return to_string(key()); }
 };
 
+/// What removing an entry does about the order of the others.
+enum class Reordering : std::uint8_t {
+  /// It moves them up, in time that grows with their number.
+  now,
+  /// It takes constant time, and whoever next lists them puts them in order. So not even reading is safe on
+  /// two threads at once, which suits only a binding with a lock of its own.
+  later,
+};
+
 /// The names of one level's entries.
 class Names {
  public:
   static constexpr std::size_t kAbsent = SIZE_MAX;
 
+  /// By position, which is the order they were added in unless they are shuffled.
   const std::vector<std::string>& in_order() const noexcept { return in_order_; }
   std::size_t position_of(std::string_view name) const noexcept;
   void reserve(std::size_t count) { in_order_.reserve(count); }
   void add(std::string_view name);
   void remove(std::size_t position);
+
+  /// Whether there have been so many that they are hashed.
+  bool are_many() const noexcept { return !positions_.empty(); }
+  bool are_shuffled() const noexcept { return !ranks_.empty(); }
+  /// `remove` for one of many. The last takes its place, which shuffles them.
+  void swap_out(std::size_t position);
+  /// The positions, in the order that the names were added in.
+  std::vector<std::size_t> order() const;
+  /// Takes `order()`, and ends the shuffle.
+  void arrange(const std::vector<std::size_t>& order);
 
  private:
   struct Hash : std::hash<std::string_view> {
@@ -43,6 +63,9 @@ class Names {
   std::vector<std::string> in_order_;
   /// Empty while there are so few that a search is quicker.
   std::unordered_map<std::string, std::size_t, Hash, std::equal_to<>> positions_;
+  /// While they are shuffled, a number for each that is greater the later it was added.
+  std::vector<std::size_t> ranks_;
+  std::size_t next_rank_ = 0;
 };
 
 /// What most dicts do without, and derived dicts inherit.
@@ -77,6 +100,13 @@ struct TensorDict::Node {
   /// The dicts that it has been stored in, some of which may have let it go. Most have only the one.
   std::weak_ptr<Node> parent;
   std::vector<std::weak_ptr<Node>> other_parents;
+  /// For a part from `split` or `unbind`, the same level of the next, so that a binding can make the arrays
+  /// of several at once. Their entries may have changed since.
+  struct NextPart {
+    std::weak_ptr<Node> node{};
+    int axis = 0;
+    bool keeps_axis = false;
+  } next_part;
   /// The object that stands for this level in a binding, while it lives.
   void* wrapper = nullptr;
 
@@ -94,7 +124,12 @@ struct TensorDict::Node {
   // These check nothing.
   void reserve(std::size_t count);
   void put(std::string_view name, Value&& value);
-  Value take(std::string_view name);
+  Value take(std::string_view name, Reordering reordering);
+
+  /// Due before anything that depends on the order of the entries, or shares `names`. It may move them.
+  void restore_order() {
+    if (names->are_shuffled()) unshuffle();
+  }
 
   const Traits& traits_or_none() const noexcept;
   bool has_axis_names() const noexcept { return traits && !traits->axis_names.empty(); }
@@ -117,6 +152,8 @@ struct TensorDict::Node {
 
  private:
   void deepen(int new_depth);
+  void own_names();
+  void unshuffle();
 };
 
 using Node = TensorDict::Node;
@@ -132,6 +169,10 @@ TensorDict::Value&& conformed(const TensorDict& parent, const Path& path, Tensor
 void share(const TensorDict& holder, std::string_view name, TensorDict::Value&& value);
 /// Stores what `conformed` gave.
 void store(const TensorDict& parent, std::string_view name, TensorDict::Value&& value);
+
+/// `TensorDict::erase` and `rename_key`, which reorder at once.
+TensorDict::Value erase(const TensorDict& dict, const Key& key, Reordering reordering);
+void rename_key(TensorDict dict, const Key& from, const Key& to, Reordering reordering);
 
 /// An empty dict to hang in `parent` at `path`, with its batch shape, axis names and device.
 TensorDict child_of(const TensorDict& parent, const Path& path);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 
 #include "batchtree/dict/arithmetic.h"
 #include "batchtree/dict/keys.h"
@@ -167,12 +168,20 @@ void pointwise_(std::string_view name, std::vector<TensorDict::Value> operands) 
       fail<ShapeError>("a result of batch shape {} cannot be stored in {}",
                        to_string(first_dict(sides).batch_shape()), to_string(target.batch_shape()));
     }
+    // By the leaf's place in the walk.
+    std::map<std::size_t, Leaf> prepared;
     for (const bool only_checks : {true, false}) {
+      std::size_t count = 0;
       const auto combine = [&](const TensorDict& holder, std::string_view entry,
                                std::span<const Leaf> leaves) {
+        const std::size_t place = count++;
         if (only_checks) {
-          check_update(function, leaves);
-        } else if (std::optional<Leaf> replacement = update(function, leaves)) {
+          if (std::optional<Leaf> result = prepare_update(function, leaves))
+            prepared.emplace(place, *std::move(result));
+        } else if (std::optional<Leaf> replacement =
+                       prepared.contains(place)
+                           ? assign(leaves.front(), Selection({}, {}), prepared.at(place))
+                           : update(function, leaves)) {
           holder.node()->put(entry, *std::move(replacement));
         }
         return Leaf();

@@ -46,6 +46,16 @@ TensorDict restrided(const TensorDict& dict, const Restride& view, const ForGues
   });
 }
 
+void link_parts(Node& part, const std::shared_ptr<Node>& next, int axis, bool keeps_axis) {
+  part.next_part = {next, axis, keeps_axis};
+  for (std::size_t i = 0; i < std::min(part.values.size(), next->values.size()); ++i) {
+    const auto* nested = std::get_if<TensorDict>(&part.values[i]);
+    const auto* following = std::get_if<TensorDict>(&next->values[i]);
+    if (nested != nullptr && following != nullptr)
+      link_parts(*nested->node(), following->node(), axis, keeps_axis);
+  }
+}
+
 // `count` views that differ on one axis. A guest makes all its parts in one call, and so one step of its
 // graph.
 template <class AddAxis, class ForGuest>
@@ -64,6 +74,7 @@ std::vector<TensorDict> parts_along(const TensorDict& dict, int axis, std::int64
       if (part == 0) parts_of_guests.push_back(for_guest(guest));
       return std::move(parts_of_guests.at(next_guest++).at(part));
     }));
+    if (part > 0) link_parts(*parts[part - 1].node(), parts[part].node(), axis, view.shape().size() > axis);
   }
   return parts;
 }

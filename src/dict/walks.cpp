@@ -16,7 +16,8 @@ void for_each_leaf(const TensorDict& dict, const Path* parent, const Visit& visi
 
 }  // namespace
 
-std::shared_ptr<Node> derived_node(const Node& from, const Rebatch& rebatch) {
+std::shared_ptr<Node> derived_node(Node& from, const Rebatch& rebatch) {
+  from.restore_order();
   auto node = std::make_shared<Node>(from.batch_shape.spliced(0, rebatch.replaced, rebatch.leading),
                                      from.names, from.traits);
   node->values.reserve(from.values.size());

@@ -13,6 +13,7 @@ namespace batchtree {
 template <class Visit>
 void for_each_entry(const TensorDict& dict, const Path* parent, const Visit& visit) {
   const std::shared_ptr<Node> node = dict.node();
+  node->restore_order();
   // While they are held here, adding or removing an entry gives the node other names.
   const std::shared_ptr<Names> names = node->names;
   for (std::size_t i = 0; i < names->in_order().size(); ++i) {
@@ -31,7 +32,7 @@ struct Rebatch {
 };
 
 /// A node without values for the result of `rebatch`, with `from`'s names and traits.
-std::shared_ptr<Node> derived_node(const Node& from, const Rebatch& rebatch);
+std::shared_ptr<Node> derived_node(Node& from, const Rebatch& rebatch);
 
 /// Adds the next value to a node from `derived_node`.
 inline void append(const std::shared_ptr<Node>& node, TensorDict::Value&& value) {

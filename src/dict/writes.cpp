@@ -47,6 +47,7 @@ class Writer {
     }
     // The source may be part of the target, so its names are fixed first.
     const std::shared_ptr<Node> from = source->node();
+    from->restore_order();
     const std::shared_ptr<Names> names = from->names;
     if (from == target.node() && mode_ != Mode::write_or_allocate) {
       found_a_leaf_ = true;

@@ -59,6 +59,10 @@ class Guest {
   virtual Leaf compute(const Pointwise& function, std::span<const Leaf> operands) const = 0;
   /// Throws if `target` cannot be written to, or not with `value`.
   virtual void check_write(const Leaf& target, const Leaf& value) const = 0;
+  /// These two throw what `assign` and `update` would, as far as can be told. By default they `check_write`.
+  virtual void check_assign(const Leaf& target, const Selection& selection, const Leaf& value) const;
+  /// It may return the result, which is then assigned in place of a call to `update`.
+  virtual std::optional<Leaf> prepare_update(const Pointwise& function, std::span<const Leaf> operands) const;
   /// These two write to the first leaf. They return what takes its place if it cannot change in place.
   virtual std::optional<Leaf> assign(const Leaf& target, const Selection& selection,
                                      const Leaf& value) const = 0;

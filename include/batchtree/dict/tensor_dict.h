@@ -50,8 +50,8 @@ class TensorDict {
   void clear_device();
 
   /// This level's names and values, in the order they were first set.
-  const std::vector<std::string>& names() const noexcept;
-  std::span<const Value> values() const noexcept;
+  const std::vector<std::string>& names() const;
+  std::span<const Value> values() const;
 
   /// Null if absent.
   const Value* find(const Key& key) const noexcept;
@@ -65,7 +65,7 @@ class TensorDict {
   /// a shallow copy with this one's. Throws `ShapeError`, or `ArgumentError` for a dict that would hold
   /// itself or nest more than `kMaxNesting` deep, and then changes nothing.
   void set(const Key& key, Value value);
-  /// Removes an entry and returns it.
+  /// Removes an entry and returns it. Those after it move up.
   Value erase(const Key& key);
 
   /// While it is locked, adding, replacing or removing an entry at any level throws `LockedError`. Writing to

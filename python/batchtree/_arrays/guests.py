@@ -95,10 +95,6 @@ class TorchWork:
         except RuntimeError as error:
             raise _refuse_view(x, shape) from error
 
-    def check_write(self, x: Any, _values: list[Any]) -> None:
-        if x.requires_grad and x.is_leaf and self.torch.is_grad_enabled():
-            raise DTypeError("a leaf tensor that requires grad cannot be written to in place")
-
     def assign(self, x: Any, view: Index, picks: Index | None, value: Any) -> Any:
         if picks is None:
             x[view or ...] = value

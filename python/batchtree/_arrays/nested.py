@@ -212,7 +212,6 @@ class _Nested(TorchWork):
         return list(zip(targets, value.unbind(), strict=True))
 
     def check_rows(self, x: Any, view: Index, picks: Index | None, value: Any) -> None:
-        self.check_write(x, [value])
         for target, row in self._targets(x, view, picks, value):
             if is_nested_tensor(row):
                 raise ShapeError("a nested tensor cannot be written to one row")

@@ -29,7 +29,15 @@ def _as_a_dicts(name: str) -> Callable[..., Any]:
 class NonTensorBase:
     """`td.get(key)` gives one of these, and `td[key]` gives its `data`."""
 
-    _array: Objects
+    @property
+    def _array(self) -> Objects:
+        return self._held.array  # type: ignore[no-any-return]
+
+    @_array.setter
+    def _array(self, array: Objects) -> None:
+        # The garbage collector cannot see into the array itself.
+        self._held = _core.HeldObjects(array)
+
     # Whether it is in a dict whose arrays write through to files or to shared memory.
     _is_beside_maps = False
     # Whether its dimensions were only read off nested lists, so that a dict's batch size overrules them.

@@ -6,7 +6,7 @@ import enum
 import numbers
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from batchtree import _core
 from batchtree._arrays.array_likes import even_shape, is_nested_tensor
@@ -14,7 +14,7 @@ from batchtree._arrays.non_tensor import NonTensorBase, NonTensorData
 from batchtree._base import records
 from batchtree._base.wrong_calls import described
 from batchtree._dict.foreign_index import write_entry
-from batchtree._dict.keys import Keys, key_parts, normal_key
+from batchtree._dict.keys import Keys, ManyKeys, key_parts, normal_key
 from batchtree._dict.tuples import for_rows, laid_out
 
 
@@ -136,7 +136,8 @@ class Entries(_core.TensorDict):
         >>> td.keys(), td.keys(include_nested=True, leaves_only=True)
         (['x', 'next'], ['x', ('next', 'x')])
         """
-        return Keys(super().keys(include_nested, leaves_only, is_leaf, sort=sort))
+        found: Any = super().keys(include_nested, leaves_only, is_leaf, sort=sort)
+        return Keys(found) if type(found) is list else cast(Keys, ManyKeys(found))
 
     def _custom_listing(
         self,

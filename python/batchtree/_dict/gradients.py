@@ -24,10 +24,15 @@ class Gradients(Family):
 
     def detach_(self) -> Self:
         """`detach`, in place."""
-        for leaf in self._torch_leaves():
-            # torch cannot detach a view in place, and one without a gradient needs no detaching.
-            if leaf.requires_grad:
-                leaf.detach_()
+        # One without a gradient needs no detaching.
+        attached = [item for item in self.items(True, True) if getattr(item[1], "requires_grad", False)]
+        for key, leaf in attached:
+            if leaf._is_view():
+                raise _core.DTypeError(
+                    f"detach_: {key!r} is a view, which torch cannot detach in place; use detach"
+                )
+        for _, leaf in attached:
+            leaf.detach_()
         return self
 
     @property
@@ -42,8 +47,15 @@ class Gradients(Family):
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         """Sets `requires_grad` on every torch tensor."""
-        for leaf in self._torch_leaves():
-            leaf.requires_grad_(requires_grad)
+        before = [(leaf, leaf.requires_grad) for leaf in self._torch_leaves()]
+        try:
+            for leaf, _ in before:
+                leaf.requires_grad_(requires_grad)
+        except RuntimeError:
+            for leaf, required in before:
+                if leaf.requires_grad != required:
+                    leaf.requires_grad_(required)
+            raise
         return self
 
     @property

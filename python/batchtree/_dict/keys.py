@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Set
+import functools
+from collections import UserList
+from collections.abc import Iterable, Iterator, Set
 from typing import Any
+
+from batchtree import _core
 
 
 def is_key(value: object) -> bool:
@@ -29,7 +33,9 @@ class Keys(list[Any]):
         return super().__contains__(normal_key(key))
 
     def __eq__(self, other: object) -> bool:
-        return set(self) == set(other) if isinstance(other, Keys | Set) else super().__eq__(other)
+        if isinstance(other, Keys | ManyKeys | Set):
+            return set(self) == set(other)
+        return super().__eq__(other)
 
     def __ne__(self, other: object) -> bool:
         return not self == other
@@ -59,3 +65,47 @@ class Keys(list[Any]):
 
     def isdisjoint(self, other: Iterable[Any]) -> bool:
         return set(self).isdisjoint(other)
+
+
+class ManyKeys(UserList[Any]):
+    """The keys of a large level, which `in` looks up. They are listed only for another use.
+
+    It is no `list`, since native code would read one that has yet to be filled as empty.
+    """
+
+    def __init__(self, keys: _core.KeptNames | Iterable[Any] = ()) -> None:
+        if isinstance(keys, _core.KeptNames):
+            self._names = keys
+        else:
+            self.data = Keys(keys)
+
+    @functools.cached_property
+    def data(self) -> Keys:  # type: ignore[override]
+        return Keys(self._names.listed())
+
+    def __contains__(self, key: object) -> bool:
+        if "data" in vars(self):
+            return key in self.data
+        name = normal_key(key)
+        return isinstance(name, str) and name in self._names
+
+    def __len__(self) -> int:
+        return len(self.data if "data" in vars(self) else self._names)
+
+    def __eq__(self, other: object) -> bool:
+        return self.data == other
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.data)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Keys, (list(self),)
+
+    def copy(self) -> Any:
+        return self.data.copy()
+
+    __copy__ = copy
+
+
+for _name in [*map("__{}__".format, "le ge and or xor sub rand ror rxor rsub".split()), "isdisjoint"]:  # noqa: SIM905
+    setattr(ManyKeys, _name, getattr(Keys, _name))

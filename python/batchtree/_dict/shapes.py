@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from batchtree import _core
 from batchtree._arrays.array_likes import is_nested_tensor
+from batchtree._base import records
 from batchtree._dict import foreign_index
 from batchtree._dict.family import Family
 from batchtree._trees import joins
@@ -100,8 +101,20 @@ class Shapes(Family):
         return self.expand(shape)
 
     def expand_as(self, other: Any) -> Self:
-        """`expand`, to the shape of an array or a dict."""
-        return self.expand(other.shape)
+        """`expand` to the shape of `other`. If that is a dict, each array takes its counterpart's shape."""
+        tree = records.either_as_dict(other)
+        if tree is None:
+            return self.expand(other.shape)
+        result = self._empty(tree.batch_size, self.device, None)
+        for key, entry in self._raw_items():
+            if isinstance(entry, Shapes):
+                result[key] = entry.expand_as(tree._entry(key))
+                continue
+            # Under a batch size of its whole shape, any kind of entry expands.
+            alone = self._empty(entry.shape, None, None).set(key, entry)
+            shape = tree._entry(key).shape if _core.is_array(entry) else tree.batch_size
+            result[key] = alone.expand(shape).get(key)
+        return result
 
     def narrow(self, dim: int, start: int, length: int) -> Self:
         """A view of `length` rows from `start` on, along a batch dimension."""

@@ -9,6 +9,7 @@ import dataclasses
 import functools
 import importlib
 import itertools
+import operator
 import re
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -63,11 +64,40 @@ class DictLayout:
     blank: Any = dataclasses.field(compare=False, repr=False)
     order: tuple[str, ...] = dataclasses.field(compare=False)
     shapes: tuple[tuple[int, ...], ...] = dataclasses.field(compare=False)
+    # The keys of the children that are arrays.
+    arrays: frozenset[str] = dataclasses.field(compare=False, default=frozenset())
+
+
+# The layouts that were met before, each with its children's places among the entries. A compiled function
+# is given the same structure at every call, and JAX compares the very same layout much faster than an equal.
+_layouts: dict[Any, tuple[DictLayout, list[int]]] = {}
+_MOST_LAYOUTS = 512
+_shape_of = operator.attrgetter("shape")
 
 
 def _flatten_dict(tree: Any, sorts: bool) -> tuple[Iterable[Any], list[Any], DictLayout]:
     if (kept := vars(tree).get("_placeholders")) is not None and tree.keys() == set(kept.order):
         return kept.keys, [tree[key] for key in kept.keys], kept
+    structure = _core.structure_of(tree)
+    if structure is None:
+        return _flatten_anew(tree, sorts)
+    values = tree.values()
+    signature = (type(tree), sorts, structure, *map(_shape_of, values))
+    try:
+        known = _layouts.get(signature)
+    except TypeError:
+        # A symbolic size has no hash.
+        return _flatten_anew(tree, sorts)
+    if known is None:
+        layout = _flatten_anew(tree, sorts)[2]
+        if len(_layouts) >= _MOST_LAYOUTS:
+            _layouts.clear()
+        places = {key: place for place, key in enumerate(layout.order)}
+        known = _layouts[signature] = layout, [places[key] for key in layout.keys]
+    return known[0].keys, [values[place] for place in known[1]], known[0]
+
+
+def _flatten_anew(tree: Any, sorts: bool) -> tuple[Iterable[Any], list[Any], DictLayout]:
     entries = dict(tree.items())
     others = {key: value for key, value in entries.items() if isinstance(value, NonTensorBase)}
     keys = [key for key in (sorted(entries) if sorts else entries) if key not in others]
@@ -81,6 +111,7 @@ def _flatten_dict(tree: Any, sorts: bool) -> tuple[Iterable[Any], list[Any], Dic
         tree.select(),
         tuple(entries),
         tuple(tuple(entries[key].shape) for key in keys),
+        frozenset(key for key in keys if _core.is_array(entries[key])),
     )
     return keys, [entries[key] for key in keys], layout
 
@@ -95,8 +126,16 @@ def _batch_size(
         for then, now in shapes
         for features in [then[len(before) :]]
     }
-    if len(leading) == 1 and (found := leading.pop()) is not None:
+    found = leading.pop() if len(leading) == 1 else None
+    # A map adds one dimension at a time. More after the old ones are a Jacobian's, which are no batch.
+    if found is not None and (len(found) <= len(before) + 1 or found[: len(before)] != before):
         return found
+    return _shared(before, shapes)
+
+
+def _shared(
+    before: tuple[int, ...], shapes: list[tuple[tuple[int, ...], tuple[int, ...]]]
+) -> tuple[int, ...]:
     columns = zip(*(now[: len(before)] for _, now in shapes), strict=False)
     shared = itertools.takewhile(lambda sizes: len(set(sizes)) == 1, columns)
     return tuple(sizes[0] for sizes in shared) if shapes else before
@@ -109,12 +148,28 @@ def _holds_arrays(child: Any) -> bool | None:
     if hasattr(child, "_placeholders"):
         return None
     tree = records.either_as_dict(child)
-    return None if tree is None else bool(tree.keys(True, True))
+    return None if tree is None else _core.holds_arrays(tree)
+
+
+def _would_convert_jax(tree: Any, children: list[Any]) -> bool:
+    return _core.framework_of(tree) not in (None, "jax") and any(hasattr(child, "at") for child in children)
+
+
+def _are_as_they_were(layout: DictLayout, children: list[Any]) -> bool:
+    """Whether the children fit the blank dict as it is, which is so for most results of `jit` and `grad`."""
+    if layout.blank.device is not None or _would_convert_jax(layout.blank, children):
+        return False
+    for key, child in zip(layout.keys, children, strict=True):
+        if not (_core.is_array(child) if key in layout.arrays else _holds_arrays(child)):
+            return False
+    return tuple(map(_shape_of, children)) == layout.shapes
 
 
 def _unflatten_dict(layout: DictLayout, children: list[Any]) -> Any:
-    entries = dict(zip(layout.keys, children, strict=True)) | layout.others.values
-    entries = {key: entries[key] for key in layout.order}
+    entries = dict.fromkeys(layout.order) | layout.others.values
+    entries.update(zip(layout.keys, children, strict=True))
+    if _are_as_they_were(layout, children):
+        return _core.filled_like(layout.blank, entries)
     holds_arrays = [_holds_arrays(child) for child in children]
     if None in holds_arrays:
         tree = layout.blank._empty((), None, None)
@@ -125,7 +180,11 @@ def _unflatten_dict(layout: DictLayout, children: list[Any]) -> Any:
         return tree
     before = tuple(layout.blank.batch_size)
     shapes = zip(layout.shapes, children, holds_arrays, strict=True)
-    batch_size = _batch_size(before, [(then, tuple(child.shape)) for then, child, tells in shapes if tells])
+    # In a Jacobian a dict takes each array's place, and its batch size says nothing of features.
+    is_jacobian = any(key in layout.arrays and not _core.is_array(entries[key]) for key in layout.keys)
+    batch_size = (_shared if is_jacobian else _batch_size)(
+        before, [(then, tuple(child.shape)) for then, child, tells in shapes if tells]
+    )
     device = layout.blank.device
     stays = device is not None and all(
         str(getattr(child, "device", None)) == str(device) for child in children
@@ -137,7 +196,7 @@ def _unflatten_dict(layout: DictLayout, children: list[Any]) -> Any:
         # A nested dict without arrays has no batch size to tell, and is given its parent's.
         if not tells and isinstance(child, _core.TensorDict) and batch_size != before:
             child.batch_size = ()
-    if _core.framework_of(tree) not in (None, "jax") and any(hasattr(child, "at") for child in children):
+    if _would_convert_jax(tree, children):
         # JAX has made its own of the arrays, and one that is being traced cannot be converted back.
         tree = _core.converted_dict(tree, None)
     return tree.update(entries)
@@ -194,6 +253,7 @@ def _register_with_jax(cls: type, rules: Rules) -> None:
         cls,
         _flatten_with_keys(rules, key_type, sorts=True),
         lambda layout, children: rules.unflatten(layout, list(children)),
+        lambda tree: rules.flatten(tree, True)[1:],
     )
 
 

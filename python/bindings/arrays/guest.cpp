@@ -5,6 +5,7 @@
 
 #include "bindings/arrays/numpy_arrays.h"
 #include "bindings/arrays/torch_arrays.h"
+#include "bindings/arrays/torch_writes.h"
 #include "bindings/base/enums.h"
 #include "bindings/base/errors.h"
 #include "core/fail.h"
@@ -80,6 +81,15 @@ nb::object coordinates_of(const Selection& selection, Kind kind) {
   Translation& index = translated(selection, kind);
   if (!index.coordinates) index.coordinates = python_index(selection.coordinates(), kind);
   return index.coordinates;
+}
+
+nb::object python_number(const Tensor& number) {
+  switch (number.dtype()) {
+    case DType::boolean: return nb::bool_(number.values<const bool>()[0]);
+    case DType::int64: return nb::int_(number.values<const std::int64_t>()[0]);
+    case DType::float64: return nb::float_(number.values<const double>()[0]);
+    default: return to_numpy(number).attr("item")();
+  }
 }
 
 class PythonGuest final : public Guest, public ElementBytesSource, public UnevenRows {
@@ -211,37 +221,68 @@ class PythonGuest final : public Guest, public ElementBytesSource, public Uneven
   void check_write(const Leaf& target, const Leaf& value) const override {
     if (!does_the_write(target)) {
       Selection({}, {}).check_write(target.tensor(), Tensor::empty({}, value.to_tensor().dtype()));
-    } else if (target.guest() != nullptr) {
+    } else if (kind_ != Kind::torch) {
       call("check_write", objects_for({&value, 1}));
     }
   }
 
   bool check_rows(const Selection& selection, const Leaf& value) const override {
     if (!is_nested()) return false;
+    nb::list operands;
+    operands.append(array_);
+    operands.append(object_for(value));
+    calling_python([&] { check_torch_write("assign", operands, nullptr); });
     const Translation& index = translated(selection, kind_);
-    call("check_rows", index.view, index.picks, object_for(value));
+    call("check_rows", index.view, index.picks, nb::object(operands[1]));
     return true;
+  }
+
+  void check_assign(const Leaf& target, const Selection& selection, const Leaf& value) const override {
+    if (kind_ != Kind::torch || !does_the_write(target)) return check_write(target, value);
+    const nb::list operands = objects_for(std::array{target, value});
+    const TorchWrite fill = [&](const nb::list& small) {
+      call_adapter("assign", nb::object(small[0]), nb::tuple(), nb::none(), nb::object(small[1]));
+    };
+    calling_python([&] {
+      // Any tensor is cast, but a number may not fit. torch fills an expanded view, and scatters into one.
+      check_torch_write("assign", operands, value.is_number() ? fill : nullptr);
+      const Translation& index = translated(selection, kind_);
+      if (selection.is_basic() && !index.steps_back && !value.shape().empty())
+        check_not_expanded(operands[0], nb::object(index.view));
+    });
+  }
+
+  std::optional<Leaf> prepare_update(const Pointwise& function,
+                                     std::span<const Leaf> operands) const override {
+    if (kind_ != Kind::torch || !does_the_write(operands.front())) return compute(function, operands);
+    const nb::list objects = objects_for(operands);
+    calling_python([&] {
+      // One element cannot stand in for a nested tensor.
+      if (is_nested()) return check_torch_write(function.name, objects, nullptr);
+      check_torch_write(function.name, objects,
+                        [&](const nb::list& small) { call_adapter("update", to_str(function.name), small); });
+      if (function.name != "masked_fill") check_not_expanded(objects[0]);
+    });
+    return std::nullopt;
   }
 
   std::optional<Leaf> assign(const Leaf& target, const Selection& selection,
                              const Leaf& value) const override {
     if (!does_the_write(target)) return batchtree::assign(target, selection, value.to_tensor());
-    const nb::object array = object_for(target), given = object_for(value);
     const Translation& index = translated(selection, kind_);
     const bool in_one_step =
         kind_ == Kind::jax ? !selection.is_basic() : kind_ == Kind::torch && index.steps_back;
-    const nb::object result =
-        in_one_step ? call_adapter("assign", array, nb::tuple(), coordinates_of(selection, kind_), given)
-                    : call_adapter("assign", array, index.view, index.picks, given);
-    return result.is(held(target.origin().object)) ? std::nullopt : std::optional(leaf_of(result));
+    return written(std::array{target, value}, [&](const nb::list& both) {
+      const nb::object array = both[0], given = both[1];
+      return in_one_step ? call_adapter("assign", array, nb::tuple(), coordinates_of(selection, kind_), given)
+                         : call_adapter("assign", array, index.view, index.picks, given);
+    });
   }
 
   std::optional<Leaf> update(const Pointwise& function, std::span<const Leaf> operands) const override {
-    const Leaf& target = operands.front();
-    if (kind_ != Kind::torch || !does_the_write(target))
-      return batchtree::assign(target, Selection({}, {}), compute(function, operands));
-    const nb::object result = call_adapter("update", to_str(function.name), objects_for(operands));
-    return result.is(held(target.origin().object)) ? std::nullopt : std::optional(leaf_of(result));
+    return written(operands, [&](const nb::list& objects) {
+      return call_adapter("update", to_str(function.name), objects);
+    });
   }
 
   mutable Standing standing;
@@ -272,6 +313,23 @@ class PythonGuest final : public Guest, public ElementBytesSource, public Uneven
     return leaf_of(call(method, arguments...));
   }
 
+  // `write(objects)`, and what takes the first one's place.
+  template <class Write>
+  std::optional<Leaf> written(std::span<const Leaf> operands, const Write& write) const {
+    nb::list objects = objects_for(operands);
+    nb::object result;
+    try {
+      result = write(objects);
+    } catch (const PythonError& error) {
+      // torch refuses, before it writes, an operand that overlaps the target in part.
+      if (kind_ != Kind::torch || !nb::isinstance(error.exception(), PyExc_RuntimeError) ||
+          !copy_aliases(objects))
+        throw;
+      result = write(objects);
+    }
+    return result.is(held(operands.front().origin().object)) ? std::nullopt : std::optional(leaf_of(result));
+  }
+
   Leaf leaf_of(nb::handle result) const {
     if (kind_ == Kind::non_tensor || standing == Standing::opaque) return guest_leaf(result, kind_, standing);
     return kind_ == Kind::torch ? to_stored_leaf(result, kind_) : to_leaf(result);
@@ -287,7 +345,7 @@ class PythonGuest final : public Guest, public ElementBytesSource, public Uneven
   nb::object object_for(const Leaf& leaf) const {
     if (kind_of(leaf) == Kind::ragged)
       fail<DTypeError>("{} does not go with {}", leaf.guest()->description(), description());
-    if (leaf.is_number()) return to_numpy(leaf.tensor()).attr("item")();
+    if (leaf.is_number()) return python_number(leaf.tensor());
     if (leaf.guest() != nullptr && (kind_of(leaf) == kind_ || kind_ == Kind::non_tensor))
       return nb::borrow(held(leaf.origin().object));
     if (!leaf.is_array()) fail<DTypeError>("expected an array but got {}", leaf.guest()->description());

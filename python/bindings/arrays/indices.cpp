@@ -25,7 +25,7 @@ Index to_index(nb::handle index) {
     fail<OutOfRangeError>("expected an integer, a slice, a list or an array as an index but got {}",
                           class_name(index));
   }
-  const Leaf leaf = to_leaf(index);
+  const Leaf leaf = to_leaf(is_torch_tensor(index) ? as_index(index) : nb::borrow(index));
   Tensor values = leaf.to_tensor();
   if (kind_of(leaf) == Kind::torch && values.dtype() == DType::uint8) {
     fail<OutOfRangeError>("a torch.uint8 index could be a mask or positions; convert it to bool or int64");
@@ -50,7 +50,8 @@ bool has_foreign_part(nb::handle index) {
   const auto is_foreign = [](nb::handle part) {
     if (PyLong_CheckExact(part.ptr()) || PySlice_Check(part.ptr())) return false;
     const std::optional<Kind> kind = array_kind(part);
-    if (kind == Kind::torch) return !part.type().is(torch().tensor_type) || !Described(part).dtype_on_cpu();
+    if (kind == Kind::torch)
+      return !part.type().is(torch().tensor_type) || !Described(as_index(part)).dtype_on_cpu();
     return kind == Kind::jax && nb::isinstance(part, nb::getattr(imported("jax").attr("core"), "Tracer"));
   };
   if (!PyTuple_Check(index.ptr())) return is_foreign(index);

@@ -78,9 +78,15 @@ std::optional<Kind> array_kind(nb::handle object) {
   if (is_torch_tensor(object)) return Kind::torch;
   if (is_numpy_array(object)) return Kind::numpy;
   if (nb::isinstance<Tensor>(object)) return Kind::batchtree;
+  // JAX's own test is slow, because for a tracer the answer depends on the instance.
+  static nb::handle concrete_jax_type;
+  if (object.type().is(concrete_jax_type)) return Kind::jax;
   const nb::handle jax = imported("jax");
-  if (jax && nb::hasattr(jax, "Array") && nb::isinstance(object, nb::getattr(jax, "Array"))) return Kind::jax;
-  return std::nullopt;
+  if (!jax || !nb::hasattr(jax, "Array") || !nb::isinstance(object, nb::getattr(jax, "Array")))
+    return std::nullopt;
+  if (!concrete_jax_type && std::string_view(Py_TYPE(object.ptr())->tp_name).ends_with("ArrayImpl"))
+    concrete_jax_type = object.type().inc_ref();
+  return Kind::jax;
 }
 
 Leaf to_leaf(nb::handle value, bool beside_torch) {

@@ -29,6 +29,7 @@ Torch find_torch() {
   const nb::handle module = nb::module_::import_("torch").release();
   // The public functions are Python wrappers around these, and cost as much again.
   const nb::handle native = get(module, "_C");
+  const nb::handle autograd = get(native, "_autograd");
   const nb::handle tensor = get(module, "Tensor");
   const nb::handle storage = get(module, "UntypedStorage");
   const ExchangeApi exchange = find_exchange_api(tensor);
@@ -37,6 +38,7 @@ Torch find_torch() {
           .float32 = get(module, "float32"),
           .forward_ad = get(nb::module_::import_("torch.autograd.forward_ad"), "__dict__"),
           .current_level = PyUnicode_InternFromString("_current_level"),
+          .default_creation = get(get(autograd, "CreationMeta"), "DEFAULT"),
           .to_dlpack = get(native, "_to_dlpack"),
           .from_dlpack = get(native, "_from_dlpack"),
           .is_grad_enabled = get(module, "is_grad_enabled"),
@@ -52,16 +54,54 @@ Torch find_torch() {
           .data_ptr = get(storage, "data_ptr"),
           .nbytes = get(storage, "nbytes"),
           .is_shared = get(storage, "is_shared"),
+          .is_transforming = get(native, "_are_functorch_transforms_active"),
+          .has_storage = get(native, "_has_storage"),
+          .is_inference = get(tensor, "is_inference"),
+          .unbind = get(tensor, "unbind"),
+          .split_with_sizes = get(tensor, "split_with_sizes"),
+          .set_creation_meta = get(autograd, "_set_creation_meta"),
+          .get_item = get(nb::module_::import_("operator"), "getitem"),
+          .is_view = get(tensor, "_is_view"),
           .swap_data_ptr = nb::getattr(storage, "_swap_data_ptr_", nb::none()).release(),
           .requires_grad = get(tensor, "requires_grad"),
           .dtype = get(tensor, "dtype"),
           .version = get(tensor, "_version"),
+          .is_meta = get(tensor, "is_meta"),
           .describe = exchange.describe,
           .adopt = exchange.adopt};
 }
 
 // No guarded static: importing may let another thread in, which would then wait while holding the GIL.
 Torch found_torch;
+
+/// torch refuses to describe a tensor by an exception with a backtrace, which takes milliseconds. Asking
+/// first would slow every plain tensor, so that is done only for a while after one has been refused.
+class Refusals {
+ public:
+  bool foresees(nb::handle tensor) {
+    if (wary_for_ == 0) return false;
+    --wary_for_;
+    if (only_in_transforms_ && !is_transforming()) return false;
+    if (is_true(call_out(torch().has_storage, tensor)) && !is_true(read(torch().is_meta, tensor)))
+      return false;
+    wary_for_ = kWhile;
+    return true;
+  }
+
+  void note() {
+    only_in_transforms_ = (wary_for_ == 0 || only_in_transforms_) && is_transforming();
+    wary_for_ = kWhile;
+  }
+
+ private:
+  // So many questions cost about as much as one exception.
+  static constexpr int kWhile = 20'000;
+
+  int wary_for_ = 0;
+  bool only_in_transforms_ = false;
+};
+
+Refusals refusals;
 
 }  // namespace
 
@@ -112,11 +152,24 @@ bool defaults_to_float32() {
   return !found_torch.module || call_out(found_torch.get_default_dtype).is(found_torch.float32);
 }
 
+bool is_transforming() { return is_true(call_out(torch().is_transforming)); }
+
 bool is_tracing() {
-  return is_true(call_out(torch().is_tracing)) || to_int64(call_out(torch().dispatch_mode_count)) > 0;
+  return is_true(call_out(torch().is_tracing)) || to_int64(call_out(torch().dispatch_mode_count)) > 0 ||
+         is_transforming();
+}
+
+nb::object as_index(nb::handle tensor) {
+  nb::object inner = nb::borrow(tensor);
+  if (!is_transforming()) return inner;
+  const nb::object functorch = torch().module.attr("_C").attr("_functorch");
+  while (is_true(functorch.attr("is_gradtrackingtensor")(inner)))
+    inner = functorch.attr("get_unwrapped")(inner);
+  return inner;
 }
 
 Described::Described(nb::handle tensor) {
+  if (refusals.foresees(tensor)) return;
   if (const auto describe = torch().describe) {
     is_valid_ = describe(tensor.ptr(), &view_) == 0;
   } else {
@@ -128,6 +181,7 @@ Described::Described(nb::handle tensor) {
   if (is_valid_) return;
   if (PyErr_ExceptionMatches(PyExc_Exception) == 0) throw nb::python_error();
   PyErr_Clear();
+  refusals.note();
 }
 
 Strides Described::strides() const {

@@ -15,15 +15,16 @@ namespace batchtree::python {
 
 /// Found once, and kept as long as the process lives.
 struct Torch {
-  nb::handle module, tensor_type, float32, forward_ad, current_level;
+  nb::handle module, tensor_type, float32, forward_ad, current_level, default_creation;
   // Functions, and methods that take their object first.
   nb::handle to_dlpack, from_dlpack, is_grad_enabled, is_inference_mode_enabled, increment_version,
       is_tracing, dispatch_mode_count, get_default_dtype, is_neg, untyped_storage, as_strided, storage_offset,
-      data_ptr, nbytes, is_shared;
+      data_ptr, nbytes, is_shared, is_transforming, has_storage, is_inference, unbind, split_with_sizes,
+      set_creation_meta, get_item, is_view;
   /// None in a torch without it.
   nb::handle swap_data_ptr;
   // Properties, for `read`.
-  nb::handle requires_grad, dtype, version;
+  nb::handle requires_grad, dtype, version, is_meta;
   /// From DLPack's C exchange API. Null in a torch without it.
   int (*describe)(void* tensor, DLTensor* out) = nullptr;
   int (*adopt)(VersionedExport* exported, void** tensor) = nullptr;
@@ -45,8 +46,13 @@ bool records_gradient(nb::handle tensor);
 bool is_grad_enabled();
 /// Whether torch, if it is in use, promotes integers to float32 as the library does.
 bool defaults_to_float32();
-/// Whether torch is recording or intercepting operations, and so must see them all.
+/// Whether this is inside `vmap`, `grad` or another of `torch.func`'s transforms.
+bool is_transforming();
+/// Whether torch is recording, transforming or intercepting operations, and so must see them all.
 bool is_tracing();
+/// `torch.func.grad` wraps every tensor that is made inside it. This is the one within, for an index, which
+/// has no gradient to lose.
+nb::object as_index(nb::handle tensor);
 
 /// Where a tensor's elements are. It points into the tensor, and is valid until Python code next runs.
 class Described {

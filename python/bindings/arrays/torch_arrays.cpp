@@ -42,6 +42,8 @@ struct TorchOwner final : Storage::Owner {
   // torch's dtypes are never destroyed.
   nb::handle dtype;
   DType own_dtype{};
+  // As it was at first, which tells only whether a view is worth comparing with a row.
+  int rank = 0;
   // Whether a view was made on the word of the tensor's address alone, since the storage was last located.
   mutable bool was_viewed = false;
   mutable bool is_in_doubt = false;
@@ -51,9 +53,10 @@ const TorchOwner* owner_of(const Tensor& tensor) {
   return tensor.defined() ? static_cast<const TorchOwner*>(tensor.storage()->owner()) : nullptr;
 }
 
-std::unique_ptr<TorchOwner> make_owner(nb::handle tensor, DType dtype) {
+std::unique_ptr<TorchOwner> make_owner(nb::handle tensor, DType dtype, int rank) {
   auto owner = std::make_unique<TorchOwner>(tensor);
   owner->own_dtype = dtype;
+  owner->rank = rank;
   return owner;
 }
 
@@ -94,24 +97,48 @@ nb::object base_for(const TorchOwner& owner, const Tensor& tensor) {
       .attr("view")(torch_dtype(tensor.dtype()));
 }
 
-nb::object view_of_owner(const Tensor& tensor) {
-  const TorchOwner& owner = *owner_of(tensor);
-  const nb::tuple shape = to_tuple(tensor.shape());
-  const nb::tuple strides = to_tuple(tensor.strides());
-  if (!owner.tensor_is_over_storage())
-    return tensor_on_storage(owner, torch_dtype(tensor.dtype()), follow_owner(tensor).offset(), shape,
-                             strides);
+// torch checks a view against the storage. If that has shrunk, this says so.
+template <class Make>
+nb::object within_storage(const Tensor& view, const Make& make) {
   try {
-    const nb::object base = base_for(owner, tensor);
-    // Parsing an offset takes torch a third as long as the rest.
-    if (to_int64(ask(torch().storage_offset, base)) == tensor.offset())
-      return call_out(torch().as_strided, base, shape, strides);
-    return call_out(torch().as_strided, base, shape, strides, nb::int_(tensor.offset()));
+    return make();
   } catch (const nb::python_error&) {
-    // torch checks the view against the storage. If that has shrunk, this says so.
-    follow_owner(tensor);
+    follow_owner(view);
     throw;
   }
+}
+
+// The row of `base` that `view` is, if any. It starts `distance` elements after `base` does.
+std::optional<std::int64_t> row_of(nb::handle base, const Tensor& view, std::int64_t distance) {
+  const Described seen(base);
+  if (!seen || std::ssize(seen.shape()) != view.rank() + 1 || view.rank() == kMaxRank) return std::nullopt;
+  const Strides strides = seen.strides();
+  if (strides[0] <= 0 || distance < 0 || distance % strides[0] != 0 ||
+      distance / strides[0] >= seen.shape()[0])
+    return std::nullopt;
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    if (seen.shape()[axis + 1] != view.shape()[axis] || strides[axis + 1] != view.strides()[axis])
+      return std::nullopt;
+  }
+  return distance / strides[0];
+}
+
+nb::object view_of_owner(const Tensor& tensor) {
+  const TorchOwner& owner = *owner_of(tensor);
+  if (!owner.tensor_is_over_storage()) {
+    return tensor_on_storage(owner, torch_dtype(tensor.dtype()), follow_owner(tensor).offset(),
+                             to_tuple(tensor.shape()), to_tuple(tensor.strides()));
+  }
+  return within_storage(tensor, [&] {
+    const nb::object base = base_for(owner, tensor);
+    const std::int64_t distance = tensor.offset() - to_int64(ask(torch().storage_offset, base));
+    // Indexing has no arguments to parse. Parsing an offset alone takes torch a third as long as the rest.
+    if (const auto row = tensor.rank() + 1 == owner.rank ? row_of(base, tensor, distance) : std::nullopt)
+      return call_out(torch().get_item, base, nb::int_(*row));
+    const nb::tuple shape = to_tuple(tensor.shape()), strides = to_tuple(tensor.strides());
+    if (distance == 0) return call_out(torch().as_strided, base, shape, strides);
+    return call_out(torch().as_strided, base, shape, strides, nb::int_(tensor.offset()));
+  });
 }
 
 }  // namespace
@@ -123,11 +150,16 @@ DefaultAutogradMode::DefaultAutogradMode() {
     context_ = torch().module.attr("inference_mode")(false);
     context_.attr("__enter__")();
   }
+  if (default_mode_depth == 0 && is_transforming()) {
+    untransformed_ = torch().module.attr("_C").attr("_DisableFuncTorch")();
+    untransformed_.attr("__enter__")();
+  }
   ++default_mode_depth;
 }
 
 DefaultAutogradMode::~DefaultAutogradMode() {
   --default_mode_depth;
+  if (untransformed_) untransformed_.attr("__exit__")(nb::none(), nb::none(), nb::none());
   if (context_) context_.attr("__exit__")(nb::none(), nb::none(), nb::none());
 }
 
@@ -141,7 +173,7 @@ std::optional<Tensor> view_torch(nb::handle tensor) {
   const std::byte* const data = seen.data();
   if (is_complex(*dtype) && is_true(tensor.attr("is_conj")())) return std::nullopt;
   auto storage = std::make_shared<Storage>(nullptr, 0, nullptr);
-  auto owner = make_owner(tensor, *dtype);
+  auto owner = make_owner(tensor, *dtype, shape.size());
   owner->locate(*storage);
   storage->set_owner(std::move(owner));
   if (reinterpret_cast<std::uintptr_t>(storage->data()) % alignment(*dtype) != 0) return std::nullopt;
@@ -257,8 +289,29 @@ nb::object to_torch(const Tensor& tensor) {
   nb::object owner = through_dlpack(is_whole ? tensor
                                              : Tensor(tensor.storage(), tensor.dtype(),
                                                       {storage.nbytes() / item_size(tensor.dtype())}, {1}));
-  storage.set_owner(make_owner(owner, tensor.dtype()));
+  storage.set_owner(make_owner(owner, tensor.dtype(), is_whole ? tensor.rank() : 1));
   return is_whole ? owner : view_of_owner(tensor);
+}
+
+nb::tuple parts_to_torch(const Tensor& whole, int axis, std::span<const std::int64_t> sizes) {
+  if (!torch_can_share(whole) || owner_needs_grad(whole) || is_tracing()) return {};
+  const DefaultAutogradMode mode;
+  const TorchOwner* owner = owner_of(whole);
+  const bool is_owner = owner != nullptr && owner->tensor_is_over_storage() &&
+                        to_int64(ask(torch().storage_offset, held(owner->tensor))) == whole.offset() &&
+                        Described(held(owner->tensor)).matches(whole);
+  const nb::object source = is_owner ? nb::borrow(held(owner->tensor)) : to_torch(whole);
+  nb::list lengths;
+  for (const std::int64_t size : sizes) lengths.append(size);
+  const nb::tuple parts(within_storage(whole, [&] {
+    return sizes.empty() ? call_out(torch().unbind, source, nb::int_(axis))
+                         : call_out(torch().split_with_sizes, source, lengths, nb::int_(axis));
+  }));
+  if (!is_true(ask(torch().is_view, parts[0]))) return parts;
+  // Autograd refuses writes to views that were made together, since they would share a step of the graph.
+  // These have no such step.
+  for (const nb::handle part : parts) call_out(torch().set_creation_meta, part, torch().default_creation);
+  return parts;
 }
 
 bool is_last_use(const Tensor& tensor) {

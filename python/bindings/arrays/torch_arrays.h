@@ -43,7 +43,8 @@ Tensor pinned(Tensor tensor);
 
 bool has_negative_strides(const Tensor& tensor);
 
-/// Leaves `no_grad` and `inference_mode` while it lives. Another within it costs nothing.
+/// Leaves `no_grad`, `inference_mode` and `torch.func`'s transforms while it lives. Another within it costs
+/// nothing.
 class DefaultAutogradMode {
  public:
   DefaultAutogradMode();
@@ -52,12 +53,16 @@ class DefaultAutogradMode {
   ~DefaultAutogradMode();
 
  private:
-  nb::object context_;
+  nb::object context_, untransformed_;
 };
 
 /// A view, except that negative strides and read-only memory, which torch cannot have, are copied. It may be
-/// made long after the tensor was, so it ignores `no_grad` and `inference_mode`.
+/// made long after the tensor was, so it is made in `DefaultAutogradMode`.
 nb::object to_torch(const Tensor& tensor);
+
+/// `to_torch` for the parts of `whole` along `axis`, by one call: of these `sizes`, or if there are none each
+/// without that axis. It is empty if they have to be made one by one.
+nb::tuple parts_to_torch(const Tensor& whole, int axis, std::span<const std::int64_t> sizes);
 
 /// Whether nothing else has its memory, and torch can take that over.
 bool is_last_use(const Tensor& tensor);

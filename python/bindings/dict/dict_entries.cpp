@@ -44,7 +44,7 @@ Place quick_find(const TensorDict& dict, nb::handle key) noexcept {
 }
 
 nb::object object_at(const Self& self, const Place& place) {
-  const auto* leaf = std::get_if<Leaf>(&place.holder->values()[place.position]);
+  const auto* leaf = std::get_if<Leaf>(&place.holder->node()->values[place.position]);
   if (leaf != nullptr && leaf->origin().object) return nb::borrow(held(leaf->origin().object));
   return entry_object(self, TensorDict(*place.holder), place.position);
 }
@@ -109,7 +109,7 @@ nb::object get_item(const Self& self, nb::handle index) {
     self.p->dict.get(key);
     place = quick_find(self.p->dict, to_python(key));
   }
-  const auto* leaf = std::get_if<Leaf>(&place.holder->values()[place.position]);
+  const auto* leaf = std::get_if<Leaf>(&place.holder->node()->values[place.position]);
   const bool is_wrapped = leaf != nullptr && kind_of(*leaf) == Kind::non_tensor;
   nb::object object = object_at(self, place);
   return is_wrapped ? object.attr("data") : object;
@@ -219,25 +219,28 @@ void bind_dict_keys(nb::class_<PyDict>& dict) {
             const Key from = required_key(old_key), to = required_key(new_key);
             if (safe && from != to && self.p->dict.contains(to))
               fail<MissingKeyError>("rename_key_: {} is there already", to_string(to));
-            rename_key(self.p->dict, from, to);
+            rename_key(self.p->dict, from, to, Reordering::later);
             return nb::borrow(self.h);
           },
           "old_key"_a, "new_key"_a, "safe"_a = false,
           nb::sig(
-              "def rename_key_(self, old_key: object, new_key: object, safe: bool = False) -> typing.Self"))
+              "def rename_key_(self, old_key: object, new_key: object, safe: bool = False) -> typing.Self"),
+          "Moves an entry to another key. With `safe`, that must not be there yet.")
       .def("flatten_keys", &with_keys<flatten_keys, unflatten_keys>, "separator"_a = ".", "inplace"_a = false,
            nb::sig("def flatten_keys(self, separator: str = '.', inplace: bool = False) -> typing.Self"),
            "One level, with each nested key joined by `separator`.")
       .def("unflatten_keys", &with_keys<unflatten_keys, flatten_keys>, "separator"_a = ".",
            "inplace"_a = false,
-           nb::sig("def unflatten_keys(self, separator: str = '.', inplace: bool = False) -> typing.Self"));
+           nb::sig("def unflatten_keys(self, separator: str = '.', inplace: bool = False) -> typing.Self"),
+           "Nested dicts, with each key split at `separator`.");
 }
 
 }  // namespace
 
 const PyType_Slot* dict_slots() {
-  static const std::array<PyType_Slot, 2> slots{
-      {{Py_mp_subscript, reinterpret_cast<void*>(&subscript)}, {0, nullptr}}};
+  static const std::array<PyType_Slot, 3> slots{{{Py_mp_subscript, reinterpret_cast<void*>(&subscript)},
+                                                 {Py_tp_traverse, reinterpret_cast<void*>(&traverse_dict)},
+                                                 {0, nullptr}}};
   return slots.data();
 }
 
@@ -247,7 +250,9 @@ void bind_dict_entries(nb::class_<PyDict>& dict) {
   bound_get_item = nb::getattr(dict, "_get_item").release();
   dict.def("__setitem__", &set_item, "key"_a.none(), "value"_a.none())
       .def(
-          "__delitem__", [](PyDict& self, nb::handle key) { self.dict.erase(required_key(key)); }, "key"_a)
+          "__delitem__",
+          [](PyDict& self, nb::handle key) { erase(self.dict, required_key(key), Reordering::later); },
+          "key"_a)
       .def(
           "__contains__",
           [](const PyDict& self, nb::handle key) {
@@ -256,13 +261,20 @@ void bind_dict_entries(nb::class_<PyDict>& dict) {
           "key"_a)
       .def(
           "get",
-          [](const Self& self, nb::handle key, nb::handle absent) {
+          [](const Self& self, nb::handle key, nb::handle absent, nb::handle /*as_list*/,
+             nb::handle /*as_nested*/, nb::handle /*as_padded*/, nb::handle /*side*/, nb::handle /*layout*/,
+             nb::handle /*padding*/) {
             nb::object found = lookup(self, key);
             return found ? found : nb::borrow(absent);
           },
-          "key"_a, "default"_a = nb::none(),
-          nb::sig("def get(self, key: object, default: object = None) -> typing.Any"),
-          "The entry, or `default`. A value that is not an array comes in its wrapper.")
+          "key"_a, "default"_a = nb::none(), nb::kw_only(), "as_list"_a = false, "as_nested_tensor"_a = false,
+          "as_padded_tensor"_a = false, "padding_side"_a = "right", "layout"_a = nb::none(),
+          "padding_value"_a.none() = 0,
+          nb::sig("def get(self, key: object, default: object = None, *, as_list: bool = False, "
+                  "as_nested_tensor: bool = False, as_padded_tensor: bool = False, padding_side: str = "
+                  "'right', layout: object = None, padding_value: object = 0) -> typing.Any"),
+          "The entry, or `default`. A value that is not an array comes in its wrapper.\n\n"
+          "The keywords are for tensordict's lazy stacks, and do nothing here, as in its dense dicts.")
       .def(
           "set",
           [](const Self& self, nb::handle key, nb::handle value, bool in_place, nb::handle /*non_blocking*/) {

@@ -34,12 +34,23 @@ void append_entries(const Self& self, const TensorDict& dict, const Path* parent
 
 bool awaits_torch_object(const Leaf& leaf) { return kind_of(leaf) == Kind::torch && !leaf.origin().object; }
 
+/// A level's names as they were, which costs nothing until the level changes.
+struct KeptNames {
+  std::shared_ptr<const Names> names;
+};
+
+// Up to here the keys come as a real list, which takes some microseconds.
+constexpr std::size_t kKeysToList = 256;
+
 template <Listed kListed>
 nb::object listing(const Self& self, bool include_nested, bool leaves_only, nb::handle is_leaf, bool sort) {
   if (!is_leaf.is_none() || sort) {
     return self.h.attr("_custom_listing")(static_cast<int>(kListed), include_nested, leaves_only, is_leaf,
                                           sort);
   }
+  if (const Node& node = *self.p->dict.node();
+      kListed == Listed::keys && !include_nested && !leaves_only && node.values.size() > kKeysToList)
+    return nb::cast(KeptNames{node.names});
   // Asking torch for its mode once, and not for each leaf. Only leaves are listed, so no user's code runs in
   // it.
   std::optional<DefaultAutogradMode> mode;
@@ -65,18 +76,31 @@ nb::list raw_items(const Self& self) {
 
 }  // namespace
 
-void bind_dict_listings(nb::class_<PyDict>& dict) {
-  const auto define = [&](const char* name, auto function) {
+void bind_dict_listings(nb::module_& module, nb::class_<PyDict>& dict) {
+  nb::class_<KeptNames>(module, "KeptNames", "The keys that a level had, for `keys()` of one with many.")
+      .def("__contains__",
+           [](const KeptNames& self, const nb::str& name) {
+             return self.names->position_of(text_of(name)) != Names::kAbsent;
+           })
+      .def("__len__", [](const KeptNames& self) { return self.names->in_order().size(); })
+      .def("listed", [](const KeptNames& self) {
+        nb::list names;
+        for (const std::size_t position : self.names->order())
+          names.append(to_str(self.names->in_order()[position]));
+        return names;
+      });
+  const auto define = [&](const char* name, auto function, const char* doc) {
     const std::string signature = fmt::format(
         "def {}(self, include_nested: bool = False, leaves_only: bool = False, is_leaf: object = None, *, "
         "sort: bool = False) -> list[typing.Any]",
         name);
     dict.def(name, function, "include_nested"_a = false, "leaves_only"_a = false, "is_leaf"_a = nb::none(),
-             nb::kw_only(), "sort"_a = false, nb::sig(signature.c_str()));
+             nb::kw_only(), "sort"_a = false, nb::sig(signature.c_str()), doc);
   };
-  define("keys", &listing<Listed::keys>);
-  define("values", &listing<Listed::values>);
-  define("items", &listing<Listed::items>);
+  define("keys", &listing<Listed::keys>, "The keys of this level, or with `include_nested` of every level.");
+  define("values", &listing<Listed::values>,
+         "The entries of this level, or with `include_nested` of every level.");
+  define("items", &listing<Listed::items>, "Pairs of a key and its entry, in the order of `values`.");
   dict.def("_raw_items", &raw_items)
       .def("_has_non_tensor",
            [](const PyDict& self) { return any_leaf(self.dict, std::not_fn(&Leaf::is_array)); })

@@ -99,7 +99,7 @@ nb::tuple split_dict(const Self& self, nb::handle size, int axis) {
 
 // Positions and counts decide a result's shape, so they are read wherever they are.
 Tensor on_host(nb::handle values) {
-  return to_tensor(is_torch_tensor(values) ? values.attr("cpu")() : nb::borrow(values));
+  return to_tensor(is_torch_tensor(values) ? as_index(values.attr("cpu")()) : nb::borrow(values));
 }
 
 // None unless they are all dicts.
@@ -146,7 +146,8 @@ void bind_dict_views(nb::class_<PyDict>& dict) {
           "start_dim"_a = nb::none(), "end_dim"_a = nb::none(), nb::kw_only(), in_place,
           nb::sig("def flatten(self, start_dim: int | None = None, end_dim: int | None = None, *, inplace: "
                   "bool = False) "
-                  "-> typing.Self"))
+                  "-> typing.Self"),
+          "Merges the batch dimensions from `start_dim` to `end_dim`, or else all.")
       .def(
           "unflatten",
           [](const Self& self, int axis, nb::handle sizes, bool in_place) {
@@ -155,27 +156,31 @@ void bind_dict_views(nb::class_<PyDict>& dict) {
           },
           "dim"_a, "unflattened_size"_a, nb::kw_only(), in_place,
           nb::sig("def unflatten(self, dim: int, unflattened_size: object, *, inplace: bool = False) -> "
-                  "typing.Self"))
+                  "typing.Self"),
+          "Splits a batch dimension into several.")
       .def(
           "squeeze",
           [](const Self& self, std::optional<int> axis) {
             const TensorDict& source = ready(self, Use::view);
             return reshaped_dict(self, axis ? squeeze(source, *axis) : squeeze(source));
           },
-          "dim"_a = nb::none(), nb::sig("def squeeze(self, dim: int | None = None) -> typing.Self"))
+          "dim"_a = nb::none(), nb::sig("def squeeze(self, dim: int | None = None) -> typing.Self"),
+          "A view without the batch dimensions of size 1, or only without `dim`.")
       .def(
           "unsqueeze",
           [](const Self& self, int axis) {
             return reshaped_dict(self, unsqueeze(ready(self, Use::view), axis));
           },
-          "dim"_a, nb::sig("def unsqueeze(self, dim: int) -> typing.Self"))
+          "dim"_a, nb::sig("def unsqueeze(self, dim: int) -> typing.Self"),
+          "A view with a new batch dimension of size 1.")
       .def(
           "permute",
           [](const Self& self, const nb::args& order, nb::handle dims) {
             return permuted_dict(self, sizes_of(order, dims));
           },
           "order"_a, "dims"_a = nb::none(),
-          nb::sig("def permute(self, *order: object, dims: object = None) -> typing.Self"))
+          nb::sig("def permute(self, *order: object, dims: object = None) -> typing.Self"),
+          "A view with the batch dimensions in another order.")
       .def(
           "transpose",
           [](const Self& self, int first, int second) {
@@ -184,7 +189,8 @@ void bind_dict_views(nb::class_<PyDict>& dict) {
                                 write_back(source, transpose(block, first, second));
                               }));
           },
-          "dim0"_a, "dim1"_a, nb::sig("def transpose(self, dim0: int, dim1: int) -> typing.Self"))
+          "dim0"_a, "dim1"_a, nb::sig("def transpose(self, dim0: int, dim1: int) -> typing.Self"),
+          "A view with two batch dimensions swapped.")
       .def(
           "expand",
           [](const Self& self, const nb::args& shape, nb::handle size) {
@@ -192,20 +198,24 @@ void bind_dict_views(nb::class_<PyDict>& dict) {
             return derived(self, expand(ready(self, Use::view), wanted));
           },
           "shape"_a, "size"_a = nb::none(),
-          nb::sig("def expand(self, *shape: object, size: object = None) -> typing.Self"))
+          nb::sig("def expand(self, *shape: object, size: object = None) -> typing.Self"),
+          "A view that is broadcast to another batch size.")
       .def("split", &split_dict, "split_size"_a, "dim"_a = 0,
-           nb::sig("def split(self, split_size: object, dim: int = 0) -> tuple[typing.Self, ...]"))
+           nb::sig("def split(self, split_size: object, dim: int = 0) -> tuple[typing.Self, ...]"),
+           "Views of one size, or of a list of sizes, along a batch dimension.")
       .def(
           "chunk",
           [](const Self& self, std::int64_t count, int axis) {
             return tuple_of(self, chunk(ready(self, Use::view), count, axis));
           },
           "chunks"_a, "dim"_a = 0,
-          nb::sig("def chunk(self, chunks: int, dim: int = 0) -> tuple[typing.Self, ...]"))
+          nb::sig("def chunk(self, chunks: int, dim: int = 0) -> tuple[typing.Self, ...]"),
+          "At most `chunks` views along a batch dimension.")
       .def(
           "unbind",
           [](const Self& self, int axis) { return tuple_of(self, unbind(ready(self, Use::view), axis)); },
-          "dim"_a = 0, nb::sig("def unbind(self, dim: int = 0) -> tuple[typing.Self, ...]"));
+          "dim"_a = 0, nb::sig("def unbind(self, dim: int = 0) -> tuple[typing.Self, ...]"),
+          "A view for each position along a batch dimension.");
 }
 
 }  // namespace
@@ -219,7 +229,8 @@ void bind_dict_shapes(nb::module_& module, nb::class_<PyDict>& dict) {
             return finished(self, repeat(ready(self, Use::read), counts), in_place);
           },
           "repeats"_a, "inplace"_a = false,
-          nb::sig("def repeat(self, *repeats: object, inplace: bool = False) -> typing.Self"))
+          nb::sig("def repeat(self, *repeats: object, inplace: bool = False) -> typing.Self"),
+          "A copy that is tiled, with a count for each batch dimension.")
       .def(
           "_repeat_interleave",
           [](const Self& self, nb::handle repeats, int axis) {

@@ -107,24 +107,30 @@ nb::object leaf_object(const TensorDict& dict, std::size_t position) {
   Leaf leaf = stored;
   const std::shared_ptr<Names> names = node.names;
   const std::uint32_t changes = node.changes;
-  nb::object object = with_context(Path{nullptr, names->in_order()[position]}, [&] {
-    return gives_memory ? hand_to_torch(leaf.tensor()) : object_of(leaf);
+  const Path path{nullptr, names->in_order()[position]};
+  const auto make = [&] { return gives_memory ? hand_to_torch(leaf.tensor()) : object_of(leaf); };
+  nb::object object = with_context(path, [&] {
+    return !node.next_part.node.expired() && make_objects_of_parts(dict, position) ? nb::object() : make();
   });
   if (node.changes != changes) {
     // The object must be the one that stays, or what is written to it could be lost.
-    const std::size_t moved = node.names->position_of(names->in_order()[position]);
+    const std::size_t moved = node.names == names ? position : node.names->position_of(path.name);
     const auto* now = moved == Names::kAbsent ? nullptr : std::get_if<Leaf>(&node.values[moved]);
-    return now == nullptr ? object : leaf_object(dict, moved);
+    return now != nullptr ? leaf_object(dict, moved) : object ? object : make();
   }
   if (gives_memory && leaf.tensor().storage().use_count() > 2) return leaf_object(dict, position);
-  if (gives_memory) leaf = guest_leaf(object, Kind::torch, Standing::unexamined, leaf.tensor().format());
   ++node.changes;
-  std::swap(std::get<Leaf>(node.values[position]), leaf);
+  auto& kept = std::get<Leaf>(node.values[position]);
+  if (gives_memory) {
+    kept = guest_leaf(object, Kind::torch, Standing::unexamined, leaf.tensor().format());
+  } else {
+    kept.origin().object = std::move(leaf.origin().object);
+  }
   return object;
 }
 
 nb::object entry_object(const Self& self, const TensorDict& holder, std::size_t position) {
-  const auto* nested = std::get_if<TensorDict>(&holder.values()[position]);
+  const auto* nested = std::get_if<TensorDict>(&holder.node()->values[position]);
   return nested == nullptr ? leaf_object(holder, position) : present(self, TensorDict(*nested));
 }
 

@@ -16,6 +16,8 @@ struct Undo {
   std::weak_ptr<TensorDict::Node> source{};
   std::function<void(const TensorDict& block, const TensorDict& source)> run{};
   bool even_after_an_error = false;
+  /// If the source was gone when the block began, the entries that the block had then.
+  std::optional<TensorDict> entries{};
 };
 
 /// The base of what Python knows as `TensorDict`.
@@ -65,7 +67,9 @@ nb::object to_python(const Key& key);
 
 /// The object of the leaf at `position`, which is made and remembered if it has none.
 nb::object leaf_object(const TensorDict& dict, std::size_t position);
-/// The same for any entry. A nested dict comes as what it was stored as.
+/// For a part from `split` or `unbind`, makes that object along with those of the next parts, if it can.
+bool make_objects_of_parts(const TensorDict& part, std::size_t position);
+/// `leaf_object` for any entry. A nested dict comes as what it was stored as.
 nb::object entry_object(const Self& self, const TensorDict& holder, std::size_t position);
 
 /// Refreshes every leaf, and throws if one no longer fits the batch shape.
@@ -77,10 +81,14 @@ void refresh(const TensorDict& dict, const Key& key, Use use);
 /// `dict_of_fields` of Python's arrays.
 PyDict make_dict_of_fields(nb::handle tensors, nb::handle names, std::optional<Kind> framework);
 
-/// The type slot of `__getitem__`.
+/// Shows the garbage collector the objects that only this dict holds.
+int traverse_dict(PyObject* self, visitproc visit, void* arg) noexcept;
+void bind_held_objects(nb::module_& module);
+
+/// The type slots of `__getitem__` and of the garbage collector.
 const PyType_Slot* dict_slots();
 void bind_dict_entries(nb::class_<PyDict>& dict);
-void bind_dict_listings(nb::class_<PyDict>& dict);
+void bind_dict_listings(nb::module_& module, nb::class_<PyDict>& dict);
 void bind_dict_shapes(nb::module_& module, nb::class_<PyDict>& dict);
 void bind_dict_arithmetic(nb::module_& module, nb::class_<PyDict>& dict);
 

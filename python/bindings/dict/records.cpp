@@ -160,9 +160,9 @@ nb::object carried(nb::handle value, bool copies) {
 nb::object rebuild(const TensorDict& dict, nb::handle recipe, bool copies);
 
 nb::object value_at(const TensorDict& dict, std::size_t position, bool copies) {
-  const auto* nested = std::get_if<TensorDict>(&dict.values()[position]);
+  const auto* nested = std::get_if<TensorDict>(&dict.node()->values[position]);
   if (nested == nullptr) {
-    const bool is_array = std::get<Leaf>(dict.values()[position]).is_array();
+    const bool is_array = std::get<Leaf>(dict.node()->values[position]).is_array();
     const nb::object object = leaf_object(dict, position);
     return is_array ? object : object.attr("data");
   }

@@ -52,10 +52,39 @@ nb::object set_locked(const Self& self, bool locks) {
   return nb::borrow(self.h);
 }
 
+nb::object enter(const Self& self) {
+  Undo undo = self.p->undo;
+  if (undo.run && undo.source.expired()) {
+    // With their objects made, the entries can be told from others later.
+    self.h.attr("values")(true, true);
+    undo.entries = self.p->dict.copy();
+  }
+  self.p->entered.push_back(std::move(undo));
+  return nb::borrow(self.h);
+}
+
+bool are_one_array(const Leaf& a, const Leaf& b) {
+  if (a.origin().object || b.origin().object) return a.origin().object.get() == b.origin().object.get();
+  return a.guest() == b.guest() && (a.guest() != nullptr || a.tensor().storage() == b.tensor().storage());
+}
+
+// What was written in place has reached the memory. An entry that was set has nowhere to go.
+void check_nothing_was_set(const TensorDict& block, const TensorDict& before) {
+  for (const Key& key : block.leaf_keys()) {
+    const auto* leaf = std::get_if<Leaf>(before.find(key));
+    if (leaf != nullptr && are_one_array(*leaf, std::get<Leaf>(block.get(key)))) continue;
+    fail<LockedError>(
+        "with: {} was set, but the block is over a temporary TensorDict, so it would be lost; keep that "
+        "dict in a variable, or write in place as set_ does",
+        to_string(key));
+  }
+}
+
 void leave(PyDict& self, nb::handle error_type, nb::handle /*error*/, nb::handle /*traceback*/) {
   if (self.entered.empty()) return;
   const Undo undo = std::move(self.entered.back());
   self.entered.pop_back();
+  if (undo.entries && error_type.is_none()) check_nothing_was_set(self.dict, *undo.entries);
   const std::shared_ptr<Node> source = undo.source.lock();
   if (!source || (!error_type.is_none() && !undo.even_after_an_error)) return;
   if (!undo.even_after_an_error) {
@@ -74,6 +103,41 @@ nb::object with_inverse(const Self& self, const PyDict& result, nb::handle inver
     write_back(source, std::get<TensorDict>(to_argument({source, framework}, back, use_for(source))));
   };
   return invertible(self, result.dict, decltype(Undo::run)(run));
+}
+
+// All but its entries' shapes that a pytree keeps of a level. None if that includes an object of the user's.
+nb::object structure_of(const PyDict& self) {
+  const Traits& traits = self.dict.node()->traits_or_none();
+  if (traits.tag && !held(traits.tag).is_type()) return nb::none();
+  std::string text;
+  const auto add_number = [&](auto number) {
+    text.append(reinterpret_cast<const char*>(&number), sizeof(number));
+  };
+  const auto add_name = [&](std::string_view name) {
+    add_number(name.size());
+    text += name;
+  };
+  add_number(reinterpret_cast<std::uintptr_t>(traits.tag.get()));
+  add_number(self.framework ? static_cast<int>(*self.framework) : -1);
+  add_number(any_leaf(self.dict, &Leaf::is_array));
+  add_name(traits.device ? to_string(*traits.device) : std::string());
+  add_number(self.dict.batch_shape().size());
+  for (const std::int64_t size : self.dict.batch_shape()) add_number(size);
+  add_number(traits.axis_names.size());
+  for (const std::string& name : traits.axis_names) add_name(name);
+  for (std::size_t i = 0; i < self.dict.names().size(); ++i) {
+    const auto* leaf = std::get_if<Leaf>(&self.dict.values()[i]);
+    if (leaf != nullptr && kind_of(*leaf) > Kind::jax) return nb::none();
+    add_number(leaf != nullptr);
+    add_name(self.dict.names()[i]);
+  }
+  return nb::bytes(text.data(), text.size());
+}
+
+nb::object filled_like(const Self& self, const nb::dict& entries) {
+  const PyDict result(empty_like(self.p->dict), self.p->framework);
+  fill_dict(result, entries);
+  return derived(self, result.dict);
 }
 
 nb::dict formats_of(const PyDict& self) {
@@ -103,10 +167,11 @@ void bind_dict_attributes(nb::class_<PyDict>& dict) {
     self.dict.set_batch_shape(shape);
   };
   const auto batch_dims = [](const PyDict& self) { return self.dict.batch_shape().size(); };
-  dict.def_prop_rw("batch_size", batch_size, set_batch_size)
-      .def_prop_rw("shape", batch_size, set_batch_size)
-      .def_prop_ro("batch_dims", batch_dims)
-      .def_prop_ro("ndim", batch_dims)
+  dict.def_prop_rw("batch_size", batch_size, set_batch_size,
+                   "The sizes that every entry's shape begins with.")
+      .def_prop_rw("shape", batch_size, set_batch_size, "The batch size.")
+      .def_prop_ro("batch_dims", batch_dims, "The number of batch dimensions.")
+      .def_prop_ro("ndim", batch_dims, "The number of batch dimensions.")
       .def_prop_rw(
           "names", &axis_names_of,
           [](PyDict& self, nb::handle names) { self.dict.set_axis_names(to_axis_names(names)); },
@@ -121,22 +186,26 @@ void bind_dict_attributes(nb::class_<PyDict>& dict) {
           "Where every entry is kept, or None if they may be anywhere.")
       .def_prop_rw(
           "is_locked", [](const PyDict& self) { return self.dict.is_locked(); },
-          [](PyDict& self, bool locks) { locks ? self.dict.lock() : self.dict.unlock(); })
-      .def("is_consolidated", [](const PyDict& self) { return self.dict.node()->is_consolidated; })
+          [](PyDict& self, bool locks) { locks ? self.dict.lock() : self.dict.unlock(); },
+          "Whether entries may not be added, replaced or removed.")
+      .def(
+          "is_consolidated", [](const PyDict& self) { return self.dict.node()->is_consolidated; },
+          "Whether `consolidate` has put its arrays in one block of memory.")
+      .def("_mark_consolidated", [](PyDict& self) { self.dict.node()->is_consolidated = true; })
       .def(
           "lock_", [](const Self& self) { return set_locked(self, true); },
           nb::sig("def lock_(self) -> typing.Self"),
           "Refuses to add, replace or remove entries from now on. Writing in place is still allowed.")
       .def(
           "unlock_", [](const Self& self) { return set_locked(self, false); },
-          nb::sig("def unlock_(self) -> typing.Self"))
+          nb::sig("def unlock_(self) -> typing.Self"), "Undoes `lock_`.")
       .def(
           "clear_device_",
           [](const Self& self) {
             self.p->dict.clear_device();
             return nb::borrow(self.h);
           },
-          nb::sig("def clear_device_(self) -> typing.Self"))
+          nb::sig("def clear_device_(self) -> typing.Self"), "Lets entries be on any device from now on.")
       .def("_infer_batch_size",
            [](PyDict& self, int max_rank) {
              refresh(self.dict, Use::view);
@@ -163,13 +232,7 @@ void bind_tensor_dict(nb::module_& module) {
   dict.def("__init__", &construct_dict, "source"_a = nb::none(), "batch_size"_a = nb::none(),
            "device"_a = nb::none(), "names"_a = nb::none(), "non_blocking"_a = nb::none(), "lock"_a = false,
            nb::kw_only(), "framework"_a = nb::none(), "entries"_a)
-      .def(
-          "__enter__",
-          [](const Self& self) {
-            self.p->entered.push_back(self.p->undo);
-            return nb::borrow(self.h);
-          },
-          nb::sig("def __enter__(self) -> typing.Self"))
+      .def("__enter__", &enter, nb::sig("def __enter__(self) -> typing.Self"))
       .def("__exit__", &leave, "type"_a.none(), "error"_a.none(), "traceback"_a.none())
       .def("_with_inverse", &with_inverse, "result"_a, "inverse"_a,
            nb::sig("def _with_inverse(self, result: object, inverse: object) -> typing.Self"))
@@ -190,11 +253,17 @@ void bind_tensor_dict(nb::module_& module) {
           nb::sig("def _empty(self, batch_size: object, device: object, names: object) -> typing.Self"));
   bind_dict_attributes(dict);
   bind_dict_entries(dict);
-  bind_dict_listings(dict);
+  bind_dict_listings(module, dict);
+  bind_held_objects(module);
   bind_dict_shapes(module, dict);
   bind_dict_arithmetic(module, dict);
 
   module.def("framework_of", [](const PyDict& self) { return framework_name(self.framework); }, "dict"_a);
+  module.def("structure_of", &structure_of, "dict"_a);
+  module.def("filled_like", &filled_like, "dict"_a, "entries"_a,
+             nb::sig("def filled_like(dict: object, entries: object) -> typing.Any"));
+  module.def(
+      "holds_arrays", [](const PyDict& self) { return any_leaf(self.dict, &Leaf::is_array); }, "dict"_a);
   module.def("formats_of", &formats_of, "dict"_a);
   module.def("set_format", &set_format, "dict"_a, "key"_a, "format"_a);
   module.def(

@@ -1,3 +1,6 @@
+#include <random>
+
+#include "dict/node.h"
 #include "support.h"
 
 namespace batchtree::test {
@@ -40,6 +43,35 @@ TEST(TensorDicts, AFailedSetNamesThePathAndChangesNothing) {
   EXPECT_THROW(dict.set("x", Tensor()), ArgumentError);
   EXPECT_THROW(dict.at({"next", "missing"}), MissingKeyError);
   EXPECT_EQ(to_string(dict), before);
+}
+
+TEST(TensorDicts, KeepTheirOrderWhenReorderingIsPutOff) {
+  std::mt19937 random(0);
+  TensorDict now, later;
+  for (int step = 0; step < 5000; ++step) {
+    const std::string name = std::to_string(random() % 100), other = std::to_string(random() % 100);
+    if (!now.contains(name)) {
+      for (TensorDict dict : {now, later}) dict.set(name, Tensor::from_values(step));
+    } else if (step % 2 == 0) {
+      EXPECT_TRUE(equal(std::get<Leaf>(now.erase(name)).tensor(),
+                        std::get<Leaf>(erase(later, name, Reordering::later)).tensor()));
+    } else {
+      rename_key(now, name, other);
+      rename_key(later, name, other, Reordering::later);
+    }
+    if (random() % 50 != 0) continue;
+    const TensorDict seen = step % 2 == 0 ? later.copy() : later;
+    ASSERT_EQ(seen.names(), now.names());
+    for (const std::string& each : now.names()) EXPECT_TRUE(equal(seen.at(each), now.at(each)));
+  }
+}
+
+TEST(TensorDicts, StayAsTheyWereWhenALaterLeafDividesByZero) {
+  const Tensor fives = Tensor::from_values(std::vector<std::int64_t>{5, 5});
+  const TensorDict dict({{"a", fives.clone()}, {"b", fives.clone()}}, {2});
+  const TensorDict divisors({{"a", fives - 2}, {"b", fives - 5}}, {2});
+  EXPECT_THROW(pointwise_("remainder", {dict, divisors}), DTypeError);
+  EXPECT_TRUE(equal(dict.at("a"), fives));
 }
 
 TEST(TensorDicts, RefuseCyclesAndEndlessNesting) {

@@ -160,3 +160,39 @@ def test_a_result_does_not_keep_its_source_alive():
     assert alive() is None
     with converted as block:
         assert block["x"].dtype == np.float32
+
+
+TEMPORARIES = [
+    lambda td: td[:2].view(-1),
+    lambda td: td.select("a").view(-1),
+    lambda td: td.view(-1).unsqueeze(0),
+]
+
+
+@pytest.mark.parametrize("view", TEMPORARIES)
+@pytest.mark.parametrize("key", ["a", "new"])
+def test_a_block_over_a_temporary_refuses_to_lose_an_entry(view, key):
+    with pytest.raises(RuntimeError, match=f'"{key}".*temporary'), view(zeros()) as block:
+        block[key] = block["a"] + 1
+
+
+@pytest.mark.parametrize("view", TEMPORARIES)
+def test_a_block_over_a_temporary_may_write_in_place(view):
+    td = zeros()
+    with view(td) as block:
+        block["a"] += 1
+        block.mul_(2)
+    assert td["a"][:2].unique().tolist() == [2]
+
+
+def test_expand_as_gives_each_array_its_counterparts_shape():
+    def expanded(cls):
+        other = cls({"x": torch.ones(2, 3, 5), "n": cls({"y": torch.ones(2, 3, 4)}, [2, 3, 4])}, [2, 3])
+        return cls({"x": torch.arange(3.0)[:, None], "n": {"y": torch.ones(3, 1)}}, [3]).expand_as(other)
+
+    ours, theirs = expanded(TensorDict), expanded(tensordict.TensorDict)
+    assert ours.batch_size == theirs.batch_size
+    for key in ("x", ("n", "y")):
+        assert_same(ours[key], theirs[key])
+    noted = bt.TensorDict({"x": np.ones((3, 1)), "note": "text"}, [3]).expand_as(ours)
+    assert (noted["x"].shape, noted[1, 2]["note"]) == ((2, 3, 5), "text")
