@@ -33,7 +33,12 @@ def as_array(value: Any) -> Any:
 
 
 def is_nested_tensor(value: Any) -> bool:
-    return is_torch_tensor(value) and value.is_nested
+    return is_torch_tensor(value) and (is_jagged(value) or value.is_nested)
+
+
+def is_jagged(tensor: Any) -> bool:
+    # Asking a jagged tensor for its layout, or for any other of torch's properties, is slow.
+    return hasattr(tensor, "_ragged_idx")
 
 
 def rows_axis(jagged: Any) -> int:
@@ -46,9 +51,9 @@ def even_shape(array: Any) -> tuple[int, ...]:
     """Its shape, which for one of torch's nested tensors ends before the jagged dimension."""
     if not is_nested_tensor(array):
         return tuple(array.shape)
-    if str(array.layout) != "torch.jagged":
+    if not is_jagged(array):
         return (array.size(0),)
-    return (len(array.offsets()) - 1, *array._values.shape[: rows_axis(array)])
+    return (array.offsets().numel() - 1, *array._values.shape[: rows_axis(array)])
 
 
 def is_only_numbers(array: np.ndarray[Any, Any]) -> bool:

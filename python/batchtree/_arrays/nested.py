@@ -12,9 +12,13 @@ from typing import Any, NoReturn
 
 import torch
 
-from batchtree._arrays.array_likes import even_shape, is_nested_tensor, rows_axis
+from batchtree._arrays.array_likes import even_shape, is_jagged, is_nested_tensor, rows_axis
 from batchtree._arrays.guests import Index, Shape, TorchWork
 from batchtree._core import DTypeError, ShapeError
+
+
+def _count(x: Any) -> int:
+    return even_shape(x)[0]
 
 
 def _refuse(what: str) -> NoReturn:
@@ -36,38 +40,43 @@ def _jagged(values: Any, offsets: Any, axis: int) -> Any:
 
 
 def _gathered(x: Any, rows: Any) -> Any:
-    if x.layout != torch.jagged:
+    if not is_jagged(x):
         parts = x.unbind()
         return torch.nested.as_nested_tensor([parts[row] for row in rows.tolist()])
     offsets, axis = x.offsets(), rows_axis(x)
-    rows = rows.to(offsets.device) % max(x.size(0), 1)
+    rows = rows.to(offsets.device) % max(_count(x), 1)
     starts = offsets[rows]
     lengths = offsets[rows + 1] - starts if x.lengths() is None else x.lengths()[rows]
     packed = _offsets_of(lengths)
     shifts = (starts - packed[:-1]).repeat_interleave(lengths)
-    places = shifts + torch.arange(len(shifts), device=shifts.device)
+    places = shifts.add_(torch.arange(len(shifts), device=shifts.device))
     return _jagged(x.values().index_select(axis, places), packed, axis)
 
 
 def _packed(x: Any) -> Any:
     """A jagged tensor without gaps between its rows."""
-    return x if x.lengths() is None else _gathered(x, torch.arange(x.size(0)))
+    return x if x.lengths() is None else _gathered(x, torch.arange(_count(x)))
+
+
+def _span(values: Any, offsets: Any, axis: int, start: int, stop: int) -> Any:
+    """A view of some rows of a jagged tensor without gaps."""
+    offsets = offsets[start : stop + 1]
+    first, last = int(offsets[0]), int(offsets[-1])
+    return _jagged(values.narrow(axis, first, last - first), offsets - first, axis)
 
 
 def _sliced(x: Any, rows: range) -> Any:
-    if rows == range(x.size(0)):
+    if rows == range(_count(x)):
         return x
-    if x.layout != torch.jagged or rows.step != 1 or x.lengths() is not None:
+    if not is_jagged(x) or rows.step != 1 or x.lengths() is not None:
         return _gathered(x, torch.tensor(rows, dtype=torch.int64))
-    offsets, axis = x.offsets()[rows.start : rows.start + len(rows) + 1], rows_axis(x)
-    first, last = int(offsets[0]), int(offsets[-1])
-    return _jagged(x.values().narrow(axis, first, last - first), offsets - first, axis)
+    return _span(x.values(), x.offsets(), rows_axis(x), rows.start, rows.start + len(rows))
 
 
 def _row(x: Any, row: int) -> Any:
-    if x.layout != torch.jagged:
+    if not is_jagged(x):
         return x[row]
-    offsets, row = x.offsets(), row % x.size(0)
+    offsets, row = x.offsets(), row % _count(x)
     length = offsets[row + 1] - offsets[row] if x.lengths() is None else x.lengths()[row]
     return x.values().narrow(rows_axis(x), int(offsets[row]), int(length))
 
@@ -81,7 +90,7 @@ def _chosen(x: Any, view: Index, picks: Index | None) -> tuple[Any, Index]:
     first, *within = view or [slice(None)]
     if first is None:
         _refuse("have a dimension before its rows")
-    rows = range(x.size(0))[first]
+    rows = range(_count(x))[first]
     if picks is None:
         return rows, tuple(within)
     if (
@@ -98,7 +107,7 @@ class _Nested(TorchWork):
         return even_shape(x)
 
     def description(self, x: Any) -> str:
-        return f"NestedTensor(rows={x.size(0)}, dtype={x.dtype}, device={x.device})"
+        return f"NestedTensor(rows={_count(x)}, dtype={x.dtype}, device={x.device})"
 
     def plain(self, x: Any) -> NoReturn:
         raise DTypeError("a nested tensor is not a dense array; pad it, or make a Ragged of it")
@@ -116,7 +125,7 @@ class _Nested(TorchWork):
         return _jagged(x.values()[within], x.offsets(), axis)
 
     def _as_jagged(self, x: Any, what: str) -> Any:
-        if x.layout != torch.jagged:
+        if not is_jagged(x):
             _refuse(f"{what} unless its layout is torch.jagged")
         return _packed(x)
 
@@ -160,9 +169,15 @@ class _Nested(TorchWork):
 
     def split(self, x: Any, sizes: list[int], axis: int) -> list[Any]:
         bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+        if axis == 0 and is_jagged(x) and x.lengths() is None:
+            values = x.values()
+            return [_span(values, x.offsets(), rows_axis(x), *bound) for bound in bounds]
         return [self.index(x, (*[slice(None)] * axis, slice(*bound)), None) for bound in bounds]
 
     def unbind(self, x: Any, axis: int) -> list[Any]:
+        if axis == 0 and is_jagged(x) and x.lengths() is None:
+            values, bounds = x.values(), itertools.pairwise(x.offsets().tolist())
+            return [values.narrow(rows_axis(x), start, stop - start) for start, stop in bounds]
         rows = range(even_shape(x)[axis])
         return [self.index(x, (*[slice(None)] * axis, row), None) for row in rows]
 
@@ -179,13 +194,13 @@ class _Nested(TorchWork):
         return self.cat([self.reshape(part, (*sizes[:axis], 1, *sizes[axis:])) for part in parts], axis)
 
     def _check_joined(self, parts: list[Any]) -> None:
-        if not all(is_nested_tensor(part) and part.layout == parts[0].layout for part in parts):
+        if not all(is_nested_tensor(part) and is_jagged(part) == is_jagged(parts[0]) for part in parts):
             raise DTypeError("a nested tensor can be joined only with others of its layout")
 
     def cat(self, parts: list[Any], axis: int) -> Any:
         self._check_joined(parts)
-        if parts[0].layout != torch.jagged:
-            return torch.cat([part for part in parts if part.size(0)] or parts, axis)
+        if not is_jagged(parts[0]):
+            return torch.cat([part for part in parts if _count(part)] or parts, axis)
         parts = [_packed(part) for part in parts]
         jagged_axis = rows_axis(parts[0])
         if any(rows_axis(part) != jagged_axis for part in parts):
@@ -233,7 +248,7 @@ class _Nested(TorchWork):
         """What `operand` has for each of the values of `x`, which is packed."""
         if is_nested_tensor(operand):
             operand = self._as_jagged(operand, "be combined with a jagged one")
-            if even_shape(operand)[0] != x.size(0) or not operand.offsets().equal(x.offsets()):
+            if even_shape(operand)[0] != _count(x) or not operand.offsets().equal(x.offsets()):
                 raise ShapeError("the nested tensors' rows differ in length")
             return operand.values()
         if not isinstance(operand, torch.Tensor) or not operand.ndim:
@@ -248,7 +263,7 @@ class _Nested(TorchWork):
 
     def compute(self, name: str, operands: list[Any]) -> Any:
         x = next(filter(is_nested_tensor, operands))
-        if x.layout != torch.jagged:
+        if not is_jagged(x):
             return super().compute(name, operands)
         x = _packed(x)
         values = super().compute(name, [self._values_like(x, operand) for operand in operands])
@@ -259,7 +274,7 @@ class _Nested(TorchWork):
         x = operands[0]
         if not is_nested_tensor(x):
             raise DTypeError("a nested tensor cannot be written to a dense one")
-        if x.layout != torch.jagged:
+        if not is_jagged(x):
             return super().update(name, operands)
         if x.lengths() is not None:
             _refuse("be changed in place while there are gaps between its rows")
@@ -269,7 +284,7 @@ class _Nested(TorchWork):
     def reduce(self, x: Any, name: str, dims: Shape, keepdim: bool, correction: float) -> Any:
         if dims or keepdim:
             _refuse("be reduced along chosen dimensions")
-        values = torch.cat([row.flatten() for row in x.unbind()]) if x.size(0) else x.values().flatten()
+        values = torch.cat([row.flatten() for row in x.unbind()]) if _count(x) else x.values().flatten()
         return super().reduce(values, name, dims, keepdim, correction)
 
 

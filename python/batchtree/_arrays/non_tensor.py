@@ -11,6 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from batchtree import _core
+from batchtree._base import records
 from batchtree._base.versions import PICKLE_VERSION, check_pickle_version
 
 Objects = npt.NDArray[np.object_]
@@ -135,7 +136,8 @@ class NonTensorData(NonTensorBase):
     def __init__(
         self, data: Any, batch_size: Sequence[int] | int | None = (), *, device: Any = None, names: Any = None
     ) -> None:
-        if isinstance(data, NonTensorBase):
+        if is_non_tensor(data):
+            data = as_ours(data)
             data = data.data if isinstance(data, NonTensorData) else data.tolist()
         self._data = data
         try:
@@ -184,7 +186,7 @@ class NonTensorStack(NonTensorBase):
 
     def __setitem__(self, index: Any, value: Any) -> None:
         shape = self[index].shape
-        if not isinstance(value, NonTensorBase):
+        if not is_non_tensor(value):
             is_listed = shape and isinstance(value, list)
             value = from_lists(value, len(shape)) if is_listed else NonTensorData(value)
         holder = self._in_a_dict().set_at_("value", value, index)
@@ -251,14 +253,24 @@ def is_non_tensor(data: Any) -> bool:
     >>> is_non_tensor(td.get("name")), is_non_tensor(td.get("x"))
     (True, False)
     """
-    return isinstance(data, NonTensorBase) or bool(getattr(type(data), "_is_non_tensor", False))
+    return is_non_tensor_class(type(data))
+
+
+def is_non_tensor_class(cls: type) -> bool:
+    return issubclass(cls, NonTensorBase) or bool(getattr(cls, "_is_non_tensor", False))
+
+
+def as_ours(value: Any) -> Any:
+    """`value`, or our batch for one of tensordict's."""
+    is_foreign = is_non_tensor(value) and not isinstance(value, NonTensorBase)
+    return records.from_foreign(value) if is_foreign else value
 
 
 def in_dicts(value: Any) -> Any:
     """`value`, with each batch of values in it as the only entry of a dict."""
     if type(value) in (list, tuple):
         return type(value)(map(in_dicts, value))
-    return value._in_a_dict() if isinstance(value, NonTensorBase) else value
+    return as_ours(value)._in_a_dict() if is_non_tensor(value) else value
 
 
 def out_of_dicts(result: Any) -> Any:
@@ -313,9 +325,9 @@ def alike(arrays: list[Objects], free_axis: int = -1) -> list[Objects]:
 
 
 def _stacked(values: Sequence[Any]) -> Objects:
-    if not any(issubclass(kind, NonTensorBase) for kind in set(map(type, values))):
+    if not any(map(is_non_tensor_class, set(map(type, values)))):
         return boxed(values)
-    rows = [each._array if isinstance(each, NonTensorBase) else boxed([each]).reshape(()) for each in values]
+    rows = [as_ours(each)._array if is_non_tensor(each) else boxed([each]).reshape(()) for each in values]
     if all(row.ndim == 0 for row in rows):
         return boxed([row[()] for row in rows])
     return np.stack(alike(rows))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 from batchtree import _core
 from batchtree._arrays.array_likes import even_shape, is_nested_tensor
-from batchtree._arrays.non_tensor import NonTensorBase, NonTensorData
+from batchtree._arrays.non_tensor import NonTensorBase, NonTensorData, is_non_tensor
 from batchtree._base import records
 from batchtree._base.wrong_calls import described
 from batchtree._dict.foreign_index import write_entry
@@ -419,7 +419,7 @@ class Entries(_core.TensorDict):
 
     def set_non_tensor(self, key: Any, value: Any) -> Self:
         """Stores `value` as it is, even if it is a number or a list."""
-        return self.set(key, value if isinstance(value, NonTensorBase) else NonTensorData(value))
+        return self.set(key, value if is_non_tensor(value) else NonTensorData(value))
 
     def get_non_tensor(self, key: Any, default: Any = UNSET) -> Any:
         """`self[key]`, or `default` if the key is absent."""

@@ -10,7 +10,14 @@ from typing import Any
 import numpy as np
 
 from batchtree import _core
-from batchtree._arrays.non_tensor import NonTensorBase, NonTensorData, NonTensorStack, flattened
+from batchtree._arrays.non_tensor import (
+    NonTensorBase,
+    NonTensorData,
+    NonTensorStack,
+    flattened,
+    is_non_tensor,
+    is_non_tensor_class,
+)
 from batchtree._base import records
 from batchtree._dict import TensorDict
 from batchtree._trees.joins import stack
@@ -26,7 +33,7 @@ def is_leaf_nontensor(cls: type) -> bool:
     """
     if not isinstance(cls, type):
         raise _core.DTypeError(f"is_leaf_nontensor: expected a class but got {type(cls).__name__}")
-    if issubclass(cls, NonTensorBase) or getattr(cls, "_is_non_tensor", False):
+    if is_non_tensor_class(cls):
         return True
     return not (hasattr(cls, "batch_dims") or hasattr(cls, "_as_tagged_dict"))
 
@@ -57,7 +64,7 @@ def adapt(value: Any, beside_torch: bool) -> Any:
 def _may_be_numbers(value: Any) -> bool:
     if isinstance(value, list):
         # NumPy would first make every string as wide as the longest.
-        return not (value and isinstance(value[0], str | NonTensorBase))
+        return not (value and (isinstance(value[0], str) or is_non_tensor(value[0])))
     is_sequence = isinstance(value, numbers.Number | np.generic | tuple | range | memoryview)
     return is_sequence or (
         not isinstance(value, type) and any(hasattr(value, f"__{name}__") for name in ("array", "dlpack"))

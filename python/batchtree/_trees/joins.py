@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from batchtree import _core
-from batchtree._arrays.non_tensor import NonTensorBase, in_dicts, out_of_dicts
+from batchtree._arrays.non_tensor import in_dicts, is_non_tensor, out_of_dicts
 from batchtree._base import records
 
 
@@ -20,7 +20,7 @@ def _join(
 ) -> Any:
     items = list(tensors)
     result = of_dicts(items, dim)
-    if result is None and items and all(isinstance(item, NonTensorBase) for item in items):
+    if result is None and items and all(map(is_non_tensor, items)):
         result = out_of_dicts(of_dicts(in_dicts(items), dim))
     if result is None:
         dicts = [_as_dict(item) for item in items]

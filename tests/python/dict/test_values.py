@@ -204,3 +204,13 @@ def test_an_update_that_cannot_resize_changes_nothing():
     with pytest.raises(bt.ShapeError):
         td.update(source, update_batch_size=True)
     assert shown(td) == shown(of_widths(btt, 2, 3))
+
+
+def test_tensordicts_wrappers_are_not_wrapped_again():
+    theirs = tensordict.NonTensorData("a")
+    td = btt.TensorDict(rows=[theirs, theirs], batch_size=[2]).set_non_tensor("one", theirs)
+    td["rows"][1] = tensordict.NonTensorData("b")
+    assert td.to_dict() == {"rows": ["a", "b"], "one": "a"}
+    assert type(btt.NonTensorData(theirs).data) is type(btt.NonTensorStack(theirs).tolist()[0]) is str
+    for join in (torch.cat, btt.cat):
+        assert join([td.get("rows"), tensordict.NonTensorStack("c", "d")]).tolist() == list("abcd")
