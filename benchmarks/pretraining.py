@@ -1,4 +1,4 @@
-"""Windows over a file of tokens beside NumPy, packing beside Grain, and a mixture of a trillion tokens."""
+"""Windows of tokens and of steps beside NumPy, packing beside Grain, and a mixture of a trillion tokens."""
 
 from __future__ import annotations
 
@@ -60,6 +60,41 @@ def windows(folder: Path, tokens: int = 100_000_000, batches: int = 2000) -> Non
             "NumPy: sliding_window_view(...)[starts]": theirs(view.__getitem__, dtype),
         }
         report(rates(epochs, batches * BATCH_SIZE * length, {1}, 7), "tokens")
+
+
+def offsets(_folder: Path, steps: int = 10_000, batches: int = 20) -> None:
+    """Two images of 96x96x3 and 16 actions from episodes of 200 steps, 64 a batch."""
+    size, rng = 64, np.random.default_rng(0)
+    fields: dict[str, Any] = {
+        "image": rng.integers(256, size=(steps, 96, 96, 3), dtype=np.uint8),
+        "action": rng.random((steps, 7), np.float32),
+        "episode": np.arange(steps) // 200,
+    }
+    wanted = {"image": np.arange(-1, 1), "action": np.arange(16)}
+
+    def ours(rows: bt.Windows, **options: Any) -> Epoch:
+        loader = bt.DataLoader(rows, size, sampler=bt.samplers.WithReplacement(batches * size), **options)
+        return lambda: loader
+
+    def indexed() -> Iterator[Any]:
+        for rows in rng.integers(steps, size=(batches, size, 1)):
+            first, batch = rows // 200 * 200, {"episode": fields["episode"][rows[:, 0]]}
+            for key, own in wanted.items():
+                inside = np.clip(rows + own, first, first + 199)
+                batch[key], batch[f"{key}_is_pad"] = fields[key][inside], inside != rows + own
+            yield batch
+
+    chosen = bt.Windows(fields, offsets=wanted, episodes="episode", pad="edge")
+    epochs = {
+        "batchtree, offsets": ours(chosen),
+        "batchtree, 0 threads": ours(chosen, num_threads=0),
+        "batchtree, whole windows of 17": ours(bt.Windows(fields, 17, episodes="episode")),
+        "NumPy: an index of the same frames": indexed,
+    }
+    measured = rates(epochs, batches * size, {1}, 7)
+    for name, rate in measured.items():
+        ratio = measured["batchtree, offsets"] / rate
+        print(f"  {name:40}{rate:10,.0f} windows/s  offsets are {ratio:.1f}x", flush=True)
 
 
 def packing(_folder: Path, count: int = 20_000) -> None:
@@ -135,7 +170,7 @@ def mixture(folder: Path, files: int = 10) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (windows, packing, mixture)}
+    parts = {part.__name__: part for part in (windows, offsets, packing, mixture)}
     for name in chosen_parts(__doc__, parts):
         print(f"{name}: {parts[name].__doc__}", flush=True)
         with tempfile.TemporaryDirectory() as folder:

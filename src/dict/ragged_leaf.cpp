@@ -9,6 +9,11 @@
 namespace batchtree {
 namespace {
 
+// The kinds of windows of strings, for each of four contents, lie between those of times and that of a
+// `Ragged`.
+constexpr int kKindsOfRows = 8;
+constexpr int kFirstWindowsKind = Ragged::kLeafKind - 4 * kKindsOfRows;
+
 class RaggedGuest final : public Guest {
  public:
   RaggedGuest(Ragged ragged, bool is_one_row) : rows(std::move(ragged)), is_one_row_(is_one_row) {}
@@ -168,6 +173,31 @@ Ragged::operator Leaf() const { return RaggedGuest::leaf(*this); }
 const Ragged* ragged_in(const Leaf& leaf) noexcept {
   if (leaf.origin().kind != Ragged::kLeafKind || leaf.guest() == nullptr) return nullptr;
   return &static_cast<const RaggedGuest*>(leaf.guest())->rows;
+}
+
+Tensor strings_of(const Ragged& rows) {
+  std::vector<std::string> strings;
+  strings.reserve(rows.size());
+  for (std::int64_t row = 0; row < rows.size(); ++row) strings.emplace_back(rows.text(row));
+  return Tensor::from_values(strings);
+}
+
+Leaf string_windows(const Ragged& frames, std::int64_t length) {
+  const int content = static_cast<int>(frames.content()) - static_cast<int>(Ragged::Content::text);
+  const int kind = kFirstWindowsKind + content * kKindsOfRows + frames.kind() % kKindsOfRows;
+  return {strings_of(frames).reshape({frames.size() / length, length}),
+          {.kind = static_cast<std::uint8_t>(kind)}};
+}
+
+bool is_string_windows(const Leaf& leaf) noexcept {
+  return leaf.origin().kind >= kFirstWindowsKind && leaf.origin().kind != Ragged::kLeafKind;
+}
+
+Ragged frames_in(const Leaf& windows) {
+  const int code = windows.origin().kind - kFirstWindowsKind;
+  const int content = static_cast<int>(Ragged::Content::text) + code / kKindsOfRows;
+  return Ragged::from_strings(windows.tensor().strings(), static_cast<Ragged::Content>(content))
+      .with_kind(static_cast<std::uint8_t>(code % kKindsOfRows));
 }
 
 Ragged ragged_at(const TensorDict& dict, const Key& key) {

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "batchtree/dict/leaf.h"
 #include "batchtree/dict/ragged.h"
 
 namespace batchtree {
@@ -29,6 +30,15 @@ struct RaggedRows {
   /// What messages call each row, if not its index.
   std::span<const std::int64_t> numbers{};
 };
+
+/// The memory of each row as a string.
+Tensor strings_of(const Ragged& rows);
+/// Those as windows of `length` frames, a second batch axis that a `Ragged` cannot have. The leaf's
+/// `Origin::kind` keeps the content and the kind of the rows.
+Leaf string_windows(const Ragged& frames, std::int64_t length);
+bool is_string_windows(const Leaf& leaf) noexcept;
+/// The reverse of `string_windows`.
+Ragged frames_in(const Leaf& windows);
 
 /// Throws unless the rows of both are of one content, dtype and item shape.
 void check_alike(const Ragged& wanted, const Ragged& given);

@@ -8,6 +8,54 @@
 #include "tensor/dispatch.h"
 
 namespace batchtree {
+namespace {
+
+/// Windows of `each` of the `frames`, with each window in one piece, for a kernel.
+class WholeWindows {
+ public:
+  WholeWindows(const Tensor& column, const RowSource& frames, std::int64_t each)
+      : starts_(frames.size() / each) {
+    const Shape shape = column.shape().from(1);
+    if (!is_ordinary(column.dtype()) || !is_contiguous(shape, column.strides().from(1))) {
+      copies_ = gather_rows(column, frames, 1, {std::ssize(starts_), each}).contiguous();
+      std::iota(starts_.begin(), starts_.end(), 0);
+      rows_ = rows_of(copies_, starts_);
+      return;
+    }
+    // Most windows lie in one piece already, and only the others are copied.
+    const std::int64_t nbytes = element_count(shape) * item_size(column.dtype());
+    std::vector<std::int64_t> broken, their_frames;
+    for (std::int64_t window = 0; window < std::ssize(starts_); ++window) {
+      const std::int64_t first = window * each;
+      starts_[window] = frames.start(first);
+      std::int64_t whole = 1;
+      while (whole < each && frames.start(first + whole) == starts_[window] + whole * nbytes) ++whole;
+      if (whole == each) continue;
+      broken.push_back(window);
+      their_frames.insert(their_frames.end(), frames.indices.begin() + first,
+                          frames.indices.begin() + first + each);
+    }
+    copies_ = gather_rows(column, {frames.data, frames.stride, their_frames, frames.offset}, 1,
+                          {std::ssize(their_frames)});
+    std::int64_t start =
+        reinterpret_cast<std::intptr_t>(copies_.data()) - reinterpret_cast<std::intptr_t>(frames.data);
+    for (const std::int64_t window : broken) starts_[window] = std::exchange(start, start + each * nbytes);
+    rows_ = {frames.data, 1, starts_};
+  }
+  WholeWindows(const WholeWindows&) = delete;
+  WholeWindows& operator=(const WholeWindows&) = delete;
+
+  const RowSource& rows() const { return rows_; }
+  /// It has their strings, if any.
+  const Tensor& copies() const { return copies_; }
+
+ private:
+  std::vector<std::int64_t> starts_;
+  Tensor copies_;
+  RowSource rows_{};
+};
+
+}  // namespace
 
 BatchRows::BatchRows(const Source& source, std::vector<std::int64_t> rows)
     : source_(source), rows_(std::move(rows)) {
@@ -36,18 +84,29 @@ BatchRows::BatchRows(const Source& source, std::vector<std::int64_t> rows)
   } else {
     read_from_parts();
   }
-  for (Tensor& copy : copies_) {
-    if (source.window > 0 && copy.defined())
-      copy = copy.reshape(source.batch_shape(count).followed_by(copy.shape().from(1))).contiguous();
-  }
 }
 
 std::vector<std::int64_t> BatchRows::every_row() const {
-  if (source_.window == 0) return rows_;
+  if (!source_.has_windows()) return rows_;
   const std::int64_t each = source_.is_run ? source_.window : 1;
   std::vector<std::int64_t> rows(element_count({std::ssize(places_), each}));
   for (std::int64_t i = 0; i < std::ssize(rows); ++i) rows[i] = places_[i / each].row + i % each;
   return rows;
+}
+
+std::vector<std::int64_t> BatchRows::places_for(std::size_t field) const {
+  if (!source_.frames) {
+    std::vector<std::int64_t> all(has_places() ? places_.size() : rows_.size());
+    std::iota(all.begin(), all.end(), 0);
+    return all;
+  }
+  const std::vector<std::int64_t>& own = source_.frames->fields[field].places;
+  std::vector<std::int64_t> numbers(element_count({std::ssize(rows_), std::ssize(own)}));
+  auto next = numbers.begin();
+  for (std::int64_t first = 0; first < std::ssize(places_); first += source_.places_per_row()) {
+    for (const std::int64_t place : own) *next++ = first + place;
+  }
+  return numbers;
 }
 
 void BatchRows::read_from_parts() {
@@ -80,27 +139,29 @@ void BatchRows::read_from_parts() {
 }
 
 template <class Use>
-auto BatchRows::with_rows(std::size_t field, const Use& use) const {
-  if (source_.is_direct && holders().size() == 1) {
+auto BatchRows::with_frames(std::size_t field, const Use& use) const {
+  const bool is_in_one = source_.is_direct && holders().size() == 1;
+  if (is_in_one && !source_.is_scattered()) {
     const Tensor& column = holders()[0]->columns[field].tensor();
     return use(column, rows_of(column, rows_));
   }
-  if (shared_.has(field)) {
+  if (shared_.has(field) && !source_.frames) {
     const Tensor& column = chunks_[0]->columns[field].tensor();
     return use(column, RowSource{column.data(), 1, shared_.starts()});
   }
-  std::vector<std::int64_t> starts(rows_.size());
-  if (!source_.is_direct) {
-    std::iota(starts.begin(), starts.end(), 0);
-    return use(copies_[field], rows_of(copies_[field], starts));
+  std::vector<std::int64_t> starts = places_for(field);
+  if (!source_.is_direct) return use(copies_[field], rows_of(copies_[field], starts));
+  const Tensor& first = holders()[0]->columns[field].tensor();
+  if (is_in_one) {
+    for (std::int64_t& start : starts) start = places_[start].row;
+    return use(first, rows_of(first, starts));
   }
   // The rows of every part, as distances in bytes from the first part's.
-  const Tensor& first = holders()[0]->columns[field].tensor();
   const std::byte* const base = first.data();
-  const auto find_starts = [&, each = source_.places_per_row()](const auto& addresses_in) {
-    for (std::size_t i = 0; i < starts.size(); ++i) {
-      const Place& place = places_[i * each];
-      starts[i] = addresses_in(place.part).of(place.row) - reinterpret_cast<std::intptr_t>(base);
+  const auto find_starts = [&](const auto& addresses_in) {
+    for (std::int64_t& start : starts) {
+      const Place& place = places_[start];
+      start = addresses_in(place.part).of(place.row) - reinterpret_cast<std::intptr_t>(base);
     }
   };
   if (source_.fixed_addresses) {
@@ -118,6 +179,15 @@ auto BatchRows::with_rows(std::size_t field, const Use& use) const {
   return use(first, RowSource{base, 1, starts});
 }
 
+template <class Use>
+auto BatchRows::with_rows(std::size_t field, const Use& use) const {
+  if (!source_.is_scattered() || source_.frames_of(field) == 0) return with_frames(field, use);
+  return with_frames(field, [&](const Tensor& column, const RowSource& frames) {
+    const WholeWindows windows(column, frames, source_.frames_of(field));
+    return use(windows.copies(), windows.rows());
+  });
+}
+
 Tensor BatchRows::gather(std::size_t field, const FusedPass& pass, const Workplace& place) const {
   return with_rows(
       field, [&](const Tensor& tensor, const RowSource& rows) { return pass.run(tensor, rows, place); });
@@ -125,6 +195,20 @@ Tensor BatchRows::gather(std::size_t field, const FusedPass& pass, const Workpla
 
 void BatchRows::run(std::size_t field, const Kernel& kernel, Draws draws, std::byte* out) const {
   with_rows(field, [&](const Tensor&, const RowSource& rows) { kernel.run(rows, draws, out); });
+}
+
+void BatchRows::copy_frames(std::size_t field, std::byte* out) const {
+  with_frames(field, [&](const Tensor& column, const RowSource& frames) {
+    const plan::Plan copy{column.dtype(), column.shape().from(1), column.strides().from(1)};
+    kernels_for({}).compile(copy)->run(frames, {}, out);
+  });
+}
+
+Tensor BatchRows::padding(std::size_t field) const {
+  const Tensor mask = Tensor::empty({std::ssize(rows_), source_.frames_of(field)}, DType::boolean);
+  std::byte* out = mask.data();
+  for (const std::int64_t number : places_for(field)) *out++ = static_cast<std::byte>(places_[number].is_pad);
+  return mask;
 }
 
 Leaf BatchRows::copy(std::size_t field) const {
@@ -137,21 +221,18 @@ Leaf BatchRows::copy(std::size_t field) const {
   return first.columns[field].derived(copied.with_format(model.axes_format()));
 }
 
-Place BatchRows::place_of(std::int64_t i) const {
-  return has_places() ? places_[i * source_.places_per_row()] : Place{0, rows_[i]};
-}
-
 RowList BatchRows::list(std::size_t field) const {
   const Part& first = *source_.parts[0];
   const std::int64_t count = std::ssize(rows_);
+  std::vector<std::int64_t> numbers = places_for(field);
   if (const Ragged* model = first.ragged(field)) {
     RaggedRows rows{.model = model, .numbers = has_places() && !source_.mixing ? asked_ : rows_};
-    rows.rows.reserve(count);
+    rows.rows.reserve(numbers.size());
     std::vector<const Ragged*> in_chunks;
     in_chunks.reserve(chunks_.size());
     for (const auto& chunk : chunks_) in_chunks.push_back(chunk->dataset ? nullptr : chunk->ragged(field));
-    for (std::int64_t i = 0; i < count; ++i) {
-      const Place place = place_of(i);
+    for (const std::int64_t i : numbers) {
+      const Place place = place_at(i);
       if (source_.has_chunks && in_chunks[place.part] != nullptr) {
         rows.rows.push_back({in_chunks[place.part], place.row});
       } else if (source_.is_direct || !holders()[place.part]->dataset) {
@@ -162,24 +243,37 @@ RowList BatchRows::list(std::size_t field) const {
     }
     return rows;
   }
-  const auto at = [this, field](std::int64_t i) {
-    if (!source_.is_direct) return copies_[field].row(i);
-    const auto [part, row] = place_of(i);
-    const Tensor& column = holders()[part]->columns[field].tensor();
-    return source_.window > 0 ? column.slice(0, {row, row + source_.window}) : column.row(row);
+  DenseRows rows{*source_.layout(field), count, {}, first.columns[field].origin().kind};
+  if (const std::int64_t each = source_.frames_of(field); each > 0 && source_.is_scattered()) {
+    const Tensor windows = with_frames(field, [&](const Tensor& column, const RowSource& frames) {
+      return gather_rows(column, frames, 1, {count, each});
+    });
+    rows.at = [windows](std::int64_t i) { return windows.row(i); };
+    return rows;
+  }
+  rows.at = [this, field, numbers = std::move(numbers)](std::int64_t i) {
+    if (!source_.is_direct) return copies_[field].row(numbers[i]);
+    const Place place = place_at(numbers[i]);
+    const Tensor& column = holders()[place.part]->columns[field].tensor();
+    return source_.is_run ? column.slice(0, {place.row, place.row + source_.window}) : column.row(place.row);
   };
-  return DenseRows{*source_.layout(field), count, at, first.columns[field].origin().kind};
+  return rows;
 }
 
 std::vector<std::int64_t> BatchRows::parts() const {
   if (!chunks_.empty()) return parts_;
   std::vector<std::int64_t> parts(source_.parts.size() > 1 ? rows_.size() : 0);
-  for (std::int64_t i = 0; i < std::ssize(parts); ++i) parts[i] = place_of(i).part;
+  for (std::int64_t i = 0; i < std::ssize(parts); ++i) parts[i] = place_at(i * source_.places_per_row()).part;
   return parts;
 }
 
-Tensor BatchRows::guest_index() const {
-  return Tensor::from_values(every_row()).reshape(source_.batch_shape(std::ssize(rows_)));
+Tensor BatchRows::guest_index(std::size_t field) const {
+  std::vector<std::int64_t> rows = source_.frames ? places_for(field) : every_row();
+  if (source_.frames) {
+    for (std::int64_t& row : rows) row = places_[row].row;
+  }
+  const std::int64_t count = std::ssize(rows_), each = source_.frames_of(field);
+  return Tensor::from_values(rows).reshape(each > 0 ? Shape{count, each} : Shape{count});
 }
 
 TensorDict copy_of_rows(const Source& source, std::vector<std::int64_t> rows) {

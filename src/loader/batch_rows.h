@@ -21,27 +21,39 @@ class BatchRows {
   Tensor gather(std::size_t field, const FusedPass& pass, const Workplace& place) const;
   /// The same into `out`, for a field of numbers.
   void run(std::size_t field, const Kernel& kernel, Draws draws, std::byte* out) const;
+  /// The same with no ops, for a field of ordinary numbers that has frames in a scattered source.
+  void copy_frames(std::size_t field, std::byte* out) const;
+  /// Which frames of each window stand for rows outside its episode.
+  Tensor padding(std::size_t field) const;
   /// As they are stored, of a field that is ragged or has a layout. They are not windows.
   Leaf copy(std::size_t field) const;
   /// Where each row, or each window, begins in its part.
   std::span<const std::int64_t> first_rows() const { return rows_; }
-  /// For a `RowPass`, of a field that is ragged or has a layout. They are valid while this lives.
+  /// For a `RowPass`, of a field that is ragged or has a layout. They are valid while this lives. Ragged
+  /// windows are listed frame by frame.
   RowList list(std::size_t field) const;
   /// The part that each row is in, or nothing if the source has only one.
   std::vector<std::int64_t> parts() const;
   /// What to index a guest with.
-  Tensor guest_index() const;
+  Tensor guest_index(std::size_t field) const;
 
  private:
   /// `use(tensor, rows)`, with the field's rows and the tensor that has their strings.
   template <class Use>
   auto with_rows(std::size_t field, const Use& use) const;
+  /// The same with the stored rows that it takes, which in a scattered source are the windows' frames.
+  template <class Use>
+  auto with_frames(std::size_t field, const Use& use) const;
+  /// The numbers of those among the places.
+  std::vector<std::int64_t> places_for(std::size_t field) const;
   /// Those that `places_` refer to.
   std::span<const std::shared_ptr<const Part>> holders() const {
     return source_.has_chunks ? chunks_ : source_.parts;
   }
   bool has_places() const { return source_.route || source_.has_chunks; }
-  Place place_of(std::int64_t i) const;
+  Place place_at(std::int64_t number) const {
+    return has_places() ? places_[number] : Place{0, rows_[number]};
+  }
   std::vector<std::int64_t> every_row() const;
   void read_from_parts();
 
@@ -55,7 +67,7 @@ class BatchRows {
   std::vector<std::shared_ptr<const Part>> chunks_;
   std::vector<std::int64_t> parts_;
   SharedStarts shared_;
-  /// If the source is not direct: each field's rows together, what each part gave, and each row's place
+  /// If the source is not direct: each field's row for every place, what each part gave, and each row's place
   /// there.
   std::vector<Tensor> copies_;
   std::map<std::int64_t, std::vector<Leaf>> read_;

@@ -1,12 +1,13 @@
 #include "batchtree/loader/data_view.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/fail.h"
 #include "loader/batching.h"
+#include "loader/episode_ends.h"
 #include "loader/permutation.h"
 #include "loader/source.h"
-#include "loader/window_starts.h"
 
 namespace batchtree {
 namespace {
@@ -21,6 +22,17 @@ DataView chosen_rows(const DataView& data, std::int64_t length, std::uint64_t ch
     source.choice = RandomKey(inner->choice).at(choice).bits();
     source.route = [inner, choose](std::int64_t row, Place* places) {
       inner->locate((*choose)(row), places);
+    };
+    // The episodes are those of all the rows, since the ones that mark their ends may not be chosen.
+    source.inner_ends = [inner, choose, length](const WindowOptions& options) {
+      const Ends all = ends_within(*inner, options);
+      Ends ends;
+      for (std::int64_t row = 0, before = 0; row < length && !all.empty(); ++row) {
+        const std::int64_t number =
+            std::ranges::upper_bound(all, inner->resolve((*choose)(row))) - all.begin();
+        if (std::exchange(before, number) != number && row > 0) ends.push_back(row);
+      }
+      return ends;
     };
     return source;
   });
@@ -41,29 +53,19 @@ Source joined(const std::vector<DataView>& views) {
         return Place{start - starts.begin(), row - *start};
       });
   whole.length = length;
-  return whole;
-}
-
-Source windowed(const DataView& data, std::int64_t length, const WindowOptions& options) {
-  const auto inner = std::make_shared<const Source>(data);
-  if (inner->window > 0) fail<ArgumentError>("Windows: the rows are windows already");
-  for (std::size_t i = 0; i < inner->keys().size(); ++i) {
-    if (inner->parts[0]->ragged(i) != nullptr)
-      fail<DTypeError>("Windows: field {} is a Ragged, which has only one batch axis",
-                       to_string(inner->keys()[i]));
-  }
-  const auto starts = std::make_shared<const WindowStarts>(inner->length, length, options);
-  Source source = inner->inside_view();
-  source.length = starts->size();
-  source.window = length;
-  // Only a part's own rows are sure to follow each other in memory.
-  source.is_direct = inner->is_direct && !inner->route && !inner->has_chunks;
-  source.is_run = source.is_direct;
-  source.route = [inner, starts, count = source.places_per_row()](std::int64_t window, Place* places) {
-    const std::int64_t first = (*starts)[window];
-    for (std::int64_t step = 0; step < count; ++step) inner->locate(first + step, places + step);
+  whole.inner_ends = [views](const WindowOptions& options) {
+    Ends ends;
+    std::int64_t first = 0;
+    for (const DataView& view : views) {
+      const Source member(view);
+      for (const std::int64_t end : ends_within(member, options)) {
+        if (end < member.length) ends.push_back(first + end);
+      }
+      if (member.length > 0) ends.push_back(first += member.length);
+    }
+    return ends;
   };
-  return source;
+  return whole;
 }
 
 }  // namespace
@@ -84,11 +86,11 @@ Source join_sources(std::string_view context, std::vector<Source> members,
   whole.route = [all = std::make_shared<const Joined>(
                      Joined{std::move(members), std::move(first_parts), std::move(find)}),
                  each = whole.places_per_row()](std::int64_t row, Place* places) {
-    const auto [number, own_row] = all->find(row);
-    const Source& member = all->members[number];
-    member.locate(own_row, places);
+    const Place found = all->find(row);
+    const Source& member = all->members[found.part];
+    member.locate(found.row, places);
     for (std::int64_t i = member.places_per_row(); i < each; ++i) places[i] = {places->part, places->row + i};
-    for (Place& place : std::span(places, each)) place.part += all->first_parts[number];
+    for (Place& place : std::span(places, each)) place.part += all->first_parts[found.part];
   };
   return whole;
 }
@@ -154,11 +156,6 @@ std::vector<DataView> random_split(const DataView& data, const std::vector<std::
     fail<ArgumentError>("random_split: expected lengths of 0 or more that add up to {}", rows);
   }
   return splits;
-}
-
-DataView windows(const DataView& data, std::int64_t length, const WindowOptions& options) {
-  windowed(data, length, options);
-  return Source::view([=] { return windowed(data, length, options); });
 }
 
 }  // namespace batchtree

@@ -52,7 +52,7 @@ bool Delivery::take(std::size_t field, const Pipeline& pipeline) {
   if (pipeline.leads_by_row() || destination_.courier) return false;
 
   // A program finds a window's rows from its first, which needs them to follow each other.
-  if (!source_.is_direct) return false;
+  if (!source_.is_direct || source_.is_scattered()) return false;
   const std::optional<Tensor> column = gpu_arrays().view(part.columns[field]);
   if (!column || (gpu_ != nullptr && column->device() != device_)) return false;
   device_ = column->device();
@@ -82,7 +82,7 @@ bool Delivery::take_from_host(std::size_t field, std::uint8_t kind, const Pipeli
   if (!layout || pipeline.leads_by_row()) {
     if (!SplitPass::suits(pipeline.leading_ops(), !layout) || !can_send(kind)) return false;
     // A tensor of windows does not say how its frames are laid out.
-    const bool may_split = has_kernels && source_.batch_shape(1).size() == 1;
+    const bool may_split = has_kernels && source_.frames_of(field) == 0;
     cargo_.push_back({.field = field, .kind = kind, .by_row = SplitPass(pipeline.leading_ops(), may_split)});
     return true;
   }
@@ -149,7 +149,8 @@ std::shared_ptr<Consignment> Delivery::pack(const BatchRows& rows, const Workpla
     const std::vector<std::int64_t> parts = rows.parts();
     Workplace with_parts = place;
     with_parts.parts = parts;
-    SplitPass::Result result = cargo.by_row->run(rows.list(cargo.field), with_parts);
+    SplitPass::Result result =
+        cargo.by_row->run(rows.list(cargo.field), with_parts, source_.frames_of(cargo.field));
     made[i] = result.rows.to(unpacked(result.rows.dtype())).contiguous();
     items.back().pass = unpacking(std::move(result.rest));
   });

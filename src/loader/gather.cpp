@@ -1,5 +1,6 @@
 #include "loader/gather.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "dict/key_messages.h"
@@ -24,9 +25,30 @@ Gather::Gather(Source source, std::span<const Transform> transforms, const Desti
         ways_[i].by_row = pipeline.leading_ops_by_row();
       } else if (layout) {
         ways_[i].fused = pipeline.compile_leading_ops(*layout);
+        ways_[i].copies_frames =
+            source_.is_scattered() && source_.frames_of(i) > 0 && !pipeline.has_leading_ops();
       }
     });
   }
+  for (std::size_t i = 0; source_.frames && i < transforms.size(); ++i) add_pad_mask(i);
+}
+
+void Gather::add_pad_mask(std::size_t field) {
+  const std::optional<Key>& key = source_.frames->fields[field].mask;
+  if (!key) return;
+  for (const Finish::Field& other : finish_.fields) {
+    if (std::ranges::find(other.mask_keys, *key) != other.mask_keys.end())
+      fail<ArgumentError>("PadSequence: the mask's key {} is taken", to_string(*key));
+  }
+  std::vector<Key>& keys = finish_.fields[field].mask_keys;
+  keys.insert(keys.begin(), *key);
+  finish_.has_masks = true;
+}
+
+Leaf Gather::pad_mask(std::size_t field, const BatchRows& rows) const {
+  const Leaf& column = source_.parts[0]->columns[field];
+  const Ragged* const ragged = ragged_in(column);
+  return {rows.padding(field), {.kind = ragged != nullptr ? ragged->kind() : column.origin().kind}};
 }
 
 std::string Gather::explain(std::string_view where) const {
@@ -70,20 +92,23 @@ void Gather::read(const Turn& turn, const Workplace& place, Prefetcher::Batch& m
   if (!delivery_.is_empty()) made.consignment = delivery_.pack(rows, place);
   for (std::size_t i = 0; i < ways_.size(); ++i) {
     const Way& way = ways_[i];
+    if (source_.frames && source_.frames->fields[i].mask) masks_of(made, i).push_back(pad_mask(i, rows));
     in_field(source_.keys()[i], [&] {
       if (way.comes_as_buffer()) {
         const std::int64_t nbytes = element_count({std::ssize(turn.rows), way.fused->output_row_bytes()});
         void* const buffer = made.buffers.emplace_back(place.pool.take_for_good(nbytes)).get();
-        rows.run(i, way.fused->kernel(), place.draws, static_cast<std::byte*>(buffer));
+        auto* const out = static_cast<std::byte*>(buffer);
+        way.copies_frames ? rows.copy_frames(i, out) : rows.run(i, way.fused->kernel(), place.draws, out);
       } else if (way.fused) {
         made.leaves.push_back(source_.parts[0]->columns[i].derived(rows.gather(i, *way.fused, place)));
       } else if (way.by_row) {
         const std::vector<std::int64_t> parts = rows.parts();
         Workplace with_parts = place;
         with_parts.parts = parts;
-        made.leaves.push_back(way.by_row->run(rows.list(i), with_parts, masks_of(made, i)));
+        made.leaves.push_back(
+            way.by_row->run(rows.list(i), with_parts, masks_of(made, i), source_.frames_of(i)));
       } else {
-        made.leaves.push_back(way.is_delivered ? Leaf() : rows.guest_index());
+        made.leaves.push_back(way.is_delivered ? Leaf() : rows.guest_index(i));
       }
     });
   }
@@ -117,7 +142,8 @@ Leaf Gather::gather_guest(std::size_t field, const Tensor& index, const Workplac
   const Leaf& column = part.columns[field];
   // Windows have an axis more than the column's format names.
   const std::optional<Tensor> on_gpu = gpu_arrays().view(column);
-  const Format format = on_gpu ? source_.layout_over(*on_gpu).format : Format::unspecified;
+  const Format format = on_gpu ? in_windows(layout_anywhere(*on_gpu, true), source_.frames_of(field)).format
+                               : Format::unspecified;
   const Leaf plain =
       column.guest() != nullptr ? column : column.derived(column.tensor().with_format(Format::unspecified));
   return finish_.fields[field].pipeline.lead(plain.gather(Rows(index, part.length)), format, place, masks);

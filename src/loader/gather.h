@@ -44,12 +44,17 @@ class Gather final : public Reader {
     std::optional<FusedPass> fused{};
     std::optional<RowPass> by_row{};
     bool is_delivered = false;
+    /// Whether `fused` only copies windows, which is then done frame by frame.
+    bool copies_frames = false;
 
     /// Whether its threads fill a buffer and leave making the tensor to the iterating thread.
     bool comes_as_buffer() const { return fused && is_ordinary(fused->planned().dtype); }
     bool is_guest() const { return !fused && !by_row && !is_delivered; }
   };
 
+  /// Tells the finish of the mask of a field's padding, if it has one.
+  void add_pad_mask(std::size_t field);
+  Leaf pad_mask(std::size_t field, const BatchRows& rows) const;
   Leaf gather_guest(std::size_t field, const Tensor& index, const Workplace& place,
                     std::vector<Leaf>& masks) const;
 

@@ -128,7 +128,7 @@ std::int64_t Mixing::drawn_in_order(std::int64_t position) const {
 }
 
 // The sources are halved until one is left, and at each step the smaller half is spread among the larger.
-Place Mixing::turn_at(std::int64_t position, std::optional<RandomKey> key) const {
+Mixing::MemberTurn Mixing::turn_at(std::int64_t position, std::optional<RandomKey> key) const {
   std::int64_t low = 0, high = std::ssize(members_);
   while (high - low > 1) {
     const std::int64_t middle = std::midpoint(low, high);

@@ -47,9 +47,13 @@ class Mixing {
   /// The source, and the index into it. A negative index counts from the end. Throws `OutOfRangeError`.
   Place locate(std::int64_t index) const;
 
+  struct MemberTurn {
+    std::int64_t member;
+    std::int64_t turn;
+  };
   /// The source at a position of an epoch, and how many of its rows the epoch has had before. The sources
   /// are spread evenly. With a key, each row's place varies within its own stretch.
-  Place turn_at(std::int64_t position, std::optional<RandomKey> key) const;
+  MemberTurn turn_at(std::int64_t position, std::optional<RandomKey> key) const;
 
  private:
   /// The drawn index at a position of the unshuffled epochs, laid end to end.

@@ -47,6 +47,7 @@ std::vector<TokenField> token_fields(const Source& source, const PackOptions& op
     const Ragged* ragged = source.parts[0]->ragged(i);
     has_text = has_text || (ragged != nullptr && ragged->content() == Ragged::Content::text);
     if (ragged == nullptr || ragged->content() != Ragged::Content::arrays) continue;
+    if (source.has_windows()) fail<ArgumentError>("expected documents but the rows are windows");
     const Key key = lone_key.value_or(source.keys()[i]);
     if (std::ranges::find(kAddedFields, key.parts()[0]) != kAddedFields.end())
       fail<ArgumentError>("it makes {:?} itself, so leave that field out of the data", key.parts()[0]);

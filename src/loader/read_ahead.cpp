@@ -62,7 +62,7 @@ ReadAhead::ReadAhead(const Source& source, const Epoch& epoch, std::int64_t next
     : source_(source),
       epoch_(epoch),
       totals_(source),
-      forgets_(epoch.by_chunks() != nullptr && !totals_.fits() && source.window == 0),
+      forgets_(epoch.by_chunks() != nullptr && !totals_.fits() && !source.has_windows()),
       next_(next) {
   // Fetching mostly waits, so even a small machine has several under way.
   constexpr int kFewest = 4, kMost = 16;

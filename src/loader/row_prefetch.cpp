@@ -9,7 +9,7 @@ namespace batchtree {
 RowPrefetch::RowPrefetch(const Source& source) {
   // The kernels stream wider rows well enough by themselves.
   constexpr std::int64_t kWidestField = 512;
-  if (!source.is_direct || source.has_chunks || source.parts.size() > 1 || source.window > 0) return;
+  if (!source.is_direct || source.has_chunks || source.parts.size() > 1 || source.has_windows()) return;
   std::vector<Group> alone;
   for (std::size_t field = 0; field < source.keys().size(); ++field) {
     const std::optional<RowLayout> rows = source.layout(field);

@@ -12,26 +12,6 @@
 namespace batchtree {
 namespace {
 
-// Time becomes the next spatial axis outwards, so that the channels, height and width keep their names.
-Format window_format(Format format) {
-  const std::string_view letters = axis_letters(format);
-  const auto lacks = [&](char letter) { return letters.find(letter) == std::string_view::npos; };
-  if (!letters.starts_with('n')) return format;
-  return format_with_letters(fmt::format("n{}{}",
-                                         lacks('w')   ? 'w'
-                                         : lacks('h') ? 'h'
-                                                      : 'd',
-                                         letters.substr(1)));
-}
-
-// The strides are left to the caller.
-RowLayout in_windows(RowLayout rows, std::int64_t window) {
-  if (window == 0) return rows;
-  rows.shape = Shape{window}.followed_by(rows.shape);
-  rows.frame_format = std::exchange(rows.format, window_format(rows.format));
-  return rows;
-}
-
 // Whether one kernel can read the rows of either, given their addresses.
 bool lie_alike(const Tensor& a, const Tensor& b, int first_axis) {
   return is_numeric(a.dtype()) && !is_packed(a.dtype()) &&
@@ -63,6 +43,7 @@ Source Source::inside_view() const {
   source.holds_mixture_back = holds_mixture_back || (mixing && mixing->leaves_rows_out());
   source.mixing = nullptr;
   source.mixed = nullptr;
+  source.inner_ends = nullptr;
   return source;
 }
 
@@ -78,8 +59,9 @@ void Source::locate(std::int64_t row, Place* places) const {
 std::optional<RowLayout> Source::layout(std::size_t field) const {
   std::optional<RowLayout> layout = parts[0]->layout(field);
   if (!layout) return layout;
-  if (is_direct) return layout_over(parts[0]->columns[field].tensor());
-  layout = in_windows(*layout, window);
+  if (is_direct && !is_scattered()) return layout_over(parts[0]->columns[field].tensor());
+  if (is_direct && frames_of(field) == 0) return layout;
+  layout = in_windows(*layout, frames_of(field));
   layout->strides = contiguous_strides(layout->shape, info(layout->dtype).per_byte);
   return layout;
 }
@@ -96,6 +78,8 @@ void Source::append(const Source& other) {
   if (added.keys != first.keys || other.window != window) {
     fail<ShapeError>("expected the fields and the window length of the first view");
   }
+  if (frames && other.frames ? *frames != *other.frames : frames != other.frames)
+    fail<ShapeError>("expected the offsets and the padding of the first view");
   is_direct = is_direct && other.is_direct;
   has_chunks = has_chunks || other.has_chunks;
   for (std::size_t i = 0; i < first.keys.size(); ++i) {
@@ -121,8 +105,11 @@ void Source::append(const Source& other) {
       fail<ShapeError>("field {}: expected format {} but got {}", field, name(wanted->format),
                        name(given->format));
     }
-    is_direct =
-        is_direct && lie_alike(first.columns[i].tensor(), added.columns[i].tensor(), window > 0 ? 0 : 1);
+    const auto alike_from = [&](int axis) {
+      return lie_alike(first.columns[i].tensor(), added.columns[i].tensor(), axis);
+    };
+    is_direct = is_direct && alike_from(1);
+    is_run = is_run && is_direct && alike_from(0);
   }
   is_run = is_run && other.is_run && is_direct;
   holds_mixture_back = holds_mixture_back || other.inside_view().holds_mixture_back;
@@ -151,7 +138,8 @@ TensorDict Source::assemble(std::vector<Leaf> fields, std::int64_t rows) const {
     return batch;
   }
   auto next = fields.begin();
-  return first.structure.map_leaves(1, batch_shape(rows), [&](const Leaf&) { return std::move(*next++); });
+  const TensorDict& structure = frames ? frames->structure : first.structure;
+  return structure.map_leaves(1, batch_shape(rows), [&](const Leaf&) { return std::move(*next++); });
 }
 
 std::uint64_t Source::fingerprint() const {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "batchtree/loader/data_view.h"
+#include "loader/frames.h"
 #include "loader/part.h"
 
 namespace batchtree {
@@ -19,6 +20,8 @@ class Mixing;
 struct Place {
   std::int64_t part;
   std::int64_t row;
+  /// Whether it stands in a window for a row outside the episode.
+  bool is_pad = false;
 };
 
 /// Where a column's first row is, and the bytes from one row to the next.
@@ -39,7 +42,17 @@ struct Source {
   static DataView view(std::function<Source()> open) { return DataView(std::move(open)); }
 
   const std::vector<Key>& keys() const { return parts[0]->keys; }
-  std::int64_t places_per_row() const { return is_run ? 1 : std::max<std::int64_t>(window, 1); }
+  bool has_windows() const { return window > 0 || frames; }
+  /// Whether its rows are windows that have a place for each frame.
+  bool is_scattered() const { return has_windows() && !is_run; }
+  std::int64_t places_per_row() const {
+    if (frames) return std::ssize(frames->offsets);
+    return is_run ? 1 : std::max<std::int64_t>(window, 1);
+  }
+  /// The size of a field's axis of time, or 0 if it has none.
+  std::int64_t frames_of(std::size_t field) const {
+    return frames && frames->fields[field].has_axis ? std::ssize(frames->fields[field].places) : window;
+  }
 
   /// `row` as `route` takes it. A negative one counts from the end. Throws `OutOfRangeError`.
   std::int64_t resolve(std::int64_t row) const;
@@ -49,7 +62,7 @@ struct Source {
 
   /// Of the rows as `BatchRows::gather` finds them. Absent for a guest, and on a GPU.
   std::optional<RowLayout> layout(std::size_t field) const;
-  /// Of the rows where they lie in `column`, which stands for one of the only part's.
+  /// Of the rows where they lie in `column`, which stands for one of the only part's. It is not scattered.
   RowLayout layout_over(const Tensor& column) const;
 
   /// Whether it has chunks, or a part that reads from some.
@@ -73,8 +86,10 @@ struct Source {
 
   std::vector<std::shared_ptr<const Part>> parts;
   std::int64_t length;
-  /// The length of a window, or 0 if the rows are not windows.
+  /// The length of a window, or 0 if the rows are not windows or have offsets.
   std::int64_t window = 0;
+  /// Given if they have offsets or padding.
+  std::shared_ptr<const Frames> frames{};
   /// Whether a window's rows follow each other in one part, so that its first place tells them all. Such a
   /// source is direct.
   bool is_run = false;
@@ -84,12 +99,14 @@ struct Source {
   std::shared_ptr<const std::vector<DataView>> mixed{};
   /// Whether it has a mixture inside, some of whose rows it will never give.
   bool holds_mixture_back = false;
-  /// Whether a kernel can read each row where it lies. Otherwise the rows are first copied together.
+  /// Whether a kernel can read each stored row where it lies. Otherwise the rows are first copied together.
   bool is_direct = parts[0]->dataset == nullptr && parts[0]->as_bytes.empty();
   /// Whether any of its parts has them.
   bool has_chunks = false;
   /// `locate` for a row in range. Empty if the rows are those of the only part.
   std::function<void(std::int64_t row, Place* places)> route{};
+  /// `ends_within` for a subset or a concatenation, which asks the views that it is made of.
+  std::function<std::vector<std::int64_t>(const WindowOptions&)> inner_ends{};
   /// A hash of all the indices of the subsets that it is made of, or 0 if there are none.
   std::uint64_t choice = 0;
   /// Null, or those of each field in each part.

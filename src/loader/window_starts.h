@@ -1,31 +1,40 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
+#include <span>
 
-#include "batchtree/loader/data_view.h"
+#include "loader/episodes.h"
 
 namespace batchtree {
 
-/// Where each window begins, in memory that grows with the episodes and not with the windows.
+/// The offsets from a window's own row that it takes lie from `lowest` to `highest`, and 0 is among them.
+struct WindowReach {
+  std::int64_t lowest;
+  std::int64_t highest;
+};
+
+/// Which row each window is at, in memory that grows with the episodes and not with the windows.
 class WindowStarts {
  public:
-  /// Throws for a length or a stride below 1, and for `ends` that do not suit `rows`.
-  WindowStarts(std::int64_t rows, std::int64_t length, const WindowOptions& options);
+  /// `ends` rise, and each is one past the last row of an episode. If it `pads`, a window may reach out of
+  /// its episode. Throws for a stride below 1.
+  WindowStarts(std::int64_t rows, std::span<const std::int64_t> ends, WindowReach reach, std::int64_t stride,
+               bool pads);
 
-  std::int64_t size() const { return size_; }
-  /// `window` is from 0 to `size() - 1`.
-  std::int64_t operator[](std::int64_t window) const;
+  std::int64_t size() const { return starts_.size(); }
+  bool pads() const { return pads_; }
+  /// The row at offset 0 of a window from 0 to `size() - 1`.
+  std::int64_t operator[](std::int64_t window) const { return starts_[window] + lead_; }
+  /// What bounds the window at `row`.
+  Episode bounds(std::int64_t row) const {
+    return pads_ ? episodes_.around(row) : Episode{0, episodes_.end()};
+  }
 
  private:
-  struct Episode {
-    std::int64_t first_window;
-    std::int64_t first_row;
-  };
-
-  std::vector<Episode> episodes_;
-  std::int64_t stride_;
-  std::int64_t size_ = 0;
+  Episodes episodes_;
+  EpisodeStarts starts_;
+  std::int64_t lead_;
+  bool pads_;
 };
 
 }  // namespace batchtree

@@ -75,12 +75,16 @@ Leaf Pipeline::run_ops(const Stage& stage, const Leaf& leaf, Format format, cons
     return tensor.format() == Format::unspecified ? tensor.with_format(format) : tensor;
   };
   if (stage.ops.empty()) return leaf.guest() != nullptr ? leaf : Leaf(labelled(leaf.tensor()), leaf.origin());
-  const auto run_by_row = [&](const RowList& rows) {
+  const auto run_by_row = [&](const RowList& rows, std::int64_t frames = 0) {
     return cached(
                stage.by_row, [](const RowPass&) { return true; },
                [&] { return std::make_shared<const RowPass>(stage.ops); })
-        ->run(rows, place, masks);
+        ->run(rows, place, masks, frames);
   };
+  if (is_string_windows(leaf)) {
+    const Ragged frames = frames_in(leaf);
+    return run_by_row(RaggedRows::all_of(frames), leaf.shape()[1]);
+  }
   if (const Ragged* ragged = ragged_in(leaf)) {
     if (batched_ && !leaf.shape().empty()) return run_by_row(RaggedRows::all_of(*ragged));
     if (!leaf.shape().empty())

@@ -20,7 +20,26 @@ bool commutes_with_chain(const plan::Segment& segment, std::int64_t source_axis,
   });
 }
 
+// Time becomes the next spatial axis outwards, so that the channels, height and width keep their names.
+Format window_format(Format format) {
+  const std::string_view letters = axis_letters(format);
+  const auto lacks = [&](char letter) { return letters.find(letter) == std::string_view::npos; };
+  if (!letters.starts_with('n')) return format;
+  return format_with_letters(fmt::format("n{}{}",
+                                         lacks('w')   ? 'w'
+                                         : lacks('h') ? 'h'
+                                                      : 'd',
+                                         letters.substr(1)));
+}
+
 }  // namespace
+
+RowLayout in_windows(RowLayout rows, std::int64_t frames) {
+  if (frames == 0) return rows;
+  rows.shape = Shape{frames}.followed_by(rows.shape);
+  rows.frame_format = std::exchange(rows.format, window_format(rows.format));
+  return rows;
+}
 
 Planner::Planner(const RowLayout& input)
     : plan_{input.dtype, input.shape, input.strides},

@@ -24,6 +24,9 @@ struct RowLayout {
   bool operator==(const RowLayout&) const = default;
 };
 
+/// Of windows of that many `rows`, or if that is 0 of the rows. The strides are left to the caller.
+RowLayout in_windows(RowLayout rows, std::int64_t frames);
+
 /// Follows a row's dtype, shape and format through a list of ops, and folds what they ask for into as few
 /// segments as give the same result. Axes are those of the row as it is at that point.
 class Planner {

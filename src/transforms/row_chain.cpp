@@ -58,6 +58,11 @@ class RowChain::Fused {
     }
     output = {planner.dtype(), planner.shape(), contiguous_strides(planner.shape()), planner.format(),
               given.batched};
+    // No format names time before the channels, so a window that has it there carries that of its frames.
+    if (output.format == Format::unspecified) {
+      output.frame_format =
+          planner.letters().empty() ? given.frame_format : batch_format(planner.letters().substr(1));
+    }
     const plan::Plan& plan = planner.plan();
     kernel_ = kernels_for({}).compile(plan);
     if (plan.segments.empty() || element_count(plan.shape) == 0) return;

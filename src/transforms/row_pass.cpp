@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <new>
+#include <ranges>
 #include <utility>
 
 #include "core/fail.h"
@@ -24,11 +25,13 @@ Op::Reach reach_of(Ops ops) {
   return reach;
 }
 
-/// Ops without padding, on a list of rows.
+/// Ops without padding, on a list of rows. If `frames` is positive, each so many have the same draws.
 class RowWork {
  public:
-  RowWork(Ops ops, const RowList& rows, const Workplace& place, const BufferPool& scratch)
+  RowWork(Ops ops, const RowList& rows, const Workplace& place, const BufferPool& scratch,
+          std::int64_t frames)
       : ops_(ops),
+        frames_(frames),
         dense_(std::get_if<DenseRows>(&rows)),
         ragged_(std::get_if<RaggedRows>(&rows)),
         count_(dense_ != nullptr ? dense_->count : ragged_->size()),
@@ -122,14 +125,16 @@ class RowWork {
   }
 
   RowChain::Prepared prepare(int thread, std::int64_t i) {
-    const LazyRow row = dense_ != nullptr
-                            ? LazyRow::of(dense_->at(i), dense_->layout.format, dense_->layout.batched)
-                            : LazyRow::of(read(ragged_->rows[i]), Format::unspecified, true);
+    LazyRow row = dense_ != nullptr
+                      ? LazyRow::of(dense_->at(i), dense_->layout.format, dense_->layout.batched)
+                      : LazyRow::of(read(ragged_->rows[i]), Format::unspecified, true);
+    if (dense_ != nullptr) row.layout.frame_format = dense_->layout.frame_format;
     if (row.layout.dtype == DType::string)
       fail<DTypeError>("{}: expected numbers but got strings",
                        ops_.empty() ? "padding" : ops_.front().op->name);
-    const std::int64_t part = i < std::ssize(place_.parts) ? place_.parts[i] : 0;
-    return in_row(i, [&] { return chains_[thread].prepare(row, place_.draws_from(i), part); });
+    const std::int64_t own = row_of(i);
+    const std::int64_t part = own < std::ssize(place_.parts) ? place_.parts[own] : 0;
+    return in_row(i, [&] { return chains_[thread].prepare(row, place_.draws_from(own), part); });
   }
 
   RowChain::Prepared prepare_none() {
@@ -139,11 +144,15 @@ class RowWork {
                               place_.draws);
   }
 
+  /// The batch's row that has it.
+  std::int64_t row_of(std::int64_t i) const { return frames_ > 0 ? i / frames_ : i; }
+
   std::string row_name(std::int64_t i) const {
-    if (dense_ != nullptr) return fmt::format("row {} of the batch", i);
+    const std::string frame = frames_ > 0 ? fmt::format("frame {} of ", i % frames_) : "";
+    if (dense_ != nullptr) return fmt::format("{}row {} of the batch", frame, row_of(i));
     const auto [column, index] = ragged_->rows[i];
     if (column->content() == Ragged::Content::files) return fmt::format("{:?}", column->text(index));
-    return fmt::format("row {}", ragged_->numbers.empty() ? index : ragged_->numbers[i]);
+    return fmt::format("{}row {}", frame, ragged_->numbers.empty() ? index : ragged_->numbers[row_of(i)]);
   }
 
   template <class Work>
@@ -168,6 +177,7 @@ class RowWork {
   }
 
   Ops ops_;
+  std::int64_t frames_;
   const DenseRows* dense_;
   const RaggedRows* ragged_;
   std::int64_t count_;
@@ -180,7 +190,7 @@ class RowWork {
 };
 
 Leaf run_by_row(Ops ops, const RowList& rows, const Workplace& place, const BufferPool& scratch,
-                std::vector<Leaf>& masks) {
+                std::vector<Leaf>& masks, std::int64_t frames) {
   const auto pad =
       std::ranges::find_if(ops, [](const PlacedOp& placed) { return placed.op->on_rows != nullptr; });
   const Ops before(ops.begin(), pad);
@@ -194,7 +204,7 @@ Leaf run_by_row(Ops ops, const RowList& rows, const Workplace& place, const Buff
     fail<DTypeError>("{}: expected numbers but got {}; put DecodeImage or PadSequence first",
                      ops.front().op->name, describe(*ragged->model));
   }
-  RowWork work(before, rows, place, scratch);
+  RowWork work(before, rows, place, scratch, frames);
   const Leaf::Origin origin{.kind = work.kind()};
   if (pad == ops.end())
     return ragged != nullptr && reach_of(ops) < Op::Reach::size ? work.ragged()
@@ -212,7 +222,58 @@ Leaf run_by_row(Ops ops, const RowList& rows, const Workplace& place, const Buff
   for (const Tensor& added : std::span(made).subspan(1)) masks.emplace_back(added, origin);
   const Ops after(pad + 1, ops.end());
   if (after.empty()) return {values, origin};
-  return run_by_row(after, DenseRows::of(values, true, origin.kind), place, scratch, masks);
+  return run_by_row(after, DenseRows::of(values, true, origin.kind), place, scratch, masks, frames);
+}
+
+Tensor as_windows(const Tensor& rows, std::int64_t frames) {
+  return rows.with_format(Format::unspecified)
+      .reshape(Shape{rows.size(0) / frames, frames}.followed_by(rows.shape().from(1)));
+}
+
+/// `run_by_row`, where a window fails with the first of its frames that does.
+Leaf run_on_frames(Ops ops, const RowList& rows, const Workplace& place, const BufferPool& scratch,
+                   std::vector<Leaf>& masks, std::int64_t frames) {
+  std::vector<std::string> faults;
+  for (const std::string& fault : place.faults) faults.insert(faults.end(), frames, fault);
+  Workplace of_frames = place;
+  of_frames.faults = faults;
+  const auto pass_faults_on = [&] {
+    for (std::int64_t i = 0; i < std::ssize(faults); ++i) {
+      if (std::string& fault = place.faults[i / frames]; fault.empty()) fault = std::move(faults[i]);
+    }
+  };
+  try {
+    Leaf made = run_by_row(ops, rows, of_frames, scratch, masks, frames);
+    pass_faults_on();
+    return made;
+  } catch (const NoRowsLeft&) {
+    pass_faults_on();
+    throw;
+  }
+}
+
+/// The frames go alone through the ops that give them one size, and through the rest as dense windows do.
+Leaf run_by_window(Ops ops, const RowList& rows, const Workplace& place, const BufferPool& scratch,
+                   std::vector<Leaf>& masks, std::int64_t frames) {
+  const Ragged& model = *std::get<RaggedRows>(rows).model;
+  const auto sets_size = [](const PlacedOp& placed) { return placed.op->reach == Op::Reach::size; };
+  const auto rest = std::ranges::find_if(ops | std::views::reverse, sets_size).base();
+  if (rest == ops.begin() && (!ops.empty() || model.content() == Ragged::Content::arrays)) {
+    fail<DTypeError>(
+        "a Ragged has only one batch axis, so in a window it needs an op that sets its size, such as "
+        "PadSequence or DecodeImage");
+  }
+  const std::size_t earlier_masks = masks.size();
+  const Leaf made = run_on_frames({ops.begin(), rest}, rows, place, scratch, masks, frames);
+  if (const Ragged* strings = ragged_in(made)) return string_windows(*strings, frames);
+  for (Leaf& mask : std::span(masks).subspan(earlier_masks))
+    mask = mask.derived(as_windows(mask.tensor(), frames));
+  const RowLayout layout = in_windows(layout_of(made.tensor(), true), frames);
+  const Tensor windows = as_windows(made.tensor(), frames).with_format(layout.format);
+  if (rest == ops.end()) return made.derived(windows);
+  DenseRows dense = DenseRows::of(windows, true, made.origin().kind);
+  dense.layout.frame_format = layout.frame_format;
+  return run_by_row({rest, ops.end()}, dense, place, scratch, masks, 0);
 }
 
 }  // namespace
@@ -231,8 +292,11 @@ RowPass::RowPass(std::span<const PlacedOp> ops) : ops_(ops.begin(), ops.end()), 
   scratch_.keep_at_most(kMostIdleScratch);
 }
 
-Leaf RowPass::run(const RowList& rows, const Workplace& place, std::vector<Leaf>& masks) const {
-  return run_by_row(ops_, rows, place, scratch_, masks);
+Leaf RowPass::run(const RowList& rows, const Workplace& place, std::vector<Leaf>& masks,
+                  std::int64_t frames) const {
+  return frames > 0 && std::holds_alternative<RaggedRows>(rows)
+             ? run_by_window(ops_, rows, place, scratch_, masks, frames)
+             : run_by_row(ops_, rows, place, scratch_, masks, 0);
 }
 
 }  // namespace batchtree

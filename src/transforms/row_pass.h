@@ -34,7 +34,9 @@ class RowPass {
   explicit RowPass(std::span<const PlacedOp> ops);
 
   /// A tensor, unless the rows are ragged and no op sets their size. It adds the masks that ops ask for.
-  Leaf run(const RowList& rows, const Workplace& place, std::vector<Leaf>& masks) const;
+  /// If `frames` is positive, so many ragged rows make a window, which has one set of draws and one fault.
+  Leaf run(const RowList& rows, const Workplace& place, std::vector<Leaf>& masks,
+           std::int64_t frames = 0) const;
 
  private:
   std::vector<PlacedOp> ops_;

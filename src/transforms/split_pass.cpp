@@ -36,10 +36,10 @@ bool SplitPass::suits(std::span<const PlacedOp> ops, bool rows_are_ragged) {
 SplitPass::SplitPass(std::span<const PlacedOp> ops, bool may_split)
     : ops_(ops.begin(), ops.end()), cut_(may_split ? cut_for(ops) : ops.size()) {}
 
-SplitPass::Result SplitPass::run(const RowList& rows, const Workplace& place) const {
+SplitPass::Result SplitPass::run(const RowList& rows, const Workplace& place, std::int64_t frames) const {
   const auto through = [&](const RowPass& pass, std::span<const PlacedOp> left) -> Result {
     std::vector<Leaf> no_masks;
-    Tensor made = pass.run(rows, place, no_masks).tensor();
+    Tensor made = pass.run(rows, place, no_masks, frames).tensor();
     PlannedOps planned(left, layout_of(made, true));
     return {std::move(made), std::move(planned)};
   };

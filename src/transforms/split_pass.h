@@ -21,8 +21,8 @@ class SplitPass {
     Tensor rows;
     PlannedOps rest;
   };
-  /// Several threads may call it at once.
-  Result run(const RowList& rows, const Workplace& place) const;
+  /// Several threads may call it at once. `frames` is as for a `RowPass`.
+  Result run(const RowList& rows, const Workplace& place, std::int64_t frames) const;
 
   std::span<const PlacedOp> head() const { return std::span(ops_).first(cut_); }
   std::span<const PlacedOp> rest() const { return std::span(ops_).subspan(cut_); }

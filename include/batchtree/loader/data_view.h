@@ -50,16 +50,44 @@ DataView concat(const std::vector<DataView>& views);
 std::vector<DataView> random_split(const DataView& data, const std::vector<std::int64_t>& lengths,
                                    std::uint64_t seed);
 
+/// What a window does where it would reach out of its episode.
+enum class WindowPad : std::uint8_t {
+  /// There is no such window.
+  none,
+  /// It repeats the episode's first or last row, and a mask `<key>_is_pad` tells where.
+  edge,
+};
+
+/// An episode ends wherever any of these says so, and then also at the borders of a `concat`. Each pass reads
+/// them afresh.
 struct WindowOptions {
   /// From one window's start to the next, counted afresh in each episode.
   std::int64_t stride = 1;
   /// A boolean for each row, true on the last of an episode; or rising integers, each one past such a row.
-  /// Each pass reads them afresh.
   std::optional<Tensor> ends{};
+  /// Fields of such flags, which may also be 0 and 1.
+  std::vector<Key> end_keys{};
+  /// A number or a string for each row, which changes where an episode begins.
+  std::optional<Tensor> episodes{};
+  /// A field of such ids.
+  std::optional<Key> episode_key{};
+  WindowPad pad = WindowPad::none;
 };
 
 /// Every stretch of `length` consecutive rows that lies within one episode. A batch of them has the batch
-/// shape [N, length], and a window has one set of random draws.
+/// shape [N, length], and a window has one set of random draws. Ragged text and bytes become tensors of
+/// strings.
 DataView windows(const DataView& data, std::int64_t length, const WindowOptions& options = {});
+
+/// The rows that a window takes of one field, or of all those of a nested dict, counted from its own row.
+struct FieldOffsets {
+  Key key;
+  std::vector<std::int64_t> offsets;
+};
+
+/// Windows that read only these rows. A batch has the batch shape [N], and each of these fields has an axis
+/// for its offsets after the first. The others are taken at offset 0.
+DataView windows(const DataView& data, const std::vector<FieldOffsets>& offsets,
+                 const WindowOptions& options = {});
 
 }  // namespace batchtree

@@ -10,6 +10,7 @@ from typing import Any
 
 from batchtree import _core
 from batchtree._arrays.non_tensor import restore_non_tensor
+from batchtree._arrays.string_frames import StringFrames
 from batchtree._base.on_import import when_imported
 from batchtree._dict import TensorDict, folders
 from batchtree._dict.pickling import restore_dict
@@ -22,7 +23,8 @@ class _Ours(abc.ABC):  # noqa: B024
 
     @classmethod
     def __subclasshook__(cls, other: type) -> bool:
-        return issubclass(other, _core.Tensor | _core.TensorDict) or hasattr(other, "_as_tagged_dict")
+        known = _core.Tensor, _core.TensorDict, StringFrames
+        return issubclass(other, known) or hasattr(other, "_as_tagged_dict")
 
 
 def _collate_ours(samples: Any, *, collate_fn_map: Any = None) -> Any:

@@ -99,8 +99,8 @@ def to_list(ragged: Ragged) -> list[Any]:
     return [values[start:stop] for start, stop in itertools.pairwise(ragged.offsets.tolist())]
 
 
-def as_stack(strings: list[Any]) -> NonTensorBase:
-    return from_objects(boxed(strings))
+def as_stack(strings: list[Any], *frames: int) -> NonTensorBase:
+    return from_objects(boxed(strings).reshape(-1, *frames))
 
 
 def reduce_ragged(ragged: Ragged) -> tuple[Any, ...]:

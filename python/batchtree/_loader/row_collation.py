@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from batchtree import _core
+from batchtree._arrays.string_frames import StringFrames, are_strings
 from batchtree._transforms.pictures import channels_first, is_picture
 from batchtree._trees.fields import find_field, path_name, replaced, value_at
 
@@ -25,10 +26,17 @@ class RowCollate:
         # What `__getitems__` returns may be a batch already.
         if not isinstance(samples, list) or not samples:
             return self.collate(samples)
-        ragged = {}
+        ragged, is_tree = {}, isinstance(samples[0], _core.TensorDict)
         for field, wants_channels_last in self.fields:
             path = () if _is_row(samples[0]) else find_field(samples[0], field)[0]
             rows = [value_at(sample, path) for sample in samples]
+            if isinstance(rows[0], StringFrames) or (is_tree and are_strings(rows[0])):
+                continue
+            if isinstance(rows[0], _core.Ragged):
+                raise _core.DTypeError(
+                    f"collate: field {path_name(path)} has a Ragged in each sample; windows of one are "
+                    "padded only if the loader reads them natively, and explain() says why it does not"
+                )
             if is_picture(rows[0]):
                 rows = [np.array(row if wants_channels_last else channels_first(row)) for row in rows]
                 samples = [replaced(sample, path, row) for sample, row in zip(samples, rows, strict=True)]
@@ -48,5 +56,7 @@ class RowCollate:
 
 
 def _is_row(sample: Any) -> bool:
-    """Whether it is a list of numbers, rather than a list of fields."""
+    """Whether it is a list of numbers or a window of strings, rather than a list of fields."""
+    if isinstance(sample, StringFrames):
+        return True
     return isinstance(sample, list) and all(isinstance(item, int | float) for item in sample)

@@ -100,7 +100,7 @@ def _windows(dataset: Windows, dict_type: type[_core.TensorDict]) -> Native | st
         return inner
     if inner.translation is not None:
         return "each row of a window goes through the dataset's own transform or format"
-    return inner._replace(view=inner.view.windows(dataset.length, dataset.stride, dataset._current_ends()))
+    return inner._replace(view=dataset._view_over(inner.view))
 
 
 def joined(

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from batchtree import _core
+from batchtree._arrays.string_frames import StringFrames
 from batchtree._base import records
 from batchtree._core import CollationRoute as Route
 from batchtree._trees import joins, torch_collation
@@ -55,7 +56,7 @@ class _Rules:
     def route(self, first: Any) -> Route:
         if isinstance(first, int | float | np.generic) or _core.is_array(first):
             return Route.values
-        if isinstance(first, str | bytes) or records.either_as_dict(first) is not None:
+        if isinstance(first, str | bytes | StringFrames) or records.either_as_dict(first) is not None:
             return Route.other
         if isinstance(first, Mapping):
             return Route.mapping
@@ -80,6 +81,8 @@ class _Rules:
         first = samples[0]
         if isinstance(first, str | bytes):
             return samples
+        if isinstance(first, StringFrames):
+            return list(map(list, samples))
         if isinstance(first, int | float | complex):
             return _core.convert(np.array(samples), "torch") if self._beside_torch else np.array(samples)
         if isinstance(first, np.generic):

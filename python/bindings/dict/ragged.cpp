@@ -17,6 +17,7 @@
 #include "bindings/dict/py_dict.h"
 #include "core/fail.h"
 #include "core/held_warnings.h"
+#include "dict/ragged_rows.h"
 
 namespace batchtree::python {
 namespace {
@@ -169,14 +170,36 @@ Ragged to_ragged(nb::handle rows, std::optional<DType> dtype) {
   });
 }
 
-bool holds_strings(const Leaf& leaf) { return kind_of(leaf) == Kind::ragged && !leaf.is_array(); }
+std::optional<Leaf> windows_of_strings(nb::handle rows) {
+  if (!PyList_Check(rows.ptr())) return std::nullopt;
+  const nb::tuple windows(rows);
+  if (windows.size() == 0 || !lists_strings(windows[0])) return std::nullopt;
+  const auto length = static_cast<std::int64_t>(nb::len(nb::object(windows[0])));
+  nb::list frames;
+  for (const nb::handle window : windows) {
+    if (!lists_strings(window) || std::cmp_not_equal(nb::len(window), length))
+      fail<ShapeError>("row 0 lists {} strings, and so must every other", length);
+    frames.extend(window);
+  }
+  return string_windows(to_ragged(frames), length);
+}
+
+bool holds_strings(const Leaf& leaf) {
+  return kind_of(leaf) == Kind::ragged ? !leaf.is_array() : is_string_windows(leaf);
+}
 
 nb::object batch_object(const Leaf& leaf) {
-  return holds_strings(leaf) && !leaf.shape().empty() ? row_objects(*ragged_in(leaf)) : give_object(leaf);
+  if (!holds_strings(leaf) || leaf.shape().empty()) return give_object(leaf);
+  if (kind_of(leaf) == Kind::ragged) return row_objects(*ragged_in(leaf));
+  return call_out(nb::getattr(give_object(listed_strings(leaf)), "tolist"));
 }
 
 Leaf listed_strings(const Leaf& leaf) {
-  return guest_leaf(in_ragged_module("as_stack", batch_object(leaf)), Kind::non_tensor, Standing::settled);
+  const nb::object stack =
+      is_string_windows(leaf)
+          ? in_ragged_module("as_stack", row_objects(frames_in(leaf)), nb::int_(leaf.shape()[1]))
+          : in_ragged_module("as_stack", batch_object(leaf));
+  return guest_leaf(stack, Kind::non_tensor, Standing::settled);
 }
 
 void bind_ragged(nb::module_& module) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "bindings/arrays/leaves.h"
 
 /// Between `Ragged` and Python.
@@ -18,7 +20,10 @@ bool lists_strings(nb::handle object);
 /// From an iterable of arrays, of lists of numbers, of `str` or of bytes.
 Ragged to_ragged(nb::handle rows, std::optional<DType> dtype = {});
 
-/// Whether it is a `Ragged` of text, bytes or files, which a batch shows as a list.
+/// From a list whose rows each list as many strings. Empty for anything else.
+std::optional<Leaf> windows_of_strings(nb::handle rows);
+
+/// Whether it is a `Ragged` of text, bytes or files, or windows of one, which a batch shows as a list.
 bool holds_strings(const Leaf& leaf);
 /// `give_object`, with such a list.
 nb::object batch_object(const Leaf& leaf);

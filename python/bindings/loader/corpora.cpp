@@ -94,8 +94,8 @@ void bind_corpora(nb::module_& module) {
       .def(
           "locate",
           [](const Mixing& self, nb::handle index) {
-            const auto [member, row] = self.locate(to_row_list(nb::make_tuple(index))[0]);
-            return std::pair(member, row);
+            const Place place = self.locate(to_row_list(nb::make_tuple(index))[0]);
+            return std::pair(place.part, place.row);
           },
           "index"_a.none())
       .def(

@@ -1,12 +1,14 @@
 #include "bindings/loader/data_view.h"
 
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings/base/bindings.h"
 #include "bindings/dict/py_dict.h"
 #include "core/fail.h"
+#include "loader/episode_ends.h"
 #include "loader/source.h"
-#include "loader/window_starts.h"
+#include "loader/windows.h"
 
 namespace batchtree::python {
 namespace {
@@ -30,16 +32,36 @@ SubsetIndices to_subset_indices(nb::handle indices) {
   return {first, has_step ? to_int64(nb::getattr(indices, "step")) : 0, count};
 }
 
-WindowOptions window_options(std::int64_t stride, nb::handle ends) {
-  return {stride, ends.is_none() ? std::nullopt : std::optional(to_leaf(ends).to_tensor())};
+/// From pairs of a key or a position, and a list.
+std::vector<FieldOffsets> to_offsets(const DataView& data, const nb::list& pairs) {
+  std::vector<FieldOffsets> offsets;
+  for (const nb::handle pair : pairs) {
+    const nb::object field = pair[0];
+    std::optional<Key> key = as_key(field);
+    if (!key) {
+      const std::vector<Key> keys = Source(data).keys();
+      const std::int64_t position = to_int64(field);
+      key = keys[with_context("Windows: offsets", [&] { return resolve_index(position, std::ssize(keys)); })];
+    }
+    offsets.push_back({*key, to_row_list(nb::object(pair[1]))});
+  }
+  return offsets;
 }
 
-/// The key, the dtype and the shape of a row for each field that is an array on the host, and otherwise None.
+/// A function of `loader/episode_ends.h`, from an array to one of NumPy's.
+template <Ends (*EndsOf)(const Tensor&, std::int64_t)>
+nb::object ends_array(nb::handle values, std::int64_t rows) {
+  const Ends ends = EndsOf(to_leaf(values).to_tensor(), rows);
+  return give_object(Leaf(Tensor::from_values(ends), {.kind = static_cast<std::uint8_t>(Kind::numpy)}));
+}
+
+/// The key, the dtype and the shape of a row for each field that is an array on the host and has no mask, and
+/// otherwise None.
 nb::list dense_fields(const Source& source) {
   nb::list fields;
   for (std::size_t i = 0; i < source.keys().size(); ++i) {
     const std::optional<RowLayout> layout = source.layout(i);
-    if (!layout) {
+    if (!layout || (source.frames && source.frames->fields[i].mask)) {
       fields.append(nb::none());
       continue;
     }
@@ -86,10 +108,10 @@ void bind_data_view(nb::module_& module) {
       .def_static("concat", &concat, "views"_a)
       .def(
           "windows",
-          [](const DataView& self, std::int64_t length, std::int64_t stride, nb::handle ends) {
-            return windows(self, length, window_options(stride, ends));
+          [](const DataView& self, const WindowStarts& starts, std::int64_t length, const nb::list& offsets) {
+            return windows_at(self, starts, length, to_offsets(self, offsets));
           },
-          "length"_a, "stride"_a, "ends"_a.none());
+          "starts"_a, "length"_a, "offsets"_a);
 
   nb::class_<Source>(module, "Source")
       .def(nb::init<const DataView&>(), "view"_a)
@@ -110,13 +132,27 @@ void bind_data_view(nb::module_& module) {
   nb::class_<WindowStarts>(module, "WindowStarts")
       .def(
           "__init__",
-          [](WindowStarts* self, std::int64_t rows, std::int64_t length, std::int64_t stride,
-             nb::handle ends) { new (self) WindowStarts(rows, length, window_options(stride, ends)); },
-          "rows"_a, "length"_a, "stride"_a, "ends"_a.none())
+          [](WindowStarts* self, std::int64_t rows, nb::handle ends,
+             std::pair<std::int64_t, std::int64_t> reach, std::int64_t stride, bool pads) {
+            new (self) WindowStarts(rows, ends_as_given(to_leaf(ends).to_tensor(), rows),
+                                    {reach.first, reach.second}, stride, pads);
+          },
+          "rows"_a, "ends"_a, "reach"_a, "stride"_a, "pads"_a)
       .def("__len__", &WindowStarts::size)
-      .def("__getitem__", [](const WindowStarts& self, nb::handle window) {
-        return self[resolve_index(to_row(window), self.size())];
-      });
+      .def("__getitem__", [](const WindowStarts& self,
+                             nb::handle window) { return self[resolve_index(to_row(window), self.size())]; })
+      .def(
+          "rows_around",
+          [](const WindowStarts& self, std::int64_t row, std::vector<std::int64_t> offsets) {
+            const Episode episode = self.bounds(row);
+            for (std::int64_t& offset : offsets) offset = episode.at(row, offset);
+            return offsets;
+          },
+          "row"_a, "offsets"_a);
+
+  module.def("ends_as_given", &ends_array<ends_as_given>, "ends"_a.none(), "rows"_a);
+  module.def("ends_of_flags", &ends_array<ends_of_flags>, "flags"_a.none(), "rows"_a);
+  module.def("ends_of_ids", &ends_array<ends_of_ids>, "ids"_a.none(), "rows"_a);
 
   bind_corpora(module);
   module.def(

@@ -190,7 +190,11 @@ class PyPass final : Pass::Driver, Feed {
       leaf = in_field(batch.finish.fields[i].key, [&] { return in_framework(std::move(leaf)); });
     }
     for (std::vector<Leaf>& masks : batch.masks) {
-      for (Leaf& mask : masks) mask = converted(std::move(mask), framework_);
+      for (Leaf& mask : masks) {
+        // A mask is of its field's kind, unless that is a kind of strings or times.
+        if (kind_of(mask) >= Kind::sequence) mask.origin().kind = static_cast<std::uint8_t>(Kind::numpy);
+        mask = converted(std::move(mask), framework_);
+      }
     }
     if (gather_ == nullptr) {
       const nb::handle rest = held(batch.turn.rest);

@@ -60,6 +60,7 @@ bool takes_rows(const nb::list& steps, std::size_t first) {
 Leaf rows_leaf(nb::handle value, bool batched) {
   if (!batched && is_bytes(value))
     return {to_ragged(nb::make_tuple(value)).values(), {.kind = static_cast<std::uint8_t>(Kind::numpy)}};
+  if (std::optional<Leaf> windows = batched ? windows_of_strings(value) : std::nullopt) return *windows;
   const bool is_list = PyList_Check(value.ptr()) || PyTuple_Check(value.ptr());
   return batched && is_list ? Leaf(to_ragged(value)) : to_leaf(value);
 }

@@ -27,6 +27,8 @@ DataView view_of(std::span<const TensorDict> shards, const std::vector<std::int6
     const std::int64_t shard = finder->piece_of(row);
     *place = {shard, row - finder->starts()[shard]};
   };
+  // Episodes go on from one shard into the next.
+  whole.inner_ends = nullptr;
   whole.fix_addresses();
   return Source::view([whole = std::make_shared<const Source>(std::move(whole))] { return *whole; });
 }

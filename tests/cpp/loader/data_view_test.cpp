@@ -58,6 +58,57 @@ TEST(DataViews, GiveWindowsWithinEpisodesAsTheyAreAtEachPass) {
   EXPECT_THROW(windows(data, 0), ArgumentError);
 }
 
+TEST(DataViews, GiveWindowsAtOffsetsAndPadThemAtTheEdges) {
+  const TensorDataset data({counting({5}), counting({5}) + 10, Tensor::from_values({7, 7, 7, 2, 2})},
+                           {"obs", "action", "episode"});
+  const std::vector<FieldOffsets> offsets{{"obs", {-1, 1}}};
+  DataLoader inside(windows(data, offsets, {.episode_key = Key("episode")}), {.batch_size = 2});
+  EXPECT_THAT(read_column(inside, "obs"), ElementsAre(0, 2));
+  EXPECT_THAT(read_column(inside, "action"), ElementsAre(11));
+
+  DataLoader padded(windows(data, offsets, {.episode_key = Key("episode"), .pad = WindowPad::edge}),
+                    {.batch_size = 5, .num_threads = 2});
+  const TensorDict batch = *padded.begin();
+  EXPECT_EQ(batch.batch_shape(), Shape{5});
+  EXPECT_EQ(batch.at("obs").shape(), (Shape{5, 2}));
+  EXPECT_THAT(values_of(batch.at("obs")), ElementsAre(0, 1, 0, 2, 1, 2, 3, 4, 3, 4));
+  EXPECT_THAT(values_of(batch.at("obs_is_pad").to(DType::int64)), ElementsAre(1, 0, 0, 0, 0, 1, 1, 0, 0, 1));
+
+  EXPECT_THROW(windows(data, {{"image", {0}}}), MissingKeyError);
+  EXPECT_THROW(windows(data, {{"obs", {0}}, {"obs", {1}}}), ArgumentError);
+  EXPECT_THAT(message_of<ArgumentError>([&] { windows(data, 2, {.end_keys = {"episode"}}); }),
+              testing::HasSubstr("as `episodes`"));
+}
+
+TEST(DataViews, EndEpisodesAtEveryFlagAndAtTheBordersOfAJoin) {
+  const auto flag_at = [](std::int64_t row) {
+    const Tensor flags = Tensor::zeros({6}, DType::boolean);
+    flags.set({row}, true);
+    return flags;
+  };
+  const TensorDataset data({counting({6}), flag_at(1), flag_at(3)}, {"x", "terminated", "truncated"});
+  const auto pairs = [](const DataView& rows, const WindowOptions& options) {
+    DataLoader loader(windows(rows, 2, options), {.batch_size = 3});
+    return read_column(loader, "x");
+  };
+  const WindowOptions both{.end_keys = {"terminated", "truncated"}};
+  EXPECT_THAT(pairs(concat({data, data}), both), ElementsAre(0, 1, 2, 3, 4, 5, 0, 1, 2, 3, 4, 5));
+  EXPECT_THAT(pairs(subset(data, {0, 2, 3, 5}), both), ElementsAre(2, 3));
+  const DataView tail = subset(data, {4, 5});
+  EXPECT_THAT(pairs(concat({tail, tail}), {}), ElementsAre(4, 5, 5, 4, 4, 5));
+  EXPECT_THAT(pairs(concat({tail, tail}), {.episodes = Tensor::zeros({4}, DType::int64)}),
+              ElementsAre(4, 5, 4, 5));
+}
+
+TEST(DataViews, GiveWindowsOfRaggedTextAsStrings) {
+  TensorDict data(Shape{3});
+  data.set("task", Leaf(Ragged::from_strings(std::vector<std::string>{"a", "", "ccc"})));
+  DataLoader loader(windows(data, 2), {.batch_size = 2});
+  const TensorDict batch = *loader.begin();
+  EXPECT_EQ(batch.at("task").shape(), (Shape{2, 2}));
+  EXPECT_THAT(batch.at("task").strings(), ElementsAre("a", "", "", "ccc"));
+}
+
 TEST(Samplers, DrawByWeightAndNeverARowWithout) {
   const TensorDataset data({counting({4})});
   const Tensor weights = Tensor::from_values({1.0, 0.0, 3.0, 0.0});

@@ -115,6 +115,7 @@ GOOD_FOR = {
     "TensorDict.repeat_interleave": {"repeats": lambda: 2, "dim": lambda: 0},
     "Ragged.from_offsets": {"offsets": lambda: [0, 4]},
     "DatasetWriter.append": {"batch": a_dict},
+    "Windows": {"length": lambda: 2},
     "Packed": {"data": lambda: [[1], [2, 3]]},
     "Mixture": {"datasets": lambda: [np.arange(2)] * 4},
     "ByLength": {"batch_size": lambda: 2},

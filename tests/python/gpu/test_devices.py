@@ -87,8 +87,9 @@ def test_a_loader_gives_the_cpus_batches(gpu, make, options):
         lambda data: btt.Subset(data, range(29, 0, -2)),
         lambda data: bt.Windows(data, 3, stride=2),
         lambda data: bt.Windows(btt.Subset(data, range(29, 0, -2)), 3),
+        lambda data: bt.Windows(data, offsets={"image": [-2, 0]}),
     ],
-    ids=["whole", "subset", "windows", "windows of a subset"],
+    ids=["whole", "subset", "windows", "windows of a subset", "offsets"],
 )
 def test_a_dataset_on_the_device_is_read_there(gpu, view):
     steps = {"image": [T.RandomHorizontalFlip(), T.Normalize(1, 2)]}
@@ -97,6 +98,18 @@ def test_a_dataset_on_the_device_is_read_there(gpu, view):
     back = batches(bt.DataLoader, view(on(gpu)), transforms=steps, device="cpu")
     assert back[0].device == "cpu"
     np.testing.assert_array_equal(back[0]["image"], wanted[0]["image"])
+
+
+@pytest.mark.parametrize(
+    "shape", [{"length": 2}, {"offsets": {"image": [-1, 1]}}, {"offsets": {"image": [-1, 1]}, "pad": "edge"}]
+)
+@pytest.mark.parametrize("is_encoded", [False, True])
+def test_windows_are_sent_to_the_device(gpu, shape, is_encoded):
+    fields = pictures(12) | ({"image": photos()} if is_encoded else {})
+    windows = bt.Windows(bt.TensorDict(fields, [12]), **shape)
+    steps = {"image": photo_steps() if is_encoded else augmentation()}
+    wanted = batches(bt.DataLoader, windows, transforms=steps)
+    assert_same_batches(batches(bt.DataLoader, windows, transforms=steps, device=gpu), wanted, gpu)
 
 
 def test_a_state_taken_on_the_cpu_resumes_on_the_device(gpu):

@@ -74,6 +74,7 @@ def test_a_replay_buffer_is_seen_as_it_is_at_each_pass():
     assert next(iter(windows))["obs"].tolist() == [[2, 3, 4], [3, 4, 5]]
 
 
+@pytest.mark.filterwarnings("ignore:.*look like the ids of episodes")
 @given(st.lists(st.booleans(), min_size=1, max_size=30), st.integers(1, 5), st.integers(1, 3), st.data())
 def test_windows_are_the_stretches_within_episodes(done, length, stride, data):
     row = torch.arange(len(done))

@@ -1,0 +1,150 @@
+"""Finds the fields that say where a dataset's episodes end. The engine reads them."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from batchtree import _core
+from batchtree._arrays.array_likes import as_array
+from batchtree._arrays.non_tensor import NonTensorBase
+from batchtree._base import records
+from batchtree._base.wrong_calls import described
+from batchtree._datasets.array_dict import ArrayDict
+from batchtree._datasets.sharded import ShardedDataset
+from batchtree._datasets.tensor_dataset import TensorDataset
+from batchtree._trees.fields import value_at
+
+# Rising numbers, each one past an episode's last row.
+Ends = np.ndarray[Any, np.dtype[np.int64]]
+# An option's name, what was given for it, and what finds the ends in its values.
+_Sign = tuple[str, Any, Callable[[Any, int], Any]]
+
+_NONE: Ends = np.empty(0, np.int64)
+
+
+def is_key(value: Any) -> bool:
+    is_nested = isinstance(value, tuple) and len(value) > 0 and all(isinstance(part, str) for part in value)
+    return is_nested or isinstance(value, str)
+
+
+def checked_ends(ends: Any) -> Any:
+    """None, a key, a list of keys or an array."""
+    if ends is None or is_key(ends):
+        return ends
+    if isinstance(ends, list) and ends and all(map(is_key, ends)):
+        return list(ends)
+    values = ends if _core.is_array(ends) else as_array(ends)
+    if not _has_rows_of_numbers(values):
+        raise _core.DTypeError(
+            f"Windows: expected keys, flags or rising integers for ends but got {described(ends)}"
+        )
+    return values
+
+
+def checked_ids(ids: Any) -> Any:
+    """None, a key, or an id for each row."""
+    if ids is None or is_key(ids) or isinstance(ids, _core.Ragged):
+        return ids
+    values = ids if _core.is_array(ids) else as_array(ids)
+    if len(values.shape) == 0:
+        raise _core.DTypeError(
+            f"Windows: expected a key or an id for each row as episodes but got {described(ids)}"
+        )
+    return values
+
+
+def of_dataset(dataset: Any, ends: Any, ids: Any) -> Ends:
+    """What the checked options say now, and with either of them the borders of a `ConcatDataset`."""
+    signs: list[_Sign] = [("episodes", ids, _of_ids)] if ids is not None else []
+    if ends is not None:
+        signs += [
+            ("ends", each, _core.ends_of_flags if is_key(each) else _as_given)
+            for each in (ends if isinstance(ends, list) else [ends])
+        ]
+    if not signs:
+        return _NONE
+    within = _within(dataset, [sign for sign in signs if is_key(sign[1])])
+    return _union([within, *(_read(dataset, sign) for sign in signs if not is_key(sign[1]))])
+
+
+def parts_of(dataset: Any) -> list[Any]:
+    """Those of torch's `Subset` or `ConcatDataset`, and of anything else none."""
+    torch_data = sys.modules.get("torch.utils.data")
+    if torch_data is None:
+        return []
+    if isinstance(dataset, torch_data.Subset):
+        return [dataset.dataset]
+    return list(dataset.datasets) if isinstance(dataset, torch_data.ConcatDataset) else []
+
+
+def _within(dataset: Any, fields: list[_Sign]) -> Ends:
+    if not (parts := parts_of(dataset)):
+        return _union([_read(dataset, sign) for sign in fields])
+    if hasattr(dataset, "cumulative_sizes"):
+        starts = [0, *dataset.cumulative_sizes]
+        inner = [start + _within(part, fields) for start, part in zip(starts, parts, strict=False)]
+        ends: Ends = np.unique(np.concatenate([starts, *inner]))[1:]
+        return ends
+    # The episodes are those of all the rows, since the ones that mark their ends may not be chosen.
+    if not len(ends := _within(parts[0], fields)):
+        return ends
+    indices = dataset.indices
+    rows = np.asarray(
+        indices if _core.is_array(indices) else [indices[row] for row in range(len(indices))], np.int64
+    )
+    numbers = np.searchsorted(ends, np.where(rows < 0, rows + len(parts[0]), rows), "right")
+    return np.flatnonzero(np.diff(numbers)) + 1
+
+
+def _union(found: list[Ends]) -> Ends:
+    return functools.reduce(np.union1d, [ends for ends in found if len(ends)] or [_NONE])
+
+
+def _read(dataset: Any, sign: _Sign) -> Ends:
+    option, given, ends_of = sign
+    try:
+        ends: Ends = ends_of(_field(dataset, given) if is_key(given) else given, len(dataset))
+    except _core.Error as error:
+        _core.add_context(error, f"Windows: {option}: " + (f"field {given!r}: " if is_key(given) else ""))
+        raise
+    return ends
+
+
+def _field(dataset: Any, key: Any) -> Any:
+    if isinstance(dataset, TensorDataset):
+        return dataset._as_dict()[key]
+    if isinstance(dataset, ArrayDict):
+        return value_at(dataset.arrays, (key,) if isinstance(key, str) else key)
+    if isinstance(dataset, ShardedDataset):
+        return dataset._flags(key)
+    if (tree := records.either_as_dict(dataset)) is not None:
+        return tree[key]
+    if hasattr(dataset, "with_format") and key in getattr(dataset, "column_names", ()):
+        # Hugging Face's, whose own format would convert the column row by row.
+        return dataset.select_columns([key]).with_format("arrow")[:][key].to_numpy()
+    raise _core.DTypeError(f"a {type(dataset).__name__} has no such field; give an array in place of the key")
+
+
+def _as_given(ends: Any, rows: int) -> Any:
+    # Rising integers cannot all be 0 or 1, unless both readings agree.
+    if len(ends) != rows or str(ends.dtype).endswith("bool") or ((ends != 0) * (ends != 1)).sum():
+        return _core.ends_as_given(ends, rows)
+    return _core.ends_of_flags(ends, rows)
+
+
+def _of_ids(ids: Any, rows: int) -> Any:
+    if isinstance(ids, list | NonTensorBase | _core.Ragged) or (
+        _core.is_array(ids) and not _has_rows_of_numbers(ids)
+    ):
+        names = ids.tolist() if hasattr(ids, "tolist") else list(ids)
+        ids = _core.Tensor(list(map(repr, names))) if rows else _NONE
+    return _core.ends_of_ids(ids, rows)
+
+
+def _has_rows_of_numbers(values: Any) -> bool:
+    return len(values.shape) > 0 and getattr(values.dtype, "kind", "i") in "biuf"
