@@ -97,12 +97,13 @@ BATCHTREE_PORTABLE void store(std::byte* data, std::int64_t index, const Type& t
   }
 }
 
-inline constexpr Bits kFloatInfinity = 0x7F800000;
-inline constexpr Bits kHalfExponentShift = Bits{127 - 15} << 23;
+// 32 bits, since a GPU takes two instructions for most operations on 64.
+inline constexpr std::uint32_t kFloatInfinity = 0x7F800000;
+inline constexpr std::uint32_t kHalfExponentShift = (127U - 15) << 23;
 
 /// Drops low bits, rounding to nearest even.
-BATCHTREE_PORTABLE Bits round_off(Bits x, int dropped) {
-  return (x + (Bits{1} << (dropped - 1)) - 1 + (x >> dropped & 1)) >> dropped;
+BATCHTREE_PORTABLE std::uint32_t round_off(std::uint32_t x, int dropped) {
+  return (x + (1U << (dropped - 1)) - 1 + (x >> dropped & 1)) >> dropped;
 }
 
 BATCHTREE_PORTABLE float from_float16(Bits half) {
@@ -114,14 +115,14 @@ BATCHTREE_PORTABLE float from_float16(Bits half) {
 }
 
 BATCHTREE_PORTABLE Bits to_half(float x, Family family) {
-  const Bits sign = bits_of(x) >> 16 & 0x8000;
-  const Bits magnitude = bits_of(x) & 0x7FFFFFFF;
+  const auto bits = static_cast<std::uint32_t>(bits_of(x));
+  const std::uint32_t sign = bits >> 16 & 0x8000, magnitude = bits & 0x7FFFFFFF;
   if (family == Family::bfloat16)
     return sign | (magnitude > kFloatInfinity ? 0x7FC0 : round_off(magnitude, 16));
   if (magnitude > kFloatInfinity) return sign | 0x7E00;
-  if (magnitude >= Bits{127 + 16} << 23) return sign | 0x7C00;
+  if (magnitude >= (127U + 16) << 23) return sign | 0x7C00;
   // Adding one half leaves the subnormal's bits, rounded by the processor, at the bottom of the sum.
-  if (magnitude < Bits{127 - 14} << 23) return sign | (bits_of(as<float>(magnitude) + 0.5F) - bits_of(0.5F));
+  if (magnitude < (127U - 14) << 23) return sign | (bits_of(as<float>(magnitude) + 0.5F) - bits_of(0.5F));
   return sign | round_off(magnitude - kHalfExponentShift, 13);
 }
 

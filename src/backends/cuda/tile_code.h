@@ -28,6 +28,11 @@ struct TileCode {
 
   Family source{};
   Result result{};
+  /// The number of steps, if they all multiply and the source is uint8, and otherwise 0. Normalising pixels
+  /// is so common that it has loops of its own.
+  std::uint8_t products = 0;
+  /// For `Tiling::window`: whether the channel changes within a line.
+  bool has_channels_across = false;
   /// The first is in the lowest bits.
   std::uint32_t steps = 0;
   /// For each channel a record: the fill, and then the two floats of each step.

@@ -145,6 +145,7 @@ class TileProgram::Compiler {
       program_.lines_ = code_.result_elements / width;
       inner = count - 1;
     }
+    for (std::size_t i = 0; i < inner; ++i) tiles_.has_channels_across |= axes[i].record_stride != 0;
     tiles_.across = append_table(bytes_, std::span<const TileAxis>(axes).first(inner));
     tiles_.down = append_table(bytes_, std::span<const TileAxis>(axes).subspan(inner));
     return true;
@@ -168,12 +169,16 @@ class TileProgram::Compiler {
       }
     }
     tiles_.records = append_table<Bits>(bytes_, records);
+    bool only_multiplies = true;
     for (std::size_t i = 0; i < steps_.size(); ++i) {
       const std::uint32_t kind = steps_[i].kind == Kind::clamp              ? TileCode::kClamp
                                  : steps_[i].kind == Kind::shift_and_divide ? TileCode::kDivide
                                                                             : TileCode::kMultiply;
       tiles_.steps |= kind << (i * TileCode::kStepBits);
+      only_multiplies = only_multiplies && kind == TileCode::kMultiply;
     }
+    if (only_multiplies && code_.source.unpacked == DType::uint8)
+      tiles_.products = static_cast<std::uint8_t>(steps_.size());
   }
 
   TileProgram& program_;

@@ -138,9 +138,22 @@ class TileWork {
 
   template <class Word>
   BATCHTREE_PORTABLE void finish_with(const TilePlaces& places) const {
-    if (job_->tiling == Tiling::window) return window<Word>(places);
-    if (job_->tiling == Tiling::flat) return flat<Word>();
-    copy<Word>();
+    if (job_->tiling == Tiling::copy) return copy<Word>();
+    if constexpr (sizeof(Word) == 1) {
+      if (code().products == 1) return convert<Word, 1>(places);
+      if (code().products == 2) return convert<Word, 2>(places);
+    }
+    convert<Word, 0>(places);
+  }
+
+  /// `kProducts` is as in the `TileCode`.
+  template <class Word, int kProducts>
+  BATCHTREE_PORTABLE void convert(const TilePlaces& places) const {
+    if (job_->tiling == Tiling::flat) return flat<Word, kProducts>();
+    if constexpr (kProducts > 0) {
+      if (!code().has_channels_across) return window<Word, kProducts, false>(places);
+    }
+    window<Word, kProducts, true>(places);
   }
 
   /// Calls `work(from, index)` for the thread's lines, which are rows of `width` items of `size` bytes. Both
@@ -174,7 +187,7 @@ class TileWork {
             code().steps};
   }
 
-  template <class Word>
+  template <class Word, int kProducts>
   BATCHTREE_PORTABLE void flat() const {
     const std::uint32_t first = 4 * (first_column_ + own_column());
     if (first >= job_->width) return;
@@ -194,11 +207,12 @@ class TileWork {
           if (i < out.count) words.at[i] = read<Word>(from + i * sizeof(Word));
         }
       }
-      emit(out, index, words, own);
+      emit<kProducts>(out, index, words, own);
     });
   }
 
-  template <class Word>
+  /// Without channels across, a line's numbers are read once for the four elements.
+  template <class Word, int kProducts, bool kHasChannelsAcross>
   BATCHTREE_PORTABLE void window(const TilePlaces& places) const {
     const std::uint32_t first = 4 * (first_column_ + own_column());
     if (first >= job_->width) return;
@@ -206,26 +220,23 @@ class TileWork {
     const std::int64_t width = job_->width, first_of_row = row_ * width * job_->lines;
     const std::int64_t start = job_->starts != nullptr ? job_->starts[row_] : row_ * source_bytes();
     const std::byte* const source = job_->source + start + code().lowest;
-    std::array<std::int32_t, 4> offsets{};
-    Records of_columns{};
-    for (std::uint32_t i = 0; i < 4; ++i) {
-      const Place column = places[4 * own_column() + i];
-      offsets[i] = column.offset;
-      of_columns[i] = records() + column.record;
-    }
-    const std::uint32_t step = line_step(), columns = 4U << job_->span_bits;
+    const std::byte* const all_records = records();
+    std::array<Place, 4> columns{};
+    for (std::uint32_t i = 0; i < 4; ++i) columns[i] = places[4 * own_column() + i];
+    const std::uint32_t step = line_step(), first_place = 4U << job_->span_bits, end = first_place + lines_;
     std::int64_t index = first_of_row + (first_line_ + own_line()) * width + first;
     BATCHTREE_ROLLED
-    for (std::uint32_t at = own_line(); at < lines_; at += step, index += step * width) {
-      const Place line = places[columns + at];
+    for (std::uint32_t at = first_place + own_line(); at < end; at += step, index += step * width) {
+      const Place line = places[at];
+      const std::byte* const of_line = all_records + line.record;
       Four<Word> words{};
       Records own{};
       for (std::uint32_t i = 0; i < 4; ++i) {
-        const std::int32_t offset = offsets[i] + line.offset;
-        own[i] = of_columns[i] + line.record;
-        words.at[i] = read<Word>(offset < 0 ? own[i] : source + offset);
+        const std::int32_t offset = columns[i].offset + line.offset;
+        own[i] = kHasChannelsAcross ? of_line + columns[i].record : of_line;
+        words.at[i] = read<Word>(offset < 0 ? own[i] : source + static_cast<std::uint32_t>(offset));
       }
-      emit(out, index, words, own);
+      emit<kProducts>(out, index, words, own);
     }
   }
 
@@ -258,33 +269,48 @@ class TileWork {
     return from_integers<float>(family, words);
   }
 
-  template <class Word>
+  /// Takes each value through a step, whose numbers are `at` that offset in the value's record.
+  BATCHTREE_PORTABLE static void apply(std::uint32_t kind, const Records& records, std::size_t at,
+                                       Four<float>& values) {
+    const auto by = [&](const auto& step) {
+      for (std::uint32_t i = 0; i < 4; ++i) {
+        const auto numbers = read<Lanes<float, 2>>(records[i] + at);
+        values.at[i] = step(values.at[i], numbers.at[0], numbers.at[1]);
+      }
+    };
+    if (kind == TileCode::kMultiply) {
+      by([](float x, float shift, float factor) { return (x - shift) * factor; });
+    } else if (kind == TileCode::kDivide) {
+      by([](float x, float shift, float divisor) { return (x - shift) / divisor; });
+    } else {
+      by([](float x, float low, float high) { return clamped(x, low, high); });
+    }
+  }
+
+  template <int kProducts, class Word>
   BATCHTREE_PORTABLE static void emit(const Output& out, std::int64_t index, const Four<Word>& words,
                                       const Records& records) {
-    if (out.result == Result::same) return put(out, index, words);
-    if (out.result == Result::int64) return put(out, index, from_integers<std::int64_t>(out.source, words));
-    Four<float> values = as_floats(out.source, words);
-    std::size_t at = sizeof(Bits);
-    BATCHTREE_ROLLED
-    for (std::uint32_t steps = out.steps; steps != 0; steps >>= TileCode::kStepBits, at += sizeof(Bits)) {
-      const auto apply = [&](const auto& step) {
-        for (std::uint32_t i = 0; i < 4; ++i) {
-          const auto numbers = read<Lanes<float, 2>>(records[i] + at);
-          values.at[i] = step(values.at[i], numbers.at[0], numbers.at[1]);
-        }
-      };
-      const std::uint32_t kind = steps % (1U << TileCode::kStepBits);
-      if (kind == TileCode::kMultiply) {
-        apply([](float x, float shift, float factor) { return (x - shift) * factor; });
-      } else if (kind == TileCode::kDivide) {
-        apply([](float x, float shift, float divisor) { return (x - shift) / divisor; });
-      } else {
-        apply([](float x, float low, float high) { return clamped(x, low, high); });
-      }
+    Four<float> values{};
+    if constexpr (kProducts > 0) {
+      values = from_integers<float>(Family::unsigned_integer, words);
+      for (int i = 1; i <= kProducts; ++i) apply(TileCode::kMultiply, records, i * sizeof(Bits), values);
+    } else {
+      if (out.result == Result::same) return put(out, index, words);
+      if (out.result == Result::int64) return put(out, index, from_integers<std::int64_t>(out.source, words));
+      values = as_floats(out.source, words);
+      std::size_t at = sizeof(Bits);
+      BATCHTREE_ROLLED
+      for (std::uint32_t steps = out.steps; steps != 0; steps >>= TileCode::kStepBits, at += sizeof(Bits))
+        apply(steps % (1U << TileCode::kStepBits), records, at, values);
     }
     if (out.result == Result::float32) return put(out, index, values);
-    const Family half = out.result == Result::float16 ? Family::float16 : Family::bfloat16;
-    put(out, index, each(values, [&](float x) { return static_cast<std::uint16_t>(to_half(x, half)); }));
+    put(out, index,
+        out.result == Result::float16 ? as_halves(Family::float16, values)
+                                      : as_halves(Family::bfloat16, values));
+  }
+
+  BATCHTREE_PORTABLE static Four<std::uint16_t> as_halves(Family half, const Four<float>& values) {
+    return each(values, [half](float x) { return static_cast<std::uint16_t>(to_half(x, half)); });
   }
 
   template <class T>
