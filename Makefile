@@ -77,6 +77,7 @@ bench: build build/peers/installed
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/tensor.py
 	$(BIN)/python benchmarks/dicts.py
+	$(BIN)/python benchmarks/ecosystem.py
 	$(BIN)/python benchmarks/files.py
 	$(BIN)/python benchmarks/chunks.py
 	PYTHONPATH=build/peers $(BIN)/python benchmarks/varied.py

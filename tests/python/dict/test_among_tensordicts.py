@@ -178,6 +178,7 @@ STEPS = [
     lambda td: td.clone(),
     lambda td: td.copy(),
     lambda td: td.apply(lambda x: x + 1),
+    lambda td: td.apply_(lambda x: x * 1),
     lambda td: td.to(torch.float64),
     lambda td: td.to("cpu"),
     lambda td: td.transpose(0, 1).contiguous(),
@@ -191,6 +192,7 @@ STEPS = [
     lambda td: td.flatten_keys().unflatten_keys(),
     lambda td: td.rename("a", "b"),
     lambda td: td.create_nested(("next", "more", "deep")),
+    lambda td: td.update({"next": {"z": td["x"] + 1}}),
     lambda td: td.set_(("next", "y"), td["next", "y"] + 1),
     lambda td: written(td, 0, td[-1].clone()),
     lambda td: torch.cat([td, td]),
@@ -264,6 +266,11 @@ def test_vmap_repeats_the_texts_of_a_dict_that_it_does_not_map_over():
     )
     with pytest.raises(bt.DTypeError, match="'file' is not an array"):
         torch.vmap(lambda row: row)(td)
+
+
+def test_vmap_works_in_chunks():
+    td = make(btt).exclude(("next", "note"))
+    assert shown(torch.vmap(lambda row: row * 2, chunk_size=1)(td)) == shown(td * 2)
 
 
 def test_either_kind_is_a_tensor_collection():

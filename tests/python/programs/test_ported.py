@@ -8,6 +8,7 @@ import types
 import pytest
 import torch
 
+import batchtree.torch as btt
 from support import ROOT
 
 
@@ -20,7 +21,7 @@ def one_thread():
     torch.set_num_threads(threads)
 
 
-def results(name, monkeypatch):
+def results(name, monkeypatch, **options):
     """With our imports, and with those in the program's docstring."""
     path = ROOT / "examples" / "ported" / f"{name}.py"
     ours = path.read_text()
@@ -33,7 +34,7 @@ def results(name, monkeypatch):
         module = types.ModuleType(name)
         monkeypatch.setitem(sys.modules, name, module)
         exec(compile(source, path, "exec"), vars(module))
-        return module.main()
+        return module.main(**options)
 
     return run(ours), run(theirs)
 
@@ -49,6 +50,23 @@ def test_ppo(monkeypatch):
     ours, theirs = results("ppo", monkeypatch)
     assert ours == pytest.approx(theirs, rel=1e-4)
     assert ours["last_reward"] > ours["first_reward"] + 0.5
+
+
+def assert_same_training(ours, theirs):
+    assert isinstance(ours.pop("batch"), btt.TensorDict)
+    assert not isinstance(theirs.pop("batch"), btt.TensorDict)
+    assert all(gradient.any() for gradient in ours["gradients"].values())
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
+def test_torchrls_ppo(monkeypatch):
+    ours, theirs = results("torchrl_ppo", monkeypatch, rounds=4)
+    assert_same_training(ours, theirs)
+    assert ours["rewards"][-1] > ours["rewards"][0] + 0.2
+
+
+def test_torchrls_sac(monkeypatch):
+    assert_same_training(*results("torchrl_sac", monkeypatch, steps=40))
 
 
 def test_the_ray_renderer(monkeypatch):
