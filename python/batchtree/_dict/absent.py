@@ -65,8 +65,6 @@ _METHODS = """
     make_memmap_from_storage map map_iter pack qint32 qint8 quint4x2 quint8 reduce scatter to_csv to_h5
     to_json to_lazystack to_mds to_pandas to_parquet to_store to_zarr
 """
-_ONLY_METHODS = ("from_any", "from_consolidated", "from_dict", "from_tuple", "fromkeys", "load_memmap")
-_REMEDIES |= {name: f"use TensorDict.{name}" for name in _ONLY_METHODS}
 
 
 class AbsentMethod:

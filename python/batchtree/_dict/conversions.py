@@ -183,7 +183,11 @@ class Conversions(Family):
         device: Any = None,
         batch_size: Any = None,
     ) -> Self:
-        """`from_any` of a tuple, whose items get the keys "0", "1" and so on."""
+        """`from_any` of a tuple, whose items get the keys "0", "1" and so on.
+
+        >>> TensorDict.from_tuple((np.zeros(4), np.ones(4))).keys()
+        ['0', '1']
+        """
         _require(isinstance(obj, tuple | list), "from_tuple", "a tuple", obj)
         return cls._of_fields("from_tuple", tuple(obj), auto_batch_size, batch_dims, device, batch_size)
 

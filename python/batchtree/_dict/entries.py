@@ -68,7 +68,11 @@ class Entries(_core.TensorDict):
 
     @classmethod
     def fromkeys(cls, keys: Iterable[Any], value: Any = 0) -> Self:
-        """A dict without batch dimensions that has `value` under each key."""
+        """A dict without batch dimensions that has `value` under each key.
+
+        >>> TensorDict.fromkeys(["wins", "losses"]).to_dict(convert_tensors=True)
+        {'wins': 0, 'losses': 0}
+        """
         return cls(dict.fromkeys(keys, value))
 
     def to_dict(self, *, retain_none: bool = True, convert_tensors: bool | str = False) -> dict[str, Any]:

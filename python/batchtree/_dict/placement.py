@@ -242,6 +242,7 @@ class Placement(Family):
         if inplace:
             result = self.unlock_()._become(result)
         result.is_locked = True
+        result._mark_consolidated()
         return result
 
     def share_memory_(self) -> Self:

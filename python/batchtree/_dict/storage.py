@@ -158,6 +158,10 @@ class Storage(Family):
         mode: With "r+", writes reach the files. By default and with "r" the mapping is copy-on-write.
         out: A dict that takes the entries, as in `load_memmap_`.
         subpath: The key of a nested dict to return, or its names with slashes between them.
+
+        >>> _ = TensorDict({"x": [1, 2]}, [2]).memmap("rollout")
+        >>> TensorDict.load_memmap("rollout")["x"]
+        array([1, 2])
         """
         access = folders.access_for(mode, "private_map", "load_memmap")
         return cls._load(expanded(prefix, "load_memmap"), access, device, non_blocking, framework, **options)

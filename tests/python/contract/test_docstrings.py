@@ -56,3 +56,12 @@ def test_every_class_and_function_written_in_python_has_an_example():
     written = {name for _, name, value in PUBLIC if value is not getattr(bt._core, name, None)}
     assert {"DataLoader", "Normalize", "Weighted", "mnist", "save"} <= written
     assert written - shown == set()
+
+
+def test_every_public_name_of_a_dict_has_a_docstring():
+    def text(member):
+        # A native function's `__doc__` begins with its signature.
+        native = getattr(getattr(member, "fget", member), "__nb_signature__", None)
+        return any(overload[1] for overload in native) if native else member.__doc__
+
+    assert [name for name in members_of(bt.TensorDict) if not text(getattr(bt.TensorDict, name))] == []

@@ -255,6 +255,12 @@ FUNCTIONS = {
     "from_any": lambda lib: lib.TensorDict.from_any(
         {"t": (values(3), Sample(values(3))), "r": records(), "s": Step(values(3), "x")}, auto_batch_size=True
     ),
+    "makers of the package": lambda lib: [
+        lib.from_any((values(3),)),
+        lib.from_dict({"a": values(3)}, batch_size=[3]),
+        lib.from_tuple((values(3),), auto_batch_size=True),
+        lib.fromkeys(["a", "b"], 2),
+    ],
     "from_any leaves": lambda lib: [lib.TensorDict.from_any(x) for x in (3, "a", [1, 2], values(2))],
     "from_tuple": lambda lib: lib.TensorDict.from_tuple((values(3), (values(3, 2),)), batch_size=[3]),
     "from_list": lambda lib: lib.TensorDict.from_list([{"a": values(2)}] * 3, batch_size=[3, 2], names="uv"),

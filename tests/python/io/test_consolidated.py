@@ -33,7 +33,7 @@ def make(lib):
 @pytest.mark.parametrize(("writer", "reader"), [(btt, btt), (btt, tensordict), (tensordict, btt)])
 def test_either_library_reads_the_others_file(writer, reader, tmp_path):
     make(writer).consolidate(tmp_path / "td.bin", metadata=True)
-    read = reader.TensorDict.from_consolidated(tmp_path / "td.bin")
+    read = reader.from_consolidated(tmp_path / "td.bin")
     assert_matches(*((read, make(tensordict)) if reader is btt else (make(btt), read)))
     assert len(read.keys()) == 6
     assert not read.is_locked
@@ -80,6 +80,7 @@ def test_writes_to_the_result_reach_the_file_and_those_to_a_reader_do_not(make_a
     result = td.consolidate(tmp_path / "td.bin", inplace=inplace)
     assert (result is td) == inplace
     assert result.is_locked
+    assert result.is_consolidated()
     assert result.keys() == ["n", "x"]
     assert type(result["x"]) is type(make_array(1))
     result["x"][0] = 7
