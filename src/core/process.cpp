@@ -1,16 +1,15 @@
 #include "core/process.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <fstream>
 #include <string>
-#include <thread>
 
 #include "core/launcher.h"
+#include "core/platform.h"
 
 namespace batchtree {
 namespace {
@@ -27,14 +26,6 @@ void watch_forks() {
                      });
 }
 
-int allowed_cores([[maybe_unused]] pid_t process) {
-#ifdef __linux__
-  cpu_set_t cores;
-  if (sched_getaffinity(process, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
-#endif
-  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
-}
-
 // Version 2 has "quota period" in one file, and version 1 a file for each. No quota is "max" or -1.
 std::optional<int> quota_of(const std::filesystem::path& group) {
   std::int64_t quota = 0;
@@ -48,7 +39,10 @@ std::optional<int> quota_of(const std::filesystem::path& group) {
 }
 
 std::optional<int> process_quota() {
-  static const std::optional<int> quota = cgroup_cores("/proc/self/cgroup", "/sys/fs/cgroup");
+  static const std::optional<int> quota = [] {
+    const auto groups = platform::cgroups();
+    return groups ? cgroup_cores(groups->membership, groups->root) : std::nullopt;
+  }();
   return quota;
 }
 
@@ -71,7 +65,7 @@ std::optional<int> cgroup_cores(const std::filesystem::path& membership, const s
 }
 
 int usable_cores() {
-  const int allowed = allowed_cores(0);
+  const int allowed = platform::Affinity().core_count();
   return std::min(allowed, process_quota().value_or(allowed));
 }
 
@@ -80,8 +74,19 @@ int share_of_cores() {
   const LocalRanks ranks = local_ranks();
   if (ranks.count == 1) return own;
   // A launcher that pins its ranks keeps all their cores itself.
-  const int shared = ranks.cores ? *ranks.cores : allowed_cores(getppid());
+  const int shared = ranks.cores ? *ranks.cores : platform::Affinity(getppid()).core_count();
   return cores_for_rank(own, std::min(shared, process_quota().value_or(shared)), ranks.count);
+}
+
+std::int64_t usable_memory() {
+  std::int64_t nbytes = std::int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+  if (const auto groups = platform::cgroups()) {
+    for (const char* file : {"memory.max", "memory/memory.limit_in_bytes"}) {
+      if (std::int64_t limit = 0; std::ifstream(groups->root / file) >> limit)
+        nbytes = std::min(nbytes, limit);
+    }
+  }
+  return nbytes;
 }
 
 std::uint64_t fork_generation() {

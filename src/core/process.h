@@ -13,6 +13,9 @@ int usable_cores();
 /// `usable_cores()` divided among the ranks that a launcher has started on this machine, and at least 1.
 int share_of_cores();
 
+/// The bytes of memory that the machine has, within the limit of its container.
+std::int64_t usable_memory();
+
 /// The tightest CPU quota, in whole cores, of the cgroups that the file `membership` lists and of their
 /// ancestors. They are mounted under `root`.
 std::optional<int> cgroup_cores(const std::filesystem::path& membership, const std::filesystem::path& root);

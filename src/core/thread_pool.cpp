@@ -1,7 +1,5 @@
 #include "core/thread_pool.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cfenv>
@@ -12,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/platform.h"
 #include "core/process.h"
 
 namespace batchtree {
@@ -24,25 +23,16 @@ constinit thread_local bool is_pool_thread = false;
 // What a new thread would inherit from the one that starts it.
 class PoolThread::Inheritance {
  public:
-  Inheritance() {
-    std::fegetenv(&floating_point_);
-#ifdef __linux__
-    sched_getaffinity(0, sizeof cores_, &cores_);
-#endif
-  }
+  Inheritance() { std::fegetenv(&floating_point_); }
 
-  void replace([[maybe_unused]] const Inheritance& earlier) const {
+  void replace(const Inheritance& earlier) const {
     std::fesetenv(&floating_point_);
-#ifdef __linux__
-    if (!CPU_EQUAL(&cores_, &earlier.cores_)) sched_setaffinity(0, sizeof cores_, &cores_);
-#endif
+    if (cores_ != earlier.cores_) cores_.apply();
   }
 
  private:
   std::fenv_t floating_point_{};
-#ifdef __linux__
-  cpu_set_t cores_{};
-#endif
+  platform::Affinity cores_;
 };
 
 struct PoolThread::Worker {

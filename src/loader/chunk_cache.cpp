@@ -1,9 +1,6 @@
 #include "loader/chunk_cache.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <fstream>
 #include <tuple>
 #include <utility>
 
@@ -22,19 +19,11 @@ namespace {
 constexpr std::int64_t kMostChunks = std::int64_t{1} << 26;
 constexpr std::int64_t kMostMixedBytes = std::int64_t{512} << 20;
 
-std::int64_t machine_memory() {
-  std::int64_t nbytes = std::int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
-  for (const char* file : {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    if (std::int64_t limit = 0; std::ifstream(file) >> limit) nbytes = std::min(nbytes, limit);
-  }
-  return nbytes;
-}
-
 // A large size is often meant for the disk.
 std::int64_t memory_budget(std::int64_t asked) {
   if (asked < 1) fail<ArgumentError>("cache_bytes must be positive, not {}", asked);
   const std::int64_t usual = ChunkOptions().cache_bytes;
-  return asked <= usual ? asked : std::clamp(machine_memory() / 4 / local_ranks().count, usual, asked);
+  return asked <= usual ? asked : std::clamp(usable_memory() / 4 / local_ranks().count, usual, asked);
 }
 
 std::vector<std::int64_t> checked_starts(std::span<const ChunkInfo> infos) {

@@ -1,10 +1,12 @@
 #include "transforms/warp.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <string>
 
 #include "backends/cpu/warp_planes.h"
 #include "core/fail.h"
@@ -38,11 +40,10 @@ AffineMatrix inverse_of(const Affine& affine, const Point& centre) {
 
 // As Python's `round(value, 15)`, for a value from -1 to 1.
 double to_15_decimals(double value) {
-  std::array<char, 24> text{};
-  const char* end =
-      std::to_chars(text.data(), text.data() + text.size(), value, std::chars_format::fixed, 15).ptr;
-  std::from_chars(text.data(), end, value);
-  return value;
+  std::string digits = fmt::format("{:.15f}", std::abs(value));
+  std::erase(digits, '.');
+  // Both numbers are exact, so their quotient is the double nearest to the decimal.
+  return std::copysign(static_cast<double>(std::stoll(digits)) / 1e15, value);
 }
 
 /// The length that holds `ends`, in whole pixels.

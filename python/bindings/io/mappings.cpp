@@ -53,7 +53,7 @@ nb::object place_of_array(nb::handle array) {
     }
     return nb::none();
   }
-  if (place.access == io::Access::private_map && io::has_private_changes(start, place.size))
+  if (place.access == io::Access::private_map && platform::has_private_changes(start, place.size))
     return nb::none();
   const io::Access access = tensor.storage()->writable() ? place.access : io::Access::read_only;
   return nb::make_tuple(place.path, place.identity.inode, place.identity.birth_nanoseconds, place.offset,

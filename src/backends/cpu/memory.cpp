@@ -6,6 +6,8 @@
 #include <cstddef>
 #include <new>
 
+#include "core/platform.h"
+
 namespace batchtree::cpu {
 namespace {
 
@@ -23,9 +25,7 @@ std::shared_ptr<void> map_huge_pages(std::size_t size) {
   void* data = base;
   std::size_t space = mapped;
   std::align(kHugePage, size, data, space);
-#ifdef MADV_HUGEPAGE
-  madvise(data, size, MADV_HUGEPAGE);
-#endif
+  platform::prefer_huge_pages(data, size);
   return {data, [base, mapped](void*) { munmap(base, mapped); }};
 }
 

@@ -1,12 +1,10 @@
 #include "io/base/mappings.h"
 
 #include <sys/mman.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <atomic>
 #include <map>
-#include <vector>
 
 #include "core/process.h"
 
@@ -24,17 +22,6 @@ std::int64_t page_size() {
   return size;
 }
 
-/// Of an open file if `path` is empty.
-std::optional<FileIdentity> identity_of(int file, const fs::path& path) {
-  struct statx status{};
-  if (statx(file, path.c_str(), AT_EMPTY_PATH, STATX_INO | STATX_BTIME, &status) != 0) return std::nullopt;
-  if ((status.stx_mask & STATX_BTIME) == 0) return FileIdentity{status.stx_ino};
-  // It is only compared, so it may wrap.
-  const auto birth =
-      static_cast<std::uint64_t>(status.stx_btime.tv_sec) * 1'000'000'000 + status.stx_btime.tv_nsec;
-  return FileIdentity{status.stx_ino, static_cast<std::int64_t>(birth)};
-}
-
 void unmap(void* start, std::int64_t size) {
   {
     const std::scoped_lock lock(fork_safe_mutex());
@@ -45,14 +32,14 @@ void unmap(void* start, std::int64_t size) {
 
 }  // namespace
 
-bool FilePlace::is_current() const { return identity_of(AT_FDCWD, path) == identity; }
+bool FilePlace::is_current() const { return platform::identity_of(path) == identity; }
 
 Bytes map_file(int file, const fs::path& path, std::int64_t offset, std::int64_t size, Access access) {
   const bool is_open_to_write = (fcntl(file, F_GETFL) & O_ACCMODE) == O_RDWR;
   const bool is_writable = access == Access::private_map || is_open_to_write;
   const std::int64_t before = offset % page_size();
-  FilePlace place{fs::absolute(path), identity_of(file, {}).value_or(FileIdentity()), offset - before,
-                  before + size, access};
+  FilePlace place{fs::absolute(path), platform::identity_of(file).value_or(platform::FileIdentity()),
+                  offset - before, before + size, access};
   // Without MAP_NORESERVE, a copy-on-write mapping could be no larger than memory.
   void* const start = mmap(nullptr, place.size, PROT_READ | (is_writable ? PROT_WRITE : 0),
                            is_open_to_write ? MAP_SHARED : MAP_PRIVATE | MAP_NORESERVE, file, place.offset);
@@ -80,32 +67,11 @@ std::optional<FilePlace> place_of(const std::byte* data, std::int64_t size) {
   return FilePlace{whole.path, whole.identity, whole.offset + before, size, whole.access};
 }
 
-bool has_private_changes(const std::byte* data, std::int64_t size) {
-  // A page that has been copied is in memory or in swap, and no longer belongs to the file.
-  const auto is_copied = [](std::uint64_t entry) { return entry >> 62 != 0 && (entry >> 61 & 1) == 0; };
-  const auto address = reinterpret_cast<std::intptr_t>(data);
-  const std::int64_t end = (address + size + page_size() - 1) / page_size();
-  try {
-    const Descriptor pages("/proc/self/pagemap", O_RDONLY, "read");
-    constexpr std::int64_t kPagesAtOnce = 1 << 15, kEntryBytes = sizeof(std::uint64_t);
-    std::vector<std::uint64_t> entries;
-    for (std::int64_t page = address / page_size(); page < end; page += kPagesAtOnce) {
-      entries.resize(std::min(kPagesAtOnce, end - page));
-      const std::int64_t wanted = std::ssize(entries) * kEntryBytes;
-      if (pread(pages, entries.data(), wanted, page * kEntryBytes) != wanted) return true;
-      if (std::ranges::any_of(entries, is_copied)) return true;
-    }
-    return false;
-  } catch (const FileError&) {
-    return true;
-  }
-}
-
 Bytes map_place(const FilePlace& place) {
   return reading(place.path, [&] {
     const Descriptor file(place.path, (place.access == Access::shared ? O_RDWR : O_RDONLY) | O_NONBLOCK,
                           "map");
-    if (identity_of(file, {}) != place.identity || lseek(file, 0, SEEK_END) - place.size < place.offset)
+    if (platform::identity_of(file) != place.identity || lseek(file, 0, SEEK_END) - place.size < place.offset)
       refuse("it has been replaced or cut short since an array of it was sent to this process");
     return within_memory_limits(place.access, [&](Access access) {
       return map_file(file, place.path, place.offset, place.size, access);

@@ -3,23 +3,16 @@
 #include <cstdint>
 #include <optional>
 
+#include "core/platform.h"
 #include "io/base/bytes.h"
 
 /// The files that this process has mapped, so that an address can be traced back to its file.
 namespace batchtree::io {
 
-/// Tells a file from one that has taken its path. A new file may get the number of one that was removed.
-struct FileIdentity {
-  std::uint64_t inode = 0;
-  std::int64_t birth_nanoseconds = 0;
-
-  bool operator==(const FileIdentity&) const = default;
-};
-
 /// Where some mapped bytes are, in terms that another process can use.
 struct FilePlace {
   fs::path path;
-  FileIdentity identity;
+  platform::FileIdentity identity;
   std::int64_t offset = 0;
   std::int64_t size = 0;
   Access access = Access::read_only;
@@ -35,10 +28,6 @@ bool has_mappings();
 
 /// Empty unless the bytes are all in one of the mappings.
 std::optional<FilePlace> place_of(const std::byte* data, std::int64_t size);
-
-/// Whether this process has written to any page of these bytes of a copy-on-write mapping. If the system
-/// will not say, it has.
-bool has_private_changes(const std::byte* data, std::int64_t size);
 
 /// The same bytes again, mapped in the same way. Refuses a file that has been replaced or cut short.
 Bytes map_place(const FilePlace& place);

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "core/platform.h"
+
 namespace batchtree::io {
 namespace {
 
@@ -49,7 +51,7 @@ void NewFile::write(std::string_view bytes) {
     written_ += std::ssize(piece);
     if (written_ - sent_ < kWriteBackBytes) continue;
     // The disk starts on this much while the rest is copied, so that little is left for `sync` to wait for.
-    sync_file_range(file_, sent_, kWriteBackBytes, SYNC_FILE_RANGE_WRITE);
+    platform::start_write_back(file_, sent_, kWriteBackBytes);
     sent_ += kWriteBackBytes;
   }
 }

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstdlib>
 
+#include "core/platform.h"
 #include "io/base/mappings.h"
 
 namespace batchtree::io {
@@ -29,7 +30,7 @@ Bytes scratch_file(std::int64_t size) {
   const ScratchFolder folder;
   const Descriptor file(folder.path() / "scratch", O_RDWR | O_CREAT | O_EXCL, "write to", scratch_root());
   // A full disk is an error here, where later it would be a signal.
-  if (const int failure = posix_fallocate(file, 0, size)) fail_to("write to", scratch_root(), failure);
+  if (const int failure = platform::reserve_space(file, size)) fail_to("write to", scratch_root(), failure);
   return map_file(file, folder.path() / "scratch", 0, size, Access::streamed);
 }
 

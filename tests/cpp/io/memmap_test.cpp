@@ -43,9 +43,10 @@ TEST_F(Memmap, APlaceMapsTheSameBytesUntilTheFileIsReplaced) {
   const Tensor x = load_dict(folder).at("x");
   const io::FilePlace place = io::place_of(x.data() + 8, 16).value_or(io::FilePlace());
   EXPECT_EQ(io::map_place(place).text(), bytes_of(x).substr(8));
-  EXPECT_FALSE(io::has_private_changes(x.data(), x.nbytes()));
+  // Only Linux can tell, and only Linux has cgroups.
+  EXPECT_EQ(platform::has_private_changes(x.data(), x.nbytes()), !platform::cgroups());
   x.values<std::int64_t>()[0] = 1;
-  EXPECT_TRUE(io::has_private_changes(x.data(), x.nbytes()));
+  EXPECT_TRUE(platform::has_private_changes(x.data(), x.nbytes()));
   save_memmap(rows, folder);
   EXPECT_THAT(message_of<FileFormatError>([&] { io::map_place(place); }), HasSubstr("replaced"));
 }

@@ -141,7 +141,7 @@ class DiskCache:
         write(part)
         if os.fstat(file).st_size != size:
             raise OSError(errno.EIO, f"{part!r} has not got the {size} bytes that were written to it")
-        os.fdatasync(file)
+        os.fsync(file)
         with self._ledger():
             os.rename(part, path)
             fcntl.flock(file, fcntl.LOCK_SH)
