@@ -1,4 +1,4 @@
-# The library, its headers, and the package that find_package(batchtree) reads.
+# The library, its headers, and the files that find_package(batchtree) and pkg-config read.
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
@@ -16,6 +16,8 @@ foreach(dependency ${batchtree_fetchable})
     set(library $<INSTALL_PREFIX>/${CMAKE_INSTALL_LIBDIR}/batchtree/lib${built}.a)
   endif()
   target_link_libraries(batchtree INTERFACE $<INSTALL_INTERFACE:${library}>)
+  string(REPLACE "$<INSTALL_PREFIX>" "\${prefix}" library ${library})
+  string(APPEND pc_libraries " ${library}")
 endforeach()
 # Again, since libzip needs it after itself.
 target_link_libraries(batchtree INTERFACE $<INSTALL_INTERFACE:ZLIB::ZLIB>)
@@ -27,3 +29,8 @@ install(EXPORT batchtree NAMESPACE batchtree:: FILE batchtreeTargets.cmake DESTI
 write_basic_package_version_file(batchtreeConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES cmake/batchtreeConfig.cmake ${PROJECT_BINARY_DIR}/batchtreeConfigVersion.cmake
         DESTINATION ${package_folder})
+
+set(pc_folder ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+file(RELATIVE_PATH prefix_from_pc_folder /${pc_folder} /)
+configure_file(cmake/batchtree.pc.in batchtree.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/batchtree.pc DESTINATION ${pc_folder})

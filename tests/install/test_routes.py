@@ -51,7 +51,7 @@ for framework, kind in (("torch", torch.Tensor), ("jax", jax.Array)):
 
 
 def example(language):
-    return re.search(rf"```{language}\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    return "".join(re.findall(rf"```{language}\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL))
 
 
 @pytest.fixture
@@ -129,15 +129,40 @@ def build_consumer(run, folder, *options):
     assert run("built/consumer", FASHION) == "60000"
 
 
-def test_find_package(run, tmp_path):
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """The C++ library, installed and then moved, with its sources gone."""
+    folder = tmp_path_factory.mktemp("installed")
+    run = runner_in(folder)
     run("git", "clone", ROOT, "clone")
     run("cmake", "-S", "clone", "-B", "clone/build/route", "-G", "Ninja")
     run("cmake", "--build", "clone/build/route")
     run("cmake", "--install", "clone/build/route", "--prefix", "installed")
-    shutil.rmtree(tmp_path / "clone")
-    build_consumer(
-        run, tmp_path, f"-DCMAKE_PREFIX_PATH={(tmp_path / 'installed').rename(tmp_path / 'moved')}"
-    )
+    shutil.rmtree(folder / "clone")
+    return (folder / "installed").rename(folder / "moved")
+
+
+def test_find_package_and_pkg_config(run, tmp_path, installed):
+    build_consumer(run, tmp_path, f"-DCMAKE_PREFIX_PATH={installed}")
+    flags = run("pkg-config", "--cflags", "--libs", next(installed.rglob("batchtree.pc")))
+    run("c++", "consumer/main.cpp", *flags.split(), "-o", "plain")
+    assert run("./plain", FASHION) == "60000"
+
+
+def build_with_libtorch(run, project, installed):
+    libtorch = run(sys.executable, "-c", "import torch; print(torch.utils.cmake_prefix_path)")
+    run("cmake", "-S", project, "-B", "built", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={installed};{libtorch}")
+    run("cmake", "--build", "built")
+
+
+def test_tensors_are_shared_with_libtorch(run, installed):
+    build_with_libtorch(run, Path(__file__).with_name("libtorch"), installed)
+    assert "PASSED" in run("built/libtorch_test")
+
+
+def test_the_libtorch_example_learns(run, installed):
+    build_with_libtorch(run, ROOT / "examples" / "libtorch", installed)
+    assert float(run("built/train_libtorch", FASHION).split()[-1]) > 0.8
 
 
 def test_fetch_content(run, tmp_path):
