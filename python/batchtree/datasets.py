@@ -7,6 +7,7 @@ from typing import Any
 
 from batchtree import _core
 from batchtree._base.paths import expanded
+from batchtree._base.publishing import publish
 from batchtree._dict import TensorDict
 
 __all__ = ["cifar10", "cifar100", "image_folder", "mnist"]
@@ -75,3 +76,6 @@ def mnist(folder: str | os.PathLike[str], train: bool = True, *, framework: str 
     (10000, 1, 28, 28)
     """
     return TensorDict(_core.mnist(expanded(folder, "mnist"), bool(train)), framework=framework)
+
+
+publish(__name__)

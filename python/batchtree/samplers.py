@@ -13,6 +13,7 @@ import numpy as np
 
 from batchtree import _core
 from batchtree._arrays.array_likes import as_array
+from batchtree._base.publishing import publish
 from batchtree._base.seeds import draw_seed
 from batchtree._base.versions import Versioned
 
@@ -139,3 +140,6 @@ def _count(num_samples: int) -> int:
     if not 1 <= operator.index(num_samples) <= 2**62:
         raise _core.ArgumentError(f"expected num_samples from 1 to 2^62 but got {num_samples}")
     return operator.index(num_samples)
+
+
+publish(__name__)

@@ -8,12 +8,19 @@ from collections.abc import Callable, Iterator, Sized
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from batchtree._base.extras import needed
+
+needed("torch", "batchtree.transformers")
+needed("transformers", "batchtree.transformers")
+
+# ruff: noqa: E402
 import torch
 import transformers
 from torch.utils import data as torch_data
 from transformers import trainer_pt_utils
 
 from batchtree import _core
+from batchtree._base.publishing import publish
 from batchtree._base.seeds import draw_seed
 from batchtree._loader.passes import BatchIterator
 from batchtree._loader.sources import is_iterable
@@ -225,3 +232,6 @@ class Trainer(TrainerMixin, transformers.Trainer):
     >>> issubclass(Trainer, transformers.Trainer)
     True
     """
+
+
+publish(__name__)

@@ -1,7 +1,7 @@
 """Ops with the names and meanings of torchvision's v2 transforms.
 
-In a loader, neighbouring ops run as one pass and each row has its own random draws. A field's format says
-where its channels, height and width are. Without one, height and width are last, and a batch's channels
+In a loader, neighbouring ops run as one fused kernel and each row has its own random draws. A field's format
+says where its channels, height and width are. Without one, height and width are last, and a batch's channels
 are axis 1 at rank 2 and axis -3 from rank 4.
 
 Random ops of one kind that are given the same `stream` name make the same draws, whatever their fields.

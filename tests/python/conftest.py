@@ -1,11 +1,15 @@
+import importlib.util
 import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-import support.load_torchvision  # noqa: F401
 from support.servers import Nginx
+
+# `make test-versions` runs without torchvision. A test that needs it still fails there, at its own import.
+if importlib.util.find_spec("torchvision"):
+    import support.load_torchvision  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

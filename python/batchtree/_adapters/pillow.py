@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from batchtree._base.extras import how_to_install
+
 _MODES = (None, "L", "LA", "RGB", "RGBA")
 
 
@@ -15,7 +17,7 @@ def decode(file: bytes, channels: int, upright: bool, reduction: int, max_pixels
     try:
         from PIL import Image, ImageOps, UnidentifiedImageError
     except ImportError:
-        return "Pillow reads more, but it is not installed"
+        return f"Pillow reads more, but it is not installed; {how_to_install('PIL')}"
     try:
         image: Image.Image = Image.open(io.BytesIO(file))
         if image.format == "EPS":

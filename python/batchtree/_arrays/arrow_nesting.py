@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import json
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchtree import _core
+from batchtree._base.extras import needed
 
 _MAX_DEPTH = 64
 
@@ -17,11 +17,7 @@ _MAX_DEPTH = 64
 @functools.cache
 def arrow(module: str = "") -> Any:
     """pyarrow, or one of its modules."""
-    try:
-        return importlib.import_module(f"pyarrow.{module}".rstrip("."))
-    except ModuleNotFoundError as error:
-        error.add_note("batchtree reads tables through pyarrow; install it")
-        raise
+    return needed(f"pyarrow.{module}".rstrip("."), "reading tables")
 
 
 class Form(NamedTuple):

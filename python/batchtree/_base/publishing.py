@@ -18,8 +18,12 @@ def _is_private(value: object) -> bool:
 
 
 def publish(module_name: str) -> None:
-    """Moves there what the module's `__all__` takes from private modules, and the methods of its classes."""
+    """Moves there what the module's `__all__` takes from private modules, and the methods of its classes.
+
+    From then on, `dir()` of the module shows only those names.
+    """
     module = sys.modules[module_name]
+    vars(module)["__dir__"] = module.__all__.copy
     values = [getattr(module, name) for name in module.__all__]
     moved = [
         each for each in values if _is_private(each) and (inspect.isclass(each) or inspect.isfunction(each))

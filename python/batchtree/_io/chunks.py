@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import importlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -110,14 +109,6 @@ class Chunks(abc.ABC):
     def native_rows(self, number: int | None) -> Any:
         """What the engine calls, with None for `no_rows`."""
         return self.no_rows() if number is None else self.read(number)
-
-
-def needed(library: str, kind: str) -> Any:
-    try:
-        return importlib.import_module(library)
-    except ModuleNotFoundError as error:
-        error.add_note(f"batchtree reads {kind} through {library}; install it")
-        raise
 
 
 def as_wanted(rows: Any, dict_type: type[TensorDict], framework: str | None) -> Any:

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from batchtree import _core
+from batchtree._base.extras import needed
 from batchtree._io.array_chunks import ArrayChunks, Stored, Unreadable, content_of
-from batchtree._io.chunks import Options, needed
+from batchtree._io.chunks import Options
 from batchtree._io.hdf5_links import ONLY_LOCAL, Members, files_behind
 from batchtree._io.picking import Path
 from batchtree._io.places import File
@@ -19,7 +20,7 @@ class Hdf5Chunks(ArrayChunks):
     kind = "HDF5"
 
     def __init__(self, files: Sequence[File], options: Options) -> None:
-        self._h5py = needed("h5py", "HDF5")
+        self._h5py = needed("h5py", "reading HDF5")
         self.files = files
         # One mapping serves all the chunks of a file, since a process may have only so many.
         self._mapped: dict[int, Any] = {}

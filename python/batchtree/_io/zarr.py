@@ -8,8 +8,9 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from batchtree._base.extras import needed
 from batchtree._io.array_chunks import ArrayChunks, Stored, content_of
-from batchtree._io.chunks import Options, needed
+from batchtree._io.chunks import Options
 from batchtree._io.picking import Path
 from batchtree._io.places import File, Folder
 from batchtree._io.places.files import versions_below
@@ -19,7 +20,7 @@ class ZarrChunks(ArrayChunks):
     kind = "Zarr"
 
     def __init__(self, sources: Sequence[File | Folder], options: Options) -> None:
-        self._zarr = needed("zarr", "Zarr")
+        self._zarr = needed("zarr", "reading Zarr")
         # By process, since a forked child cannot share an open zip file.
         self._roots: dict[tuple[int, int], Any] = {}
         self._versions = {

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from batchtree import _core
 from batchtree._arrays.non_tensor import NonTensorStack
+from batchtree._base.extras import needed
 from batchtree._base.seeds import draw_seed
 from batchtree._datasets.file_order import files_hash
 from batchtree._datasets.windows import reread_windows
@@ -273,11 +274,9 @@ class _Start:
         )
 
     def _in_workers(self, dataset: Any, options: dict[str, Any], turns: Turns | None) -> tuple[Turns, Reader]:
-        try:
-            from batchtree._loader.workers import InWorkers, Workers, WorkerStream
-        except ModuleNotFoundError as error:
-            error.add_note("DataLoader: worker processes are torch's; install it, or set num_workers=0")
-            raise
+        needed("torch", "DataLoader with num_workers above 0")
+        from batchtree._loader.workers import InWorkers, Workers, WorkerStream
+
         setup, state = self._setup, self._state
         if not self._draws and state.seed is None and hasattr(setup.generator, "clone_state"):
             # A sampler may share the generator, and the run that saved the state drew nothing here.

@@ -45,7 +45,7 @@ class Normalize(Transform):
 class Dequantize(Transform):
     """Integers to float32, as `(x - zero_point) * scale`, with one number or one for each channel.
 
-    A packed field is unpacked in the same pass as its gather.
+    A packed field is unpacked by the kernel that gathers it.
 
     >>> Dequantize(0.5, zero_point=1).batched(Tensor([[-7, 7]], "dual_int4")).tolist()
     [[-4.0, 3.0]]

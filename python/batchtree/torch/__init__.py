@@ -5,9 +5,12 @@
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-import torch.utils.data as _torch_data
-
 import batchtree as _batchtree
+from batchtree._base.extras import needed as _needed
+
+_torch_data = _needed("torch.utils.data", "batchtree.torch")
+
+# ruff: noqa: E402
 from batchtree._base.publishing import explain_wrong_calls as _explain_wrong_calls
 from batchtree._base.publishing import publish as _publish
 from batchtree._dict.absent import absent_names_of as _absent_names_of

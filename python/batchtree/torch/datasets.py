@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 import batchtree
+from batchtree._base.publishing import publish
 from batchtree.torch._dicts import TensorDict
 
 __all__ = ["cifar10", "cifar100", "image_folder", "mnist"]
@@ -31,3 +32,6 @@ def image_folder(
 def mnist(folder: str | os.PathLike[str], train: bool = True, *, framework: str = "torch") -> TensorDict:
     """MNIST or Fashion-MNIST from the IDX files in `folder`, gzipped or not."""
     return TensorDict(batchtree.datasets.mnist(folder, train), framework=framework)
+
+
+publish(__name__)

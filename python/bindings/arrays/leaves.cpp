@@ -11,6 +11,7 @@
 #include "bindings/arrays/torch_arrays.h"
 #include "bindings/base/enums.h"
 #include "bindings/base/errors.h"
+#include "bindings/base/extras.h"
 #include "bindings/dict/gpus.h"
 #include "bindings/dict/ragged.h"
 #include "core/fail.h"
@@ -38,7 +39,7 @@ Leaf from_array(nb::handle array, Kind kind) {
 
 // JAX narrows 64-bit integers unless it is told not to, and would wrap those that do not fit.
 nb::object to_jax(const Tensor& tensor) {
-  nb::object array = nb::module_::import_("jax.numpy").attr("asarray")(to_numpy(pinned(tensor)));
+  nb::object array = import_extra("jax.numpy", "framework='jax'").attr("asarray")(to_numpy(pinned(tensor)));
   const DType taken = to_dtype(nb::getattr(array, "dtype"));
   if (is_integer(taken) && taken != tensor.dtype() && !equal(tensor.to(taken).to(tensor.dtype()), tensor)) {
     fail<DTypeError>("a value does not fit in JAX's {}; turn on jax_enable_x64", name(taken));

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "bindings/arrays/dlpack_types.h"
+#include "bindings/base/extras.h"
 
 namespace batchtree::python {
 namespace {
@@ -26,7 +27,7 @@ ExchangeApi find_exchange_api(nb::handle tensor_type) {
 
 Torch find_torch() {
   const auto get = [](nb::handle owner, const char* name) { return nb::getattr(owner, name).release(); };
-  const nb::handle module = nb::module_::import_("torch").release();
+  const nb::handle module = import_extra("torch", "a torch tensor").release();
   // The public functions are Python wrappers around these, and cost as much again.
   const nb::handle native = get(module, "_C");
   const nb::handle autograd = get(native, "_autograd");

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import importlib
 import os
 import random
 import re
@@ -13,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from batchtree import _core
+from batchtree._base.extras import needed
 from batchtree._io.places import urls
 
 Result = TypeVar("Result")
@@ -85,10 +85,10 @@ class Server:
 
     def _resolved(self, url: str) -> tuple[Any, str]:
         options = dict(self._options)
-        core = importlib.import_module("fsspec.core")
+        core = needed("fsspec.core", "a remote file")
         if self.is_web:
             urls.keep_credentials_out_of("fsspec.http")
-            timeout = importlib.import_module("aiohttp").ClientTimeout(
+            timeout = needed("aiohttp", "a file on the web").ClientTimeout(
                 sock_connect=_SILENT_SECONDS, sock_read=_SILENT_SECONDS
             )
             # A server that compressed its answers would not give the ranges of the file.
@@ -103,7 +103,7 @@ class Server:
         is_only_status = status is not None and self.is_web
         told = f"the server answers {status}" if is_only_status else self._told(url, causes)
         if isinstance(causes[0], ImportError):
-            return ImportError(f"{start}: remote files need fsspec and its package for the protocol ({told})")
+            return ImportError(f"{start}: {causes[0]}")
         if isinstance(root, ShortAnswerError):
             return _core.FileFormatError(f"{start}: it is short: {root}")
         if tries:
