@@ -20,11 +20,12 @@ GPU_PYTHON ?= 3.12
 GPU_PROCESSOR ?= x86_64
 
 BIN := .venv/bin
-CXX_FILES = $(shell find include src python/bindings tests/cpp tests/fuzz examples -name '*.h' -o -name '*.cpp' -o -name '*.cu')
+CXX_FILES = $(shell find include src python/bindings tests/cpp tests/fuzz tests/install examples -name '*.h' -o -name '*.cpp' -o -name '*.cu')
 NVCC := build/nvcc/nvidia/cu13/bin/nvcc
 
 .NOTPARALLEL:
-.PHONY: demo build test test-s3 sanitize test-install test-arm test-current dist bench gpu-deps gpu-check gpu-count fuzz lint format clean
+.PHONY: demo build test test-s3 sanitize test-install test-arm test-current test-versions check-macos docs pictures \
+  dist bench gpu-deps gpu-check gpu-count fuzz lint format clean
 
 # The C++ library alone, and a classifier trained through its loader.
 demo:
@@ -64,6 +65,27 @@ test-arm:
 test-current:
 	@scripts/install-packages library data
 	scripts/test-current
+
+# The core tests, on the oldest and the newest Python, NumPy and torch. It needs micromamba.
+test-versions:
+	@scripts/install-packages library data test
+	scripts/test-versions
+
+check-macos: .venv/installed
+	@scripts/install-packages library test
+	scripts/check-macos
+
+# The manual and the API's reference as a site, in build/docs/html.
+docs: build build/docs/tools/installed
+	@scripts/install-packages docs
+	PYTHONPATH=build/docs/tools:tests/python $(BIN)/python docs/site/gather.py build/docs/source
+	PYTHONPATH=build/docs/tools:tests/python $(BIN)/python -m sphinx --quiet --fail-on-warning --fresh-env --jobs $(JOBS) \
+	  build/docs/source build/docs/html
+
+pictures: build
+	$(BIN)/python docs/site/diagrams.py
+	$(BIN)/python docs/site/gallery.py
+	$(BIN)/python docs/site/plots.py
 
 dist: .venv/release
 	PATH="$(abspath $(BIN)):$$PATH" scripts/build-dist
@@ -148,6 +170,10 @@ build/nvcc/installed: requirements-cuda.txt | .venv/installed
 build/s3/installed: requirements-s3.txt scripts/install-seaweedfs | .venv/installed
 	scripts/install-seaweedfs build/s3/server
 	$(BIN)/pip install --quiet --no-deps --upgrade --target build/s3/client --requirement requirements-s3.txt
+	@touch $@
+
+build/docs/tools/installed: requirements-docs.txt | .venv/installed
+	$(BIN)/pip install --quiet --no-warn-conflicts --upgrade --target build/docs/tools --requirement requirements-docs.txt
 	@touch $@
 
 build/atheris/installed: requirements-fuzz.txt | .venv/installed

@@ -1,5 +1,5 @@
-// The C++ in README.md and docs/. tests/python/test_docs.py checks that each block there is an excerpt of
-// this.
+// The C++ in README.md and docs/. test_docs.py checks that each block there is an excerpt of this file or
+// of an example.
 #include <filesystem>
 #include <fstream>
 #include <optional>

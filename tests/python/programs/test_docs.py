@@ -6,7 +6,7 @@ import pytest
 
 from support import ROOT, run_python
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(page, language):
@@ -15,7 +15,7 @@ def blocks(page, language):
 
 def each_page_with(language):
     pages = [page for page in PAGES if blocks(page, language)]
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+    return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 @each_page_with("python")
@@ -27,7 +27,8 @@ def test_a_pages_examples_run_and_their_assertions_hold(page, fashion_folder):
 
 @each_page_with("cpp")
 def test_a_pages_cpp_is_an_excerpt_of_code_that_runs(page):
-    tested = "".join((ROOT / "tests" / "cpp" / "user_manual_test.cpp").read_text().split())
+    sources = [ROOT / "tests" / "cpp" / "user_manual_test.cpp", *ROOT.glob("examples/**/*.cpp")]
+    tested = "".join(word for source in sources for word in source.read_text().split())
     for block in blocks(page, "cpp"):
         assert "".join(block.split()) in tested, block
 
@@ -46,7 +47,7 @@ def test_links_lead_to_files_and_headings():
 
 def test_the_readme_lists_every_page():
     listed = re.findall(r"^\| \[.*?\]\((.*?)\)", PAGES[0].read_text(), re.MULTILINE)
-    assert sorted(ROOT / path for path in listed) == PAGES[1:]
+    assert sorted(ROOT / path for path in listed) == sorted(PAGES[1:])
 
 
 def test_the_torch_example_learns(fashion_folder):
