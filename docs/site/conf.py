@@ -38,7 +38,9 @@ def _is_anothers(_app: Any, _kind: str, _name: str, member: object, is_skipped: 
     return is_skipped or (is_code and not module.startswith("batchtree"))
 
 
-def _as_restructured_text(_app: Any, _kind: str, _name: str, _member: object, _options: Any, lines: list[str]) -> None:
+def _as_restructured_text(
+    _app: Any, _kind: str, _name: str, _member: object, _options: Any, lines: list[str]
+) -> None:
     """Docstrings are plain text for `help`, where an argument is described as "name: text"."""
     paragraphs = "\n".join(lines).split("\n\n")
     for number, paragraph in enumerate(paragraphs):

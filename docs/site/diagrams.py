@@ -13,8 +13,28 @@ def way_of_a_batch() -> None:
     drawing.box(380, 10, 350, 170, GREY)
     drawing.text(555, 28, "On the iterating thread", "middle")
     drawing.box(20, 50, 135, 115, BLUE, "Order", "picks rows from", "the seed, epoch", "and position")
-    drawing.box(180, 50, 160, 115, GREEN, "Fused kernel", "gathers each field,", "and crops, flips and", "normalises it")
-    drawing.box(390, 50, 170, 115, ORANGE, "Your functions", "callable steps and", "batch_transform,", "if there are any")
+    drawing.box(
+        180,
+        50,
+        160,
+        115,
+        GREEN,
+        "Fused kernel",
+        "gathers each field,",
+        "and crops, flips and",
+        "normalises it",
+    )
+    drawing.box(
+        390,
+        50,
+        170,
+        115,
+        ORANGE,
+        "Your functions",
+        "callable steps and",
+        "batch_transform,",
+        "if there are any",
+    )
     drawing.box(585, 50, 135, 115, PURPLE, "Your loop", "gets the batches", "in order, with", "no copy")
     for start, end in [(155, 180), (340, 390), (560, 585)]:
         drawing.arrow(start, 107, end)
@@ -22,7 +42,11 @@ def way_of_a_batch() -> None:
 
 
 def nested_dict() -> None:
-    arrays = {"obs": np.zeros((4, 128, 17)), "action": np.zeros((4, 128, 6)), "next": {"reward": np.zeros((4, 128))}}
+    arrays = {
+        "obs": np.zeros((4, 128, 17)),
+        "action": np.zeros((4, 128, 6)),
+        "next": {"reward": np.zeros((4, 128))},
+    }
     td = bt.TensorDict(arrays, [4, 128])
     drawing = Drawing(740, 200)
     for column, (name, each) in enumerate([("td", td), ("td[0]", td[0]), ("td.reshape(-1)", td.reshape(-1))]):

@@ -23,7 +23,9 @@ class Drawing:
         self._parts.append(f'<rect {place} rx="3" fill="{fill}" stroke="#666"/>')
         for number, line in enumerate(lines):
             weight = "bold" if number == 0 and len(lines) > 1 else "normal"
-            self.text(x + width / 2, y + height / 2 + 19 * (number - (len(lines) - 1) / 2), line, "middle", weight)
+            self.text(
+                x + width / 2, y + height / 2 + 19 * (number - (len(lines) - 1) / 2), line, "middle", weight
+            )
 
     def cells(self, x: float, y: float, values: Iterable[object], fills: Iterable[str]) -> None:
         for number, (value, fill) in enumerate(zip(values, fills, strict=True)):

@@ -69,7 +69,9 @@ def write_python_reference(folder: Path) -> list[str]:
                 shared.append(f":py:obj:`{name} <{seen[id(value)]}>`")
             elif not inspect.isclass(value):
                 listed.append(f".. autofunction:: {address}")
-            elif module.__name__ in ("batchtree.torch", "batchtree.transformers") or issubclass(value, Exception):
+            elif module.__name__ in ("batchtree.torch", "batchtree.transformers") or issubclass(
+                value, Exception
+            ):
                 listed.append(f".. autoclass:: {address}\n    :members:\n    :show-inheritance:")
             else:
                 entry = f".. autoclass:: {address}\n    :members:\n    :undoc-members:"
@@ -97,7 +99,12 @@ def write_cpp_reference(folder: Path, xml: Path) -> list[str]:
             unique = name.replace("/", "-")
             # A friend is private, and Breathe cannot read one that lacks the word "class".
             write(xml / unique, re.sub(r"friend \w+;", "", header.read_text()))
-            write(folder / f"{name}.rst", title(name), f"``#include <batchtree/{name}>``", f".. doxygenfile:: {unique}")
+            write(
+                folder / f"{name}.rst",
+                title(name),
+                f"``#include <batchtree/{name}>``",
+                f".. doxygenfile:: {unique}",
+            )
             pages.append(name)
     subprocess.run(["doxygen", "-"], input=DOXYGEN, text=True, cwd=xml, check=True)
     return pages
@@ -107,7 +114,9 @@ def navigation(readme: str) -> list[str]:
     """A group of pages for each heading under "Documentation"."""
     groups = re.split(r"^### ", readme.partition("\n## Documentation\n")[2], flags=re.MULTILINE)[1:]
     return [
-        contents(re.findall(r"^\| \[.*?\]\((.*?)\.md\)", group, re.MULTILINE), ":hidden:", f":caption: {caption}")
+        contents(
+            re.findall(r"^\| \[.*?\]\((.*?)\.md\)", group, re.MULTILINE), ":hidden:", f":caption: {caption}"
+        )
         for group in groups
         for caption in [group.partition("\n")[0]]
     ]

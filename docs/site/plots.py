@@ -49,8 +49,13 @@ def main() -> None:
     programs.sort(key=lambda row: -number(row[1]))
     bars("programs", "Speed over torch's DataLoader, with one import changed (log scale)", programs, math.log)
 
-    photos = [(row[0].replace("`", ""), row[1], BLUE if "batchtree" in row[0] else GREY) for row in table("Contender", "Rate")]
-    bars("photos", "Photographs decoded, cropped and normalised in a second, on two cores", photos[:-1], float)
+    photos = [
+        (row[0].replace("`", ""), row[1], BLUE if "batchtree" in row[0] else GREY)
+        for row in table("Contender", "Rate")
+    ]
+    bars(
+        "photos", "Photographs decoded, cropped and normalised in a second, on two cores", photos[:-1], float
+    )
 
     dicts = [(row[0], row[4], GREEN) for row in table("Operation", "Alone")]
     bars("dicts", "Speed over tensordict, with every tensor of the result read (log scale)", dicts, math.log)

@@ -19,6 +19,7 @@ from typing import Any
 from batchtree import _core
 from batchtree._arrays.non_tensor import NonTensorBase, NonTensorData, are_equal, from_lists
 from batchtree._base import records
+from batchtree._base.extras import needed
 from batchtree._base.on_import import when_imported
 from batchtree._dict import TensorDict
 from batchtree._trees import pytrees
@@ -41,7 +42,7 @@ def from_tensordict(source: Any) -> Any:
 
 
 def _converted(source: Any, dict_type: type[TensorDict]) -> Any:
-    theirs = importlib.import_module("tensordict")
+    theirs = needed("tensordict", "converting to or from its dicts")
     if isinstance(source, theirs.NonTensorStack):
         return from_lists(source.tolist(), source.ndim)
     if theirs.is_non_tensor(source):
@@ -63,7 +64,7 @@ def to_tensordict(source: Any) -> Any:
     >>> to_tensordict(TensorDict({"x": [1, 2]}, [2])).batch_size
     torch.Size([2])
     """
-    theirs = importlib.import_module("tensordict")
+    theirs = needed("tensordict", "converting to or from its dicts")
 
     def converted(value: Any) -> Any:
         if isinstance(value, TensorDict):

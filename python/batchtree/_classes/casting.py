@@ -106,11 +106,16 @@ def _uncast(instance: Any, name: str, value: Any) -> Any:
     is_wanted = _is_array_type if isinstance(value, tuple) else _is_dict_type
     if any(map(is_wanted, _choices(hint_of(type(instance), name)))) and _arrays_in(value):
         return value
-    if batch_size and any(tuple(x.shape)[: len(batch_size)] == batch_size for x in _arrays_in(value)):
+    fits = [tuple(x.shape)[: len(batch_size)] == batch_size for x in _arrays_in(value)]
+    if batch_size and any(fits):
+        # tensordict never batches these, but programs written for batchtree rely on it where all of them fit.
         warn_user(
-            f"{type(instance).__name__}.{name}: the arrays in a {type(value).__name__} are not indexed with "
-            "the batch; give a TensorDict, or annotate the field as one"
+            f"{type(instance).__name__}.{name}: the arrays in this {type(value).__name__} are "
+            f"{'' if all(fits) else 'not '}indexed with the batch; to choose, annotate the field as a "
+            "TensorDict or an array, or give a NonTensorData"
         )
+        if all(fits):
+            return value
     return NonTensorData(value)
 
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-import importlib
 import weakref
 from collections.abc import Iterator
 from typing import Any, Self
 
 from batchtree import _core
+from batchtree._base.extras import needed
 from batchtree._dict.family import Family
 from batchtree._dict.keys import normal_key
 
@@ -166,7 +166,7 @@ def _check_module(op: str, module: Any) -> None:
 
 def _finished(weights: Any, as_module: bool, lock: bool) -> Any:
     if as_module:
-        theirs = importlib.import_module("tensordict")
+        theirs = needed("tensordict", "as_module=True")
         weights = theirs.TensorDictParams(
             theirs.TensorDict(weights.to_dict(), weights.shape), no_convert=True
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -51,7 +51,7 @@ class _SharedBatches:
             unlisted if ranks <= number < count - 1 and number % ranks != rank else epoch[number]
             for number in range(count)
         )
-        return iter(shard)
+        return iter(shard)  # type: ignore[no-any-return]
 
 
 def quickest_batches(given: Any, dataset: Any) -> Any:
@@ -64,5 +64,5 @@ def quickest_batches(given: Any, dataset: Any) -> Any:
         is_ours = isinstance(batcher.sampler, EpochSampler) and not batcher.sampler.shard
         return _SharedBatches(given) if is_ours else given
     # A mixture goes on from epoch to epoch by what it finds inside torch's own classes.
-    is_distributed = type(batcher.sampler) is torch_data.DistributedSampler
+    is_distributed = type(cast(object, batcher.sampler)) is torch_data.DistributedSampler
     return _DistributedBatches(given) if is_distributed and not isinstance(dataset, Mixture) else given

@@ -129,10 +129,12 @@ class Sample(btt.TensorClass):
     more: btt.TensorDict = None
 
 
-def test_a_mapping_is_batched_only_in_a_field_annotated_so_and_else_warns():
-    with pytest.warns(UserWarning, match=r"Sample\.meta.*not indexed") as caught:
+def test_a_mapping_whose_arrays_may_have_rows_warns_unless_its_field_is_annotated():
+    with pytest.warns(UserWarning, match=r"Sample\.meta.*are indexed") as caught:
         sample = Sample({"a": torch.ones(2)}, batch_size=[2])
-    assert (caught[0].filename, sample[0].meta["a"].shape) == (__file__, (2,))
+    assert (caught[0].filename, sample[0].meta["a"].shape) == (__file__, ())
+    with pytest.warns(UserWarning, match="are not indexed"):
+        assert Sample({"a": torch.ones(2), "b": torch.ones(5)}, batch_size=[2])[0].meta["a"].shape == (2,)
     with warnings.catch_warnings(action="error"):
         sample = Sample({"a": torch.ones(5)}, {"a": torch.ones(2)}, batch_size=[2])
     assert sample[0].more["a"].shape == ()
