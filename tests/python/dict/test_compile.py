@@ -136,6 +136,8 @@ WHOLE = {
     "arithmetic": lambda td: (1 - td * td / 2, (-td).abs() ** 2, td > 3, td.mean(0), torch.zeros_like(td)),
     "a nested instance": lambda td: td.set("step", Step(td["x"], batch_size=[4, 2]))[0]["step"].gain(),
     "an iterator": lambda td: (bt.cat(row * 2 for row in td), torch.randn_like(td).batch_size),
+    "keys": lambda td: [isinstance(key, btt.NestedKey) for key in ("a", ("a", "b"), ("a", 1))],
+    "a loss": lambda td: torch.nn.functional.mse_loss(td, td * 2),
     "a pytree": lambda td: torch.utils._pytree.tree_map(torch.neg, td),
     "vmap": lambda td: (torch.vmap(lambda row: row * 2)(td), torch.vmap(torch.sin)(td["x"])),
     "tensordict's module": lambda td: SCALING(td),

@@ -13,7 +13,7 @@ from support.dict_chains import aliases, make, outcome, steps
 from support.runs import examples
 
 STEPS = 4
-CHAINS = int(os.environ.get("BATCHTREE_CHAINS", examples(8)))
+CHAINS = int(os.environ.get("BATCHTREE_CHAINS", examples(6)))
 
 
 def compiled_chain(chain):

@@ -20,6 +20,7 @@ from batchtree._adapters.dynamo.variables import CONTENTS, DictVariable, Functio
 from batchtree._arrays.non_tensor import NonTensorBase
 from batchtree._classes import dataclass
 from batchtree._dict import TensorDict
+from batchtree._dict.functions import NestedKey
 from batchtree._trees import torch_functions
 from batchtree._trees.pytrees import Static
 
@@ -108,6 +109,14 @@ def _operate(variable: Any, tx: Any, args: Any, _kwargs: Any) -> Any:
     return None if result.is_constant_match(NotImplemented) else result
 
 
+def _is_instance(_variable: Any, tx: Any, value: Any, classes: Any) -> Any:
+    """The tracer would look only at the value's class, which does not tell whether it is a key."""
+    listed = classes.items if isinstance(classes, variables.TupleVariable) else [classes]
+    if any(vars(each.realize()).get("value") is NestedKey for each in listed):
+        return Tracer.of(tx).call(isinstance, [value, classes], {})
+    return None
+
+
 def _is_overridden(variable: Any, _tx: Any, args: Any, _kwargs: Any) -> bool | None:
     """The tracer's list of the functions that a class may take over lacks some, such as `randn_like`."""
     is_ours = args and _has_method(args[0], "__torch_function__")
@@ -155,15 +164,23 @@ def _before(owner: Any, name: str, hook: Callable[..., Any]) -> None:
     setattr(owner, name, hooked)
 
 
+HOOKS: tuple[tuple[Any, str, Callable[..., Any]], ...] = (
+    (variables.builder.VariableBuilder, "_wrap", _wrap),
+    (variables.UserDefinedObjectVariable, "var_getattr", _get_method),
+    (variables.UserDefinedClassVariable, "var_getattr", _get_function),
+    (variables.UserDefinedClassVariable, "call_function", _construct),
+    (variables.BuiltinVariable, "call_function", _operate),
+    (variables.BuiltinVariable, "_handle_insert_op_in_graph", _operate),
+    (variables.TorchInGraphFunctionVariable, "torch_function_override_enabled", _is_overridden),
+    (variables.BuiltinVariable, "call_isinstance", _is_instance),
+    (symbolic_convert.InstructionTranslatorBase, "inline_user_function_return", _inline),
+)
+
+
 def install() -> None:
     setattr(TensorDict, CONTENTS, property(compiled.read, compiled.write))
+    # The package's functions reach `_inline` only if their folder is not skipped outright.
     rules_of_files: Any = trace_rules
     rules_of_files.BUILTIN_INLINE_WHEN_CALLED.add(_core.__file__.rpartition("_core")[0])
-    _before(variables.builder.VariableBuilder, "_wrap", _wrap)
-    _before(variables.UserDefinedObjectVariable, "var_getattr", _get_method)
-    _before(variables.UserDefinedClassVariable, "var_getattr", _get_function)
-    _before(variables.UserDefinedClassVariable, "call_function", _construct)
-    _before(variables.BuiltinVariable, "call_function", _operate)
-    _before(variables.BuiltinVariable, "_handle_insert_op_in_graph", _operate)
-    _before(variables.TorchInGraphFunctionVariable, "torch_function_override_enabled", _is_overridden)
-    _before(symbolic_convert.InstructionTranslatorBase, "inline_user_function_return", _inline)
+    for owner, name, hook in HOOKS:
+        _before(owner, name, hook)

@@ -24,9 +24,10 @@ from batchtree import _core
 from batchtree._adapters.dynamo import rules
 from batchtree._adapters.dynamo.stand_ins import Leaf, break_graph, hint, shell_class
 from batchtree._adapters.dynamo.variables import DictVariable, ObjectVariable, Variable, build
-from batchtree._arrays.non_tensor import NonTensorBase, NonTensorData
+from batchtree._arrays.non_tensor import LinkedRows, NonTensorBase, NonTensorData
 from batchtree._classes.dataclass import TensorDataclass, layout_of
 from batchtree._classes.tensorclass import is_tensorclass
+from batchtree._dict.keys import ManyKeys
 from batchtree._trees.pytrees import DictLayout
 
 _INSTANCE_STATE = ("_shape", "_field_custom_dimensions")
@@ -323,7 +324,9 @@ class Tracer:
             self.pair(twin, variable)
             self._store_attributes(twin, {})
             return variable
-        if not rules.is_ours(kind):
+        if kind is ManyKeys:
+            twin = twin.copy()
+        if not rules.is_ours(kind) or kind is LinkedRows:
             break_graph(f"a {kind.__name__} among a dict's results")
         # The twin holds copies, which would miss a later change.
         if isinstance(twin, NonTensorBase):
