@@ -95,6 +95,12 @@ def _their_entry(value: Any) -> Any:
     return _their_non_tensor(value) if isinstance(value, NonTensorBase) else value
 
 
+def _functorch() -> Any:
+    """torch's wrappers of these functions double their cost, and matter only under the mode of an export."""
+    native = sys.modules["torch"]._C
+    return _vmap if native._len_torch_function_stack() else native._functorch
+
+
 def _store(tree: Any, key: Any, value: Any, ignore_lock: bool) -> None:
     if ignore_lock and tree.is_locked:
         with tree.unlock_():
@@ -246,9 +252,9 @@ class _Protocol:
     # tensordict replaces the parts of `torch.vmap` that go through pytrees with calls of these two.
 
     def _add_batch_dim(self: Any, *, in_dim: int, vmap_level: int) -> Any:
-        others = dict(self._non_tensor_items())
+        others, add = dict(self._non_tensor_items()), _functorch()._add_batch_dim
         result = (self.exclude(*others) if others else self)._map(
-            lambda x: _vmap._add_batch_dim(x, in_dim, vmap_level), in_dim + 1, self.batch_size[:in_dim]
+            lambda x: add(x, in_dim, vmap_level), in_dim + 1, self.batch_size[:in_dim]
         )
         for key, value in others.items():
             if not isinstance(value, NonTensorData):
@@ -266,9 +272,11 @@ class _Protocol:
 
         if out_dim is None or not 0 <= out_dim <= self.batch_dims:
             return sys.modules["torch.utils._pytree"].tree_map(unwrapped, self)
-        others = dict(self._non_tensor_items())
+        others, remove = dict(self._non_tensor_items()), _functorch()._remove_batch_dim
         result = (self.exclude(*others) if others else self)._map(
-            unwrapped, out_dim, (*self.batch_size[:out_dim], batch_size)
+            lambda x: remove(x, vmap_level, batch_size, out_dim),
+            out_dim,
+            (*self.batch_size[:out_dim], batch_size),
         )
         if any(names := self.names):
             result.names = [*names[:out_dim], None, *names[out_dim:]]

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+import operator
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import numpy.typing as npt
@@ -30,15 +31,14 @@ def _as_a_dicts(name: str) -> Callable[..., Any]:
 class NonTensorBase:
     """`td.get(key)` gives one of these, and `td[key]` gives its `data`."""
 
-    @property
-    def _array(self) -> Objects:
-        return self._held.array  # type: ignore[no-any-return]
-
-    @_array.setter
-    def _array(self, array: Objects) -> None:
+    def _hold(self, array: Objects) -> None:
         # The garbage collector cannot see into the array itself.
         self._held = _core.HeldObjects(array)
 
+    if TYPE_CHECKING:
+        _array: Objects
+    else:
+        _array = property(operator.attrgetter("_held.array"), _hold)
     # Whether it is in a dict whose arrays write through to files or to shared memory.
     _is_beside_maps = False
     # Whether its dimensions were only read off nested lists, so that a dict's batch size overrules them.
@@ -148,7 +148,7 @@ class NonTensorData(NonTensorBase):
     @property
     def data(self) -> Any:
         """The value."""
-        return self._data if self._array.ndim else self._array[()]
+        return self._data if self._held.array.ndim else self._array[()]
 
     def __repr__(self) -> str:
         return f"NonTensorData({_printable(self.data)}, batch_size={list(self.shape)})"

@@ -64,8 +64,8 @@ class DictLayout:
     blank: Any = dataclasses.field(compare=False, repr=False)
     order: tuple[str, ...] = dataclasses.field(compare=False)
     shapes: tuple[tuple[int, ...], ...] = dataclasses.field(compare=False)
-    # The keys of the children that are arrays.
-    arrays: frozenset[str] = dataclasses.field(compare=False, default=frozenset())
+    # Whether each child is an array. Older pickles lack it.
+    are_arrays: tuple[bool, ...] = dataclasses.field(compare=False, default=())
 
 
 # The layouts that were met before, each with its children's places among the entries. A compiled function
@@ -111,7 +111,7 @@ def _flatten_anew(tree: Any, sorts: bool) -> tuple[Iterable[Any], list[Any], Dic
         tree.select(),
         tuple(entries),
         tuple(tuple(entries[key].shape) for key in keys),
-        frozenset(key for key in keys if _core.is_array(entries[key])),
+        tuple(_core.is_array(entries[key]) for key in keys),
     )
     return keys, [entries[key] for key in keys], layout
 
@@ -152,17 +152,19 @@ def _holds_arrays(child: Any) -> bool | None:
 
 
 def _would_convert_jax(tree: Any, children: list[Any]) -> bool:
-    return _core.framework_of(tree) not in (None, "jax") and any(hasattr(child, "at") for child in children)
+    return _core.framework_of(tree) not in (None, "jax") and any(
+        map(hasattr, children, itertools.repeat("at"))
+    )
 
 
 def _are_as_they_were(layout: DictLayout, children: list[Any]) -> bool:
     """Whether the children fit the blank dict as it is, which is so for most results of `jit` and `grad`."""
-    if layout.blank.device is not None or _would_convert_jax(layout.blank, children):
-        return False
-    for key, child in zip(layout.keys, children, strict=True):
-        if not (_core.is_array(child) if key in layout.arrays else _holds_arrays(child)):
-            return False
-    return tuple(map(_shape_of, children)) == layout.shapes
+    return (
+        layout.blank.device is None
+        and not _would_convert_jax(layout.blank, children)
+        and all(map(_holds_arrays, itertools.filterfalse(_core.is_array, children)))
+        and tuple(map(_shape_of, children)) == layout.shapes
+    )
 
 
 def _unflatten_dict(layout: DictLayout, children: list[Any]) -> Any:
@@ -181,7 +183,7 @@ def _unflatten_dict(layout: DictLayout, children: list[Any]) -> Any:
     before = tuple(layout.blank.batch_size)
     shapes = zip(layout.shapes, children, holds_arrays, strict=True)
     # In a Jacobian a dict takes each array's place, and its batch size says nothing of features.
-    is_jacobian = any(key in layout.arrays and not _core.is_array(entries[key]) for key in layout.keys)
+    is_jacobian = not all(map(_core.is_array, itertools.compress(children, layout.are_arrays)))
     batch_size = (_shared if is_jacobian else _batch_size)(
         before, [(then, tuple(child.shape)) for then, child, tells in shapes if tells]
     )
