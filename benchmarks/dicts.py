@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import statistics
 import timeit
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import tensordict
 import torch
 from nerfstudio.utils import tensor_dataclass
 
 import batchtree as bt
+import batchtree.torch as btt
 
 ROWS, STEPS, WIDTH = 256, 4, 8
-ROUNDS, SECONDS_A_TURN = 9, 0.01
+RUNS, ROUNDS, SECONDS_A_TURN = 3, 7, 0.007
 
 Run = Callable[[], Any]
+# Ours and the peer's, by the operation's name.
+Column = tuple[dict[str, Run], dict[str, Run]]
 
 
 def dict_operations(cls: Any, requires_grad: bool = False) -> dict[str, Run]:
@@ -92,9 +97,48 @@ def dataclass_operations(base: Any) -> dict[str, Run]:
     }
 
 
+def transform_operations(cls: Any) -> dict[str, Run]:
+    """On two sets of 16 weights, as twin critics have."""
+    td = cls({f"k{n}": torch.randn(2, WIDTH, WIDTH) for n in range(16)}, batch_size=[2])
+    one, all_ = torch.vmap(lambda each: each["k0"].sum()), torch.vmap(lambda each: each * 2)
+    gradient = torch.func.grad(lambda each: each["k0"].sum())
+    return {"vmap, one read": lambda: one(td), "vmap, all": lambda: all_(td), "grad": lambda: gradient(td)}
+
+
+def key_operations(cls: Any) -> dict[str, Run]:
+    """On a level of 20,000 entries."""
+    x = torch.ones(2)
+    td = cls({f"k{n}": x for n in range(20_000)}, batch_size=[2])
+    turns = itertools.cycle(td.keys(sort=True))
+
+    def delete() -> None:
+        del td[key := next(turns)]
+        td[key] = x
+
+    def rename() -> None:
+        td.rename_key_(key := next(turns), "other").rename_key_("other", key)
+
+    return {"in keys()": lambda: next(turns) in td.keys(), "delete, set": delete, "rename twice": rename}  # noqa: SIM118
+
+
+def jit_operations(make: Callable[[dict[str, Any]], Any]) -> dict[str, Run]:
+    """On 16 small arrays, nested as those of `dict_operations` are."""
+
+    def arrays(count: int) -> dict[str, Any]:
+        return {f"k{n}": jax.numpy.ones((STEPS, WIDTH)) for n in range(count)}
+
+    tree = make({**arrays(8), "next": arrays(4), "info": arrays(4)})
+    one, all_ = (
+        jax.jit(lambda each: each["k0"] + 1),
+        jax.jit(lambda each: jax.tree.map(jax.numpy.negative, each)),
+    )
+    return {"takes": lambda: one(tree), "takes, returns": lambda: all_(tree)}
+
+
 def compare(ours: Run, theirs: Run) -> tuple[float, float]:
     """Our best time in microseconds, and the peer's over it. They take turns, to meet the same noise."""
     timers = [timeit.Timer(ours), timeit.Timer(theirs)]
+    ours(), theirs()
     counts = [max(3, int(SECONDS_A_TURN * 5 / timer.timeit(5))) for timer in timers]
     turns = [
         [timer.timeit(count) / count for timer, count in zip(timers, counts, strict=True)]
@@ -104,21 +148,38 @@ def compare(ours: Run, theirs: Run) -> tuple[float, float]:
     return mine * 1e6, peer / mine
 
 
-def table(title: str, columns: dict[str, tuple[dict[str, Run], dict[str, Run]]]) -> Iterator[str]:
-    yield f"{title:16}" + "".join(f"{heading + ', us':>16}{'ratio':>8}" for heading in columns)
-    ratios = []
-    for name in next(iter(columns.values()))[0]:
-        cells = [compare(ours[name], theirs[name]) for ours, theirs in columns.values()]
-        ratios.append([ratio for _, ratio in cells])
-        yield f"{name:16}" + "".join(f"{time:16.2f}{ratio:7.1f}x" for time, ratio in cells)
-    means = (statistics.geometric_mean(column) for column in zip(*ratios, strict=True))
-    yield f"{'geometric mean':16}" + "".join(f"{mean:23.1f}x" for mean in means)
+def measured(columns: dict[str, Column]) -> dict[str, dict[str, tuple[float, float]]]:
+    """One run of a table, whose last row is the geometric mean."""
+    rows = {
+        name: {heading: compare(ours[name], theirs[name]) for heading, (ours, theirs) in columns.items()}
+        for name in next(iter(columns.values()))[0]
+    }
+    means = {}
+    for heading in columns:
+        times, ratios = zip(*(row[heading] for row in rows.values()), strict=True)
+        means[heading] = statistics.geometric_mean(times), statistics.geometric_mean(ratios)
+    return rows | {"geometric mean": means}
+
+
+def report(title: str, columns: dict[str, Column]) -> None:
+    """Prints the medians of the runs with the ratios' ranges."""
+    runs = [measured(columns) for _ in range(RUNS)]
+    ratios = {
+        name: {heading: [run[name][heading][1] for run in runs] for heading in columns} for name in runs[0]
+    }
+    print(f"{title:24}" + "".join(f"{heading + ', us':>12}{'ratio':>22}" for heading in columns))
+    for name, row in ratios.items():
+        line = f"{name:24}"
+        for heading, each in row.items():
+            line += f"{statistics.median(run[name][heading][0] for run in runs):12.2f}"
+            line += f"{statistics.median(each):.2f}x ({min(each):.2f}-{max(each):.2f})".rjust(22)
+        print(line, flush=True)
 
 
 def main() -> None:
     torch.set_num_threads(1)
 
-    def both(change: Callable[[Run], Run], requires_grad: bool) -> tuple[dict[str, Run], dict[str, Run]]:
+    def both(change: Callable[[Run], Run], requires_grad: bool) -> Column:
         ours, theirs = (
             {name: change(run) for name, run in dict_operations(cls, requires_grad).items()}
             for cls in (bt.TensorDict, tensordict.TensorDict)
@@ -130,15 +191,13 @@ def main() -> None:
         "read": both(and_read, False),
         "grad": both(and_read, True),
     }
-    records = {
-        "read": (
-            dataclass_operations(bt.TensorDataclass),
-            dataclass_operations(tensor_dataclass.TensorDataclass),
-        )
-    }
-    for title, columns in (("TensorDict", dicts), ("TensorDataclass", records)):
-        for line in table(title, columns):
-            print(line, flush=True)
+    report("TensorDict", dicts)
+    records = dataclass_operations(bt.TensorDataclass), dataclass_operations(tensor_dataclass.TensorDataclass)
+    report("TensorDataclass", {"read": records})
+    for title, operations in (("torch.func", transform_operations), ("20,000 keys", key_operations)):
+        report(title, {"call": (operations(btt.TensorDict), operations(tensordict.TensorDict))})
+    jits = jit_operations(lambda entries: bt.TensorDict(entries, [STEPS])), jit_operations(dict)
+    report("jax.jit, beside a dict", {"call": jits})
 
 
 if __name__ == "__main__":

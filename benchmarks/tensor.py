@@ -17,7 +17,7 @@ import torch
 import batchtree as bt
 
 ELEMENTS = 2**24
-ROUNDS = 7
+RUNS, ROUNDS = 3, 5
 PEERS = ("NumPy", "torch", "Aidge")
 
 Run = Callable[[], Any]
@@ -122,22 +122,28 @@ def milliseconds(run: Run) -> float:
     return (time.perf_counter() - began) * 1e3
 
 
+def medians(runs: dict[str, Run], prepare_aidge: Prepare | None) -> dict[str, float]:
+    taken: dict[str, list[float]] = {contender: [] for contender in runs}
+    for _ in range(ROUNDS):
+        for contender, run in runs.items():
+            taken[contender].append(milliseconds(run))
+    if prepare_aidge is not None:
+        taken["Aidge"] = [milliseconds(prepare_aidge())]
+    return {contender: statistics.median(times) for contender, times in taken.items()}
+
+
 def main() -> None:
-    print(f"{'16M elements':28}{'batchtree ms':>13}" + "".join(f"{peer + ' / ours':>14}" for peer in PEERS))
+    print(f"{'16M elements':28}{'batchtree ms':>13}" + "".join(f"{peer + ' / ours':>22}" for peer in PEERS))
     for name, runs, prepare_aidge in cases():
-        taken: dict[str, list[float]] = {contender: [] for contender in runs}
-        for _ in range(ROUNDS):
-            for contender, run in runs.items():
-                taken[contender].append(milliseconds(run))
-        if prepare_aidge is not None:
-            taken["Aidge"] = [milliseconds(prepare_aidge()) for _ in range(3)]
-        medians = {contender: statistics.median(times) for contender, times in taken.items()}
-        ratios = [
-            f"{medians[peer] / medians['batchtree']:.2f}x" if peer in medians else "-" for peer in PEERS
-        ]
-        print(
-            f"{name:28}{medians['batchtree']:13.1f}" + "".join(f"{ratio:>14}" for ratio in ratios), flush=True
-        )
+        results = [medians(runs, prepare_aidge) for _ in range(RUNS)]
+        line = f"{name:28}{statistics.median(result['batchtree'] for result in results):13.1f}"
+        for peer in PEERS:
+            ratios = [result[peer] / result["batchtree"] for result in results if peer in result]
+            cell = (
+                f"{statistics.median(ratios):.2f}x ({min(ratios):.2f}-{max(ratios):.2f})" if ratios else "-"
+            )
+            line += f"{cell:>22}"
+        print(line, flush=True)
 
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ def main() -> None:
         "photos", "Photographs decoded, cropped and normalised in a second, on two cores", photos[:-1], float
     )
 
-    dicts = [(row[0], row[4], GREEN) for row in table("Operation", "Alone")]
+    dicts = [(row[0], row[4].split()[0].strip("*"), GREEN) for row in table("Operation", "Alone")]
     bars("dicts", "Speed over tensordict, with every tensor of the result read (log scale)", dicts, math.log)
 
 
