@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <tuple>
+#include <utility>
 
 #include "batchtree/dict/arithmetic.h"
 #include "batchtree/tensor/backends.h"
@@ -15,6 +16,9 @@ namespace {
 
 bool read_alike(const SampleOptions& a, const SampleOptions& b) {
   const auto parts = [](const NStep& n) { return std::tie(n.steps, n.gamma, n.reward, n.last); };
+  const auto same_offsets = [](const FieldOffsets& x, const FieldOffsets& y) {
+    return x.key == y.key && x.offsets == y.offsets;
+  };
   const auto same_steps = [](const FieldTransform& x, const FieldTransform& y) {
     // Functions cannot be compared.
     const auto same_op = [](const Transform::Step& one, const Transform::Step& other) {
@@ -23,7 +27,8 @@ bool read_alike(const SampleOptions& a, const SampleOptions& b) {
     return x.field.value == y.field.value &&
            std::ranges::equal(x.transform.steps(), y.transform.steps(), same_op);
   };
-  return a.length == b.length && a.offsets == b.offsets && a.device == b.device &&
+  return a.length == b.length && std::ranges::equal(a.offsets, b.offsets, same_offsets) &&
+         a.device == b.device &&
          (a.n_step && b.n_step ? parts(*a.n_step) == parts(*b.n_step) : !a.n_step && !b.n_step) &&
          std::ranges::equal(a.transforms, b.transforms, same_steps);
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 #include <utility>
 
 #include "batchtree/replay/replay_buffer.h"
@@ -90,8 +91,8 @@ StepLayout::StepLayout(const TensorDict& steps, const Shape& leading, std::span<
   std::vector<Field*> order;
   order.reserve(fields.size());
   for (Field& field : fields) order.push_back(&field);
-  std::ranges::stable_sort(order, {}, [](const Field* field) {
-    return std::pair(field->nbytes > kNarrow, -item_size(field->dtype));
+  std::ranges::sort(order, {}, [](const Field* field) {
+    return std::tuple(field->nbytes > kNarrow, -item_size(field->dtype), field);
   });
   std::int64_t unit = 1;
   for (Field* field : order) {

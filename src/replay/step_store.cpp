@@ -220,6 +220,7 @@ void StepStore::with_state(const std::function<void(const ReplayState&)>& use) c
     ReplayState state{capacity_, options_, added_, samples_, highest_mass_};
     if (added_ > 0) {
       std::vector<Leaf> columns;
+      columns.reserve(layout_->fields.size());
       for (std::size_t i = 0; i < layout_->fields.size(); ++i)
         columns.push_back(layout_->column(i, records_, size()));
       state.steps = layout_->assemble(std::move(columns), {size()});

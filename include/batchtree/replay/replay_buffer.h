@@ -4,7 +4,6 @@
 #include <functional>
 #include <memory>
 #include <optional>
-#include <utility>
 #include <vector>
 
 #include "batchtree/dict/tensor_dict.h"
@@ -43,7 +42,7 @@ struct SampleOptions {
   /// Makes each row a slice of this many steps of one episode. Slices are uniform over their valid starts.
   std::optional<std::int64_t> length{};
   /// Gives a field, or those of a nested dict, an axis of the steps at these distances. The edge repeats.
-  std::vector<std::pair<Key, std::vector<std::int64_t>>> offsets{};
+  std::vector<FieldOffsets> offsets{};
   std::optional<NStep> n_step{};
   /// The steps of a slice, and the frames of a field with offsets, share one set of random draws.
   std::vector<FieldTransform> transforms{};

@@ -150,7 +150,9 @@ class TensorDataclass:
         """nerfstudio's hook, which subclasses call: a new instance with a function of each batched field."""
         cls: Any = type(self)
         fields = {name: getattr(self, name) for name in layout_of(cls)[0]}
-        result: Self = _built(cls, self._apply_fn_to_dict(fields, fn, dataclass_fn, custom_tensor_dims_fn))
+        result: Self = from_fields(
+            cls, self._apply_fn_to_dict(fields, fn, dataclass_fn, custom_tensor_dims_fn)
+        )
         return result
 
     def _apply_fn_to_dict(
@@ -185,7 +187,7 @@ class TensorDataclass:
     __torch_function__: ClassVar[Any] = classmethod(torch_functions.dispatch)
 
 
-def _built(cls: Any, fields: dict[str, Any]) -> Any:
+def from_fields(cls: Any, fields: dict[str, Any]) -> Any:
     later = {name: fields.pop(name) for name in layout_of(cls)[1]}
     instance = cls(**fields)
     for name, value in later.items():
@@ -229,7 +231,7 @@ def _unflatten(layout: Any, children: list[Any]) -> Any:
 
     fields = filled(marked)
     if all(child.ndim > 0 if _core.is_array(child) else hasattr(child, "_shape") for child in children):
-        return _built(cls, fields)
+        return from_fields(cls, fields)
     instance = cls.__new__(cls)
     for name, value in (*fields.items(), ("_placeholders", (names, children, layout))):
         object.__setattr__(instance, name, value)

@@ -167,7 +167,7 @@ class Finishing:
         if self._finish.batch_transform is not None:
             batch = self._transformed(batch, first)
         if self.device is not None:
-            batch = moved(batch, self.device)
+            batch = moved(batch, self.device, "DataLoader: ")
         return batch if self._pin is None else self._pin(batch)
 
     def _transformed(self, batch: Any, first: int) -> Any:

@@ -34,7 +34,7 @@ def _moved_whole(item: Any, device: str) -> Any:
     return item.to(device) if record is None else records.present(_queued(record, device))
 
 
-def moved(batch: Any, device: str) -> Any:
+def moved(batch: Any, device: str, context: str = "") -> Any:
     """Its arrays go together, as a dict's do. What has a `to` of its own, as `PackedSequence`, uses it."""
     names: dict[Path, str] = {}
     arrays: dict[str, Any] = {}
@@ -57,5 +57,5 @@ def moved(batch: Any, device: str) -> Any:
             lambda path, item: there[names[path]] if path in names else _moved_whole(item, device),
         )
     except Exception as error:
-        _core.add_context(error, f"DataLoader: moving a batch to {device!r}: ")
+        _core.add_context(error, f"{context}moving a batch to {device!r}: ")
         raise

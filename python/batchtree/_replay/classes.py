@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from batchtree import _core
-from batchtree._classes.dataclass import TensorDataclass, _built
+from batchtree._classes.dataclass import TensorDataclass, from_fields
 from batchtree._classes.tensorclass import is_tensorclass
 from batchtree._replay.steps import field_names
 from batchtree._trees.fields import Path, path_name
@@ -60,7 +60,7 @@ def presented(batch: Any, classes: Classes, path: Path = (), *, as_dict: bool = 
     if cls is None:
         return fields
     if issubclass(cls, TensorDataclass):
-        return _built(cls, fields)
+        return from_fields(cls, fields)
     if is_tensorclass(cls):
         return cls(**fields, batch_size=batch.batch_size, device=batch.device)
     if not dataclasses.is_dataclass(cls):

@@ -68,6 +68,8 @@ class PlainSteps:
         return entries
 
     def _entry(self, value: Any, path: Path, owner: TensorDataclass | None) -> Any:
+        if type(value) in (list, tuple) and _are_like_tensors(value):
+            value = sys.modules["torch"].stack(value)
         if _core.is_array(value):
             self.has_torch = self.has_torch or _core.is_torch_tensor(value)
             return on_host(value)
@@ -77,6 +79,10 @@ class PlainSteps:
             raise _core.DTypeError(f"field {path_name(path)}: expected numbers but got {described(value)}")
         level = self._level(value, path, owner)
         return value if level is None else level
+
+
+def _are_like_tensors(items: Any) -> bool:
+    return bool(items) and all(_core.is_torch_tensor(item) and item.shape == items[0].shape for item in items)
 
 
 def _is_non_tensor(value: Any) -> bool:

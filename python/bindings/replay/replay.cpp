@@ -126,7 +126,7 @@ SampleOptions to_sample_options(nb::handle length, const nb::list& offsets, nb::
     std::vector<std::int64_t> distances;
     for (const nb::handle distance : nb::object(pair[1]))
       distances.push_back(with_context("offsets", [&] { return to_int64(distance); }));
-    options.offsets.emplace_back(required_key(nb::object(pair[0])), std::move(distances));
+    options.offsets.push_back({required_key(nb::object(pair[0])), std::move(distances)});
   }
   if (!n_step.is_none()) {
     const auto parts = nb::cast<nb::tuple>(n_step);
@@ -147,7 +147,7 @@ class PySampleReader {
         framework_(replay.framework()),
         reader_(replay.store(), to_sample_options(length, offsets, n_step, transforms, device),
                 framework_ ? std::optional(stored_kind(*framework_)) : std::nullopt),
-        has_steps_(transforms.size() > 0) {
+        has_steps_(!transforms.empty()) {
     for (const StepLayout::Field& field : reader_.layout().fields) {
       if (field.kind == stored_kind(Kind::torch)) info_kind_ = Kind::torch;
       has_jax_ = has_jax_ || field.kind == stored_kind(Kind::jax);

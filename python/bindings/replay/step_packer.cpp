@@ -31,7 +31,7 @@ std::optional<Dense> dense_in_torch(nb::handle tensor) {
   const std::optional<DType> dtype = seen.dtype_on_cpu();
   if (!dtype || is_complex(*dtype) || seen.data() == nullptr || std::ssize(seen.shape()) > kMaxRank)
     return std::nullopt;
-  const Dense dense{seen.data(), *dtype, Shape(seen.shape())};
+  Dense dense{seen.data(), *dtype, Shape(seen.shape())};
   if (!is_contiguous(dense.shape, seen.strides())) return std::nullopt;
   // A storage can be shrunk under its tensors.
   const std::int64_t end = to_int64(ask(api.storage_offset, tensor)) + element_count(dense.shape);

@@ -45,7 +45,8 @@ void while_episodes_come(const ReplayBuffer& buffer, std::int64_t width,
   for (const auto& use : uses) {
     threads.emplace_back([&] {
       while (buffer.size() == 0) std::this_thread::yield();
-      for (int round = 0; round < kRounds; ++round) use();
+      // The ring must have turned several times meanwhile, however the threads are scheduled.
+      for (int round = 0; round < kRounds || episodes < kRounds; ++round) use();
       --users;
     });
   }

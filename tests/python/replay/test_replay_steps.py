@@ -61,6 +61,11 @@ def test_the_torch_door_gives_only_torch_tensors():
     ]
 
 
+def test_a_list_of_torch_tensors_is_one_tensor():
+    rows = [torch.ones(2, requires_grad=True), torch.zeros(2)]
+    assert_same(holding({"x": rows}, {"x": rows}).sample(1)["x"], torch.tensor([[[1.0, 1], [0, 0]]]))
+
+
 def test_every_dtype_keeps_its_bits():
     dtypes = [*TORCH_DTYPES, torch.complex64, torch.complex128]
     step = {str(dtype): (torch.arange(3) * 1.25).to(dtype) for dtype in dtypes} | {"none": torch.ones(0, 2)}
