@@ -19,4 +19,15 @@ inline void prefetch(const std::byte* data, std::int64_t nbytes) {
   asm volatile("");
 }
 
+/// How many rows ahead `find_pages` is of use.
+inline constexpr std::int64_t kPagesAhead = 16;
+
+/// Asks for the first and the last line of a wide row, so that its pages have been looked up by the time that
+/// the rest is asked for.
+inline void find_pages(const std::byte* data, std::int64_t nbytes) {
+  __builtin_prefetch(data);
+  __builtin_prefetch(data + nbytes - 1);
+  asm volatile("");
+}
+
 }  // namespace batchtree::cpu

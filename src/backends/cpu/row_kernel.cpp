@@ -96,7 +96,9 @@ class RowKernel final : public Kernel {
         scratch_bytes_ > kStackScratch ? allocate(2 * scratch_bytes_) : nullptr;
     std::byte* const scratch = heap ? static_cast<std::byte*>(heap.get()) : stack.data();
 
+    for (std::int64_t row = 0; reads_in_place_ && row < kPagesAhead; ++row) find_pages_of(source, row);
     for (std::int64_t first = 0; first < source.size(); first += tile_rows_) {
+      if (reads_in_place_) find_pages_of(source, first + kPagesAhead);
       const std::int64_t count = std::min(tile_rows_, source.size() - first);
       if (!reads_in_place_) load(source, first, count, scratch);
       const std::byte* from = reads_in_place_ ? source.row(first) : scratch;
@@ -128,6 +130,10 @@ class RowKernel final : public Kernel {
     } else if (in_bytes_ > 0) {
       gather_(source, first, count, in_bytes_, out);
     }
+  }
+
+  void find_pages_of(const RowSource& source, std::int64_t row) const {
+    if (row < source.size()) find_pages(source.row(row), prefetch_bytes_);
   }
 
   void prefetch_after(const RowSource& source, std::int64_t row, std::int64_t at, std::int64_t nbytes) const {
