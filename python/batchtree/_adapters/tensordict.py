@@ -387,9 +387,9 @@ def _keeping_ours(create: Callable[..., Any]) -> Callable[..., Any]:
     """`create_nested` would replace a dict of ours that is on the key's path, and lose its entries."""
 
     def _create_nested_tuple(self: Any, key: Any) -> Any:
-        if len(key) > 1 and isinstance(level := self._get_str(key[0], None), _accepted):
-            return level._create_nested_tuple(key[1:])
-        return create(self, key)
+        level: Any = self._get_str(key[0], None) if len(key) > 1 else None
+        is_ours = isinstance(level, _accepted)
+        return level._create_nested_tuple(key[1:]) if is_ours else create(self, key)
 
     return _create_nested_tuple
 
