@@ -80,7 +80,7 @@ bool make_objects_of_parts(const TensorDict& part, std::size_t position) {
     ++level->changes;
     std::get<Leaf>(level->values[position]).origin().object = hold(objects[i]);
   }
-  return objects.size() > 0;
+  return !objects.empty();
 }
 
 }  // namespace batchtree::python

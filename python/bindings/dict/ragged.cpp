@@ -173,7 +173,7 @@ Ragged to_ragged(nb::handle rows, std::optional<DType> dtype) {
 std::optional<Leaf> windows_of_strings(nb::handle rows) {
   if (!PyList_Check(rows.ptr())) return std::nullopt;
   const nb::tuple windows(rows);
-  if (windows.size() == 0 || !lists_strings(windows[0])) return std::nullopt;
+  if (windows.empty() || !lists_strings(windows[0])) return std::nullopt;
   const auto length = static_cast<std::int64_t>(nb::len(nb::object(windows[0])));
   nb::list frames;
   for (const nb::handle window : windows) {
