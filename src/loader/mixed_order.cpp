@@ -60,7 +60,7 @@ class MixedOrder {
     const std::int64_t rows = mixing_->members()[member].rows;
     while (!out.empty()) {
       const auto place = static_cast<std::int64_t>(taken % rows);
-      const std::span<std::int64_t> run = out.first(std::min(std::ssize(out), rows - place));
+      const std::span<std::int64_t> run = out.first(std::min<std::int64_t>(std::ssize(out), rows - place));
       // No training gets as far as the rounds that wrap.
       order_of(member, static_cast<std::int64_t>(taken / rows % Mixing::kFirstDrawn))->order(place, run);
       taken += run.size();

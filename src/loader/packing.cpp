@@ -62,7 +62,7 @@ void Packing::fit(std::span<const std::int64_t> group) {
     if (room > 0) by_room.insert(std::move(node));
   }
 
-  rows_together_ = std::max(rows_together_, std::ssize(counts));
+  rows_together_ = std::max<std::int64_t>(rows_together_, std::ssize(counts));
 
   // Rows follow their first documents, or an unshuffled epoch would go from long documents to short.
   std::vector<std::int64_t> next_place(counts.size(), -1);

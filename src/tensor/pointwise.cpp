@@ -14,6 +14,11 @@
 #include "tensor/map.h"
 #include "tensor/promotion.h"
 
+#ifdef __APPLE__
+// Apple's headers declare it only under _REENTRANT.
+extern "C" double lgamma_r(double, int*);
+#endif
+
 namespace batchtree {
 namespace {
 

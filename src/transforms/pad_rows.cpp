@@ -44,7 +44,7 @@ PaddedRows pad_rows(std::span<const std::span<const std::byte>> rows, DType dtyp
                     const transforms::PadSequenceOptions& options, const BufferPool& pool) {
   const std::int64_t item_bytes = element_count(item_shape) * item_size(dtype);
   std::int64_t longest = 0;
-  for (const std::span<const std::byte> row : rows) longest = std::max(longest, std::ssize(row));
+  for (const std::span<const std::byte> row : rows) longest = std::max<std::int64_t>(longest, std::ssize(row));
   const Shape leading{std::ssize(rows), padded_length(longest / item_bytes, options)};
   PaddedRows padded{pooled_tensor(pool, leading.followed_by(item_shape), dtype),
                     options.mask ? pooled_tensor(pool, leading, DType::boolean) : Tensor()};
@@ -67,8 +67,8 @@ PaddedRows pad_rows(std::span<const std::span<const std::byte>> rows, DType dtyp
   std::byte* flags = options.mask ? padded.mask.data() : nullptr;
   for (std::size_t i = 0; i < rows.size(); ++i, line += line_bytes) {
     if (const std::size_t ahead = i + kPaddedRowsAhead; ahead < rows.size() && !rows[ahead].empty())
-      cpu::prefetch(rows[ahead].data(), std::min(std::ssize(rows[ahead]), kPaddedBytesAhead));
-    const std::int64_t kept = std::min(std::ssize(rows[i]), line_bytes);
+      cpu::prefetch(rows[ahead].data(), std::min<std::int64_t>(std::ssize(rows[ahead]), kPaddedBytesAhead));
+    const std::int64_t kept = std::min<std::int64_t>(std::ssize(rows[i]), line_bytes);
     std::copy_n(rows[i].data(), kept, line + (is_left ? line_bytes - kept : 0));
     std::copy_n(filling, line_bytes - kept, line + (is_left ? 0 : kept));
     if (flags == nullptr) continue;

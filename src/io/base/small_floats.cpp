@@ -54,7 +54,7 @@ Tensor widened(const Bytes& bytes, const SmallFloat& type, const Shape& shape) {
   const std::span<float> all = tensor.values<float>();
   constexpr std::int64_t kAtOnce = kChunkBytes / sizeof(float);
   for (std::int64_t begin = 0; begin < std::ssize(all); begin += kAtOnce) {
-    const std::int64_t end = std::min(begin + kAtOnce, std::ssize(all));
+    const std::int64_t end = std::min<std::int64_t>(begin + kAtOnce, std::ssize(all));
     for (std::int64_t i = begin, bit = begin * type.bits; i < end; ++i, bit += type.bits)
       all[i] = values[(std::to_integer<int>(bytes.data[bit / 8]) >> bit % 8) & (codes - 1)];
     passed_over(bytes_for(DType::float32, end - begin));

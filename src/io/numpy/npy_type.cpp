@@ -95,7 +95,7 @@ NpyType NpyType::of(const Tensor& tensor, const Encoding* encoding) {
   for (const std::string& text : tensor.strings()) {
     if (text.ends_with('\0'))
       fail<DTypeError>("NumPy would drop the NUL that ends a string; save as .safetensors");
-    width = std::max(width, is_bytes ? std::ssize(text) : std::ssize(to_utf32(text)));
+    width = std::max<std::int64_t>(width, is_bytes ? std::ssize(text) : std::ssize(to_utf32(text)));
   }
   return is_bytes ? NpyType{'S', width} : NpyType{'U', 4 * width};
 }

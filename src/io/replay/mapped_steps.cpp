@@ -2,6 +2,7 @@
 #include <sys/file.h>
 
 #include "batchtree/io/replay_files.h"
+#include "core/platform.h"
 #include "io/base/mappings.h"
 #include "io/base/temporary.h"
 
@@ -30,7 +31,7 @@ struct StepsFile {
         file(name.path(), O_RDWR | O_CREAT | O_EXCL, "write to", folder) {
     flock(file, LOCK_EX | LOCK_NB);
     // A full disk is an error here, where later it would be a signal.
-    if (const int failure = posix_fallocate(file, 0, nbytes)) fail_to("write to", folder, failure);
+    if (const int failure = platform::reserve_space(file, nbytes)) fail_to("write to", folder, failure);
     bytes = map_file(file, name.path(), 0, nbytes, Access::shared);
   }
 
