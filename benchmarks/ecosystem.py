@@ -12,7 +12,7 @@ from torch import nn
 from torchrl import data, envs, modules, objectives
 
 import batchtree.torch as bt
-from dicts import Run, table
+from dicts import Run, report
 
 ROWS, WIDTH = 256, 8
 
@@ -68,8 +68,7 @@ def operations(cls: Any) -> dict[str, Run]:
 def main() -> None:
     torch.set_num_threads(1)
     logging.getLogger("torchrl").setLevel(logging.WARNING)
-    for line in table("TorchRL", {"ours": (operations(bt.TensorDict), operations(tensordict.TensorDict))}):
-        print(line, flush=True)
+    report("TorchRL", {"ours": (operations(bt.TensorDict), operations(tensordict.TensorDict))})
 
 
 if __name__ == "__main__":

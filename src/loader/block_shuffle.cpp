@@ -33,7 +33,8 @@ class BlockOrder {
     while (!out.empty()) {
       const std::int64_t group = first / group_rows_, start = group * group_rows_;
       const std::int64_t size = std::min(group_rows_, rows_ - start);
-      const std::span<std::int64_t> part = out.first(std::min<std::int64_t>(std::ssize(out), start + size - first));
+      const std::span<std::int64_t> part =
+          out.first(std::min<std::int64_t>(std::ssize(out), start + size - first));
       Permutation(size, key_.at(group)).read(first - start, part);
       for (std::int64_t& row : part) row = row_at(start + row);
       first += std::ssize(part);

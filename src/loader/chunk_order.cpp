@@ -179,7 +179,8 @@ void ChunkOrder::read(std::int64_t first, std::span<std::int64_t> out) const {
     if (own >= own_rows_) own = legs_.back().first_own;
     const Leg& leg = leg_at(own);
     const std::int64_t within = own - leg.first_own, start = groups_[leg.group];
-    const std::span<std::int64_t> part = out.first(std::min<std::int64_t>(std::ssize(out), leg.span.count - within));
+    const std::span<std::int64_t> part =
+        out.first(std::min<std::int64_t>(std::ssize(out), leg.span.count - within));
     if (leg.shuffle) {
       leg.shuffle->read(leg.span.first + within - start, part);
     } else {

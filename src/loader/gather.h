@@ -14,7 +14,7 @@
 
 namespace batchtree {
 
-/// Reads a source's rows where they lie, in one pass with each field's leading ops.
+/// Reads a source's rows where they lie, fused with each field's leading ops.
 class Gather final : public Reader {
  public:
   /// `transforms` has one entry for each field. Throws, naming the field, if one does not suit it.

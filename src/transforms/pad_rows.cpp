@@ -44,7 +44,8 @@ PaddedRows pad_rows(std::span<const std::span<const std::byte>> rows, DType dtyp
                     const transforms::PadSequenceOptions& options, const BufferPool& pool) {
   const std::int64_t item_bytes = element_count(item_shape) * item_size(dtype);
   std::int64_t longest = 0;
-  for (const std::span<const std::byte> row : rows) longest = std::max<std::int64_t>(longest, std::ssize(row));
+  for (const std::span<const std::byte> row : rows)
+    longest = std::max<std::int64_t>(longest, std::ssize(row));
   const Shape leading{std::ssize(rows), padded_length(longest / item_bytes, options)};
   PaddedRows padded{pooled_tensor(pool, leading.followed_by(item_shape), dtype),
                     options.mask ? pooled_tensor(pool, leading, DType::boolean) : Tensor()};

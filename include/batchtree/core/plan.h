@@ -10,7 +10,7 @@
 #include "batchtree/core/dtype.h"
 #include "batchtree/core/shape.h"
 
-/// What to do to each row of a field, as plain data that a backend compiles into one pass.
+/// What to do to each row of a field, as plain data that a backend compiles into one kernel.
 namespace batchtree::plan {
 
 /// By the rules of `Tensor::to`. Within a plan, values of a packed dtype are unpacked.

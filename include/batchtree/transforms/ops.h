@@ -66,7 +66,7 @@ struct Normalize : Transform {
   Normalize(const PerChannel& mean, const PerChannel& std, const NormalizeOptions& options = {});
 };
 
-/// Integers to float32, as (x - zero_point) * scale. A packed field is unpacked in the same pass.
+/// Integers to float32, as (x - zero_point) * scale. A packed field is unpacked by the same kernel.
 struct Dequantize : Transform {
   explicit Dequantize(const PerChannel& scale, const PerChannel& zero_point = 0.0,
                       const NormalizeOptions& options = {});

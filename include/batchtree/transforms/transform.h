@@ -19,7 +19,7 @@ class Ragged;
 struct Op;
 
 /// The steps to apply to a field, each an op from ops.h or a function of the field's whole batch.
-/// Neighbouring ops run as one pass.
+/// Neighbouring ops run as one fused kernel.
 class Transform {
  public:
   using Function = std::function<Leaf(const Leaf&)>;

@@ -388,7 +388,7 @@ def _keeping_ours(create: Callable[..., Any]) -> Callable[..., Any]:
 
     def _create_nested_tuple(self: Any, key: Any) -> Any:
         level: Any = self._get_str(key[0], None) if len(key) > 1 else None
-        is_ours = isinstance(level, _accepted)
+        is_ours = bool(isinstance(level, _accepted))
         return level._create_nested_tuple(key[1:]) if is_ours else create(self, key)
 
     return _create_nested_tuple

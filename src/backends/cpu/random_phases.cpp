@@ -18,7 +18,8 @@ template <class Use>
 void for_normal_tiles(RandomKey key, std::int64_t begin, std::int64_t end, const Use& use) {
   std::array<float, 512> tile;
   for (std::int64_t first = begin; first < end; first += std::ssize(tile)) {
-    const std::span<float> numbers = std::span(tile).first(std::min<std::int64_t>(std::ssize(tile), end - first));
+    const std::span<float> numbers =
+        std::span(tile).first(std::min<std::int64_t>(std::ssize(tile), end - first));
     fill_normal(key, first, numbers);
     use(first, numbers);
   }

@@ -8,8 +8,8 @@
 
 namespace batchtree::cuda {
 
-/// One element of a fused pass. It is traced back through the segments to the source element or the fill that
-/// it comes from, and that value is then taken forward through them. So no row is ever stored half done.
+/// One element of a fused kernel. It is traced back through the segments to the source element or the fill
+/// that it comes from, and that value is then taken forward through them. So no row is ever stored half done.
 class RowElement {
  public:
   BATCHTREE_PORTABLE RowElement(const RowsJob& job, std::int64_t element)

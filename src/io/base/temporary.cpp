@@ -80,7 +80,8 @@ Temporary::~Temporary() {
 bool Temporary::is_in_its_process() const { return fork_generation() == fork_generation_; }
 
 void Temporary::keep() {
-  if (!std::exchange(is_kept_, true)) with_writes([&](Writes& writes) { (void)writes.temporaries.extract(path_); });
+  if (!std::exchange(is_kept_, true))
+    with_writes([&](Writes& writes) { (void)writes.temporaries.extract(path_); });
 }
 
 void without_abandoning(const std::function<void()>& steps) {
