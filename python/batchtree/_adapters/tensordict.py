@@ -13,11 +13,21 @@ import inspect
 import operator
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
 from batchtree import _core
-from batchtree._arrays.non_tensor import NonTensorBase, NonTensorData, are_equal, from_lists
+from batchtree._arrays.non_tensor import (
+    NonTensorBase,
+    NonTensorData,
+    are_equal,
+    boxed,
+    folded,
+    from_lists,
+    from_objects,
+)
 from batchtree._base import records
 from batchtree._base.extras import needed
 from batchtree._base.on_import import when_imported
@@ -223,6 +233,9 @@ class _Protocol:
         result = _through_mirror("_fast_apply")(self, *arguments, **options)
         if type(result) is not _package.TensorDict or result is options.get("out"):
             return result
+        if -1 in result.batch_size:
+            # Only their dict can have a jagged batch dimension.
+            return result
         return self._empty(result.batch_size, result.device, result.names).update(result)
 
     def _memmap_(self: Any, **options: Any) -> Any:
@@ -257,9 +270,8 @@ class _Protocol:
             lambda x: add(x, in_dim, vmap_level), in_dim + 1, self.batch_size[:in_dim]
         )
         for key, value in others.items():
-            if not isinstance(value, NonTensorData):
-                raise _core.DTypeError(f"vmap: {key!r} is not an array and differs by row; exclude it first")
-            result.set(key, NonTensorData(value.data))
+            is_uniform = isinstance(value, NonTensorData)
+            result.set(key, NonTensorData(value.data) if is_uniform else _mapped(value, in_dim, vmap_level))
         if any(names := self.names):
             result.names = names[:in_dim] + names[in_dim + 1 :]
         return result
@@ -270,9 +282,14 @@ class _Protocol:
         def unwrapped(x: Any) -> Any:
             return _vmap._maybe_remove_batch_dim(funcname, x, vmap_level, batch_size, out_dim)
 
-        if out_dim is None or not 0 <= out_dim <= self.batch_dims:
-            return sys.modules["torch.utils._pytree"].tree_map(unwrapped, self)
         others, remove = dict(self._non_tensor_items()), _functorch()._remove_batch_dim
+        mapped = [key for key, value in others.items() if _is_mapped(value, vmap_level)]
+        if out_dim is None or not 0 <= out_dim <= self.batch_dims:
+            if mapped:
+                raise _core.AxisError(
+                    f"vmap: {mapped[0]!r} differs by row, so out_dims must be a batch dimension"
+                )
+            return sys.modules["torch.utils._pytree"].tree_map(unwrapped, self)
         result = (self.exclude(*others) if others else self)._map(
             lambda x: remove(x, vmap_level, batch_size, out_dim),
             out_dim,
@@ -282,7 +299,39 @@ class _Protocol:
             result.names = [*names[:out_dim], None, *names[out_dim:]]
         if others:
             result.update(self.select(*others).unsqueeze(out_dim).expand(result.batch_size))
+        for key in mapped:
+            result.set(key, _unmapped(others[key], out_dim, vmap_level, batch_size))
         return result
+
+
+class _MappedRows(list[Any]):
+    """Under `vmap`, one row's value that is not an array: those of all the rows that it stands for."""
+
+    def __init__(self, values: Iterable[Any], level: int) -> None:
+        super().__init__(values)
+        self.level = level
+
+
+def _is_of_level(value: Any, level: int) -> bool:
+    return isinstance(value, _MappedRows) and value.level == level
+
+
+def _is_mapped(values: NonTensorBase, level: int) -> bool:
+    rows = [values.data] if isinstance(values, NonTensorData) else values._array.flat
+    return any(_is_of_level(row, level) for row in rows)
+
+
+def _mapped(values: NonTensorBase, dim: int, level: int) -> NonTensorBase:
+    lists = folded(np.moveaxis(values._array, dim, -1), values.ndim - 1)
+    return from_objects(
+        boxed([_MappedRows(each, level) for each in lists.ravel().tolist()]).reshape(lists.shape)
+    )
+
+
+def _unmapped(values: NonTensorBase, dim: int, level: int, size: int) -> NonTensorBase:
+    rows = [row if _is_of_level(row, level) else [row] * size for row in values._array.ravel().tolist()]
+    array = boxed([value for row in rows for value in row]).reshape((*values.shape, size))
+    return from_objects(np.moveaxis(array, -1, dim))
 
 
 def _is_their_leaf(is_leaf: Callable[[type], bool], kind: type) -> bool:
@@ -363,13 +412,27 @@ def _converting_ours(convert: Callable[..., Any]) -> Callable[..., Any]:
     return _convert_to_tensor
 
 
-def _comparing_ours(compare: Callable[..., Any]) -> Callable[..., Any]:
-    """Their values that are not tensors are equal only to theirs."""
+def _mirroring_ours(theirs: Callable[..., Any]) -> Callable[..., Any]:
+    """For a method that knows only their values that are not tensors among the other dict's entries."""
 
-    def _compare(self: Any, other: Any, *arguments: Any, **options: Any) -> Any:
-        return compare(self, _mirror(other) if isinstance(other, _accepted) else other, *arguments, **options)
+    def method(self: Any, other: Any, *arguments: Any, **options: Any) -> Any:
+        return theirs(self, _mirror(other) if isinstance(other, _accepted) else other, *arguments, **options)
 
-    return _compare
+    return method
+
+
+def _writing_ours(set_at: Callable[..., Any]) -> Callable[..., Any]:
+    """Assignment to rows would put a whole batch of our values in each row."""
+
+    def method(self: Any, key: Any, value: Any, *arguments: Any, **options: Any) -> Any:
+        return set_at(self, key, _their_entry(value), *arguments, **options)
+
+    return method
+
+
+def _counting_ours(is_collection: Callable[[type], bool]) -> Callable[[type], bool]:
+    """Their tensorclass would take a batch of our values for one value."""
+    return lambda cls: is_collection(cls) or (isinstance(cls, type) and issubclass(cls, NonTensorBase))
 
 
 def _listing_ours(list_items: Callable[..., Any]) -> Callable[..., Any]:
@@ -437,9 +500,14 @@ def _introduce(dict_type: type[TensorDict]) -> None:
             (owner, name, patch(getattr(owner, name)))
             for owner, name, patch in (
                 (_package.TensorDictBase, "_convert_to_tensor", _converting_ours),
-                (_package.TensorDictBase, "_compare", _comparing_ours),
+                (_package.TensorDictBase, "_compare", _mirroring_ours),
+                (_package.TensorDictBase, "_update_at_", _mirroring_ours),
+                (_package.TensorDict, "_set_at_str", _writing_ours),
+                (_package.NonTensorStack, "__setitem__", _writing_ours),
+                (_package._td._SubTensorDict, "_update_source_at_", _mirroring_ours),
                 (_package.TensorDictBase, "_create_nested_tuple", _keeping_ours),
                 (_package._td._TensorDictKeysView, "_items", _listing_ours),
+                (sys.modules["tensordict.tensorclass"], "_is_tensor_collection", _counting_ours),
                 (params, "_apply_leaves", _reaching_ours),
                 (_vmap, "_process_batched_inputs", _mapping_leaves),
             )

@@ -11,6 +11,20 @@ from batchtree._base.wrong_calls import described
 from batchtree._dict.family import Family, on_torch
 
 
+def _assign(attribute: str, pairs: list[tuple[Any, Any, Any]]) -> None:
+    """Sets an attribute of each tensor, or of none if torch refuses one."""
+    done: list[tuple[Any, Any]] = []
+    for key, leaf, new in pairs:
+        old = getattr(leaf, attribute)
+        try:
+            setattr(leaf, attribute, new)
+        except RuntimeError as error:
+            for changed, before in reversed(done):
+                setattr(changed, attribute, before)
+            raise _core.DTypeError(f"{attribute}: {key!r}: {error}") from error
+        done.append((leaf, old))
+
+
 class Gradients(Family):
     def detach(self) -> Self:
         """The same memory, cut off from the graph of gradients."""
@@ -37,8 +51,37 @@ class Gradients(Family):
 
     @property
     def data(self) -> Self:
-        """The `data` of each torch tensor: the same memory, which autograd does not watch."""
+        """The `data` of each torch tensor: the same memory, which autograd does not watch.
+
+        Assigning a dict sets the `data` of the tensors under its keys.
+        """
         return self._map(lambda x: x.data if _core.is_torch_tensor(x) else x)
+
+    @data.setter
+    def data(self, source: Any) -> None:
+        pairs = self._paired_with(source, "data")
+        if tuple(source.batch_size) != tuple(self.batch_size):
+            raise _core.ShapeError(
+                f"data: expected the batch size {list(self.batch_size)} but got {list(source.batch_size)}"
+            )
+        for key, leaf, new in pairs:
+            rank = self.get(key[:-1]).batch_dims if isinstance(key, tuple) else self.batch_dims
+            if new.shape[:rank] != leaf.shape[:rank]:
+                raise _core.ShapeError(
+                    f"data: {key!r} needs a shape that begins with {list(leaf.shape[:rank])}"
+                )
+        _assign("data", pairs)
+
+    def _paired_with(self, source: Any, attribute: str) -> list[tuple[Any, Any, Any]]:
+        """Each key of `source`, with this dict's tensor and its own."""
+        tree = records.either_as_dict(source)
+        if tree is None and (tree := records.from_foreign(source)) is None:
+            raise _core.DTypeError(f"{attribute}: expected a dict but got {described(source)}")
+        pairs = [(key, self[key], new) for key, new in tree.items(True, True)]
+        for key, leaf, new in pairs:
+            if not (_core.is_torch_tensor(leaf) and _core.is_torch_tensor(new)):
+                raise _core.DTypeError(f"{attribute}: {key!r} must be a torch tensor in both dicts")
+        return pairs
 
     @property
     def requires_grad(self) -> bool:
@@ -60,8 +103,22 @@ class Gradients(Family):
 
     @property
     def grad(self) -> Any:
-        """A dict of the gradients that the tensors have, or None if none has one."""
+        """A dict of the gradients that the tensors have, or None if none has one.
+
+        Assigning a dict gives gradients to the tensors under its keys, by copying into any that they have.
+        """
         return self.apply(lambda x: x.grad if _core.is_torch_tensor(x) else None, filter_empty=True)
+
+    @grad.setter
+    def grad(self, source: Any) -> None:
+        pairs = self._paired_with(source, "grad")
+        for key, leaf, new in pairs:
+            if new.shape != leaf.shape:
+                raise _core.ShapeError(f"grad: {key!r} needs a gradient of shape {list(leaf.shape)}")
+        present = [(leaf.grad, new) for _, leaf, new in pairs if leaf.grad is not None]
+        _assign("grad", [(key, leaf, new) for key, leaf, new in pairs if leaf.grad is None])
+        for gradient, new in present:
+            gradient.copy_(new)
 
     def zero_grad(self, set_to_none: bool = True) -> Self:
         """Removes the tensors' gradients, or without `set_to_none` writes zeros to them."""

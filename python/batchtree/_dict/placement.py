@@ -75,9 +75,10 @@ class Placement(Family):
         non_blocking: builtins.bool | None = None,
         memory_format: Any = None,
         batch_size: Any = None,
+        other: Any = None,
         inplace: builtins.bool = False,
     ) -> Self:
-        """To a device, a dtype, or those of an array. As a context manager it converts the entries back.
+        """To a device, a dtype, or those of an array or of the dict `other`. A `with` block converts back.
 
         >>> TensorDict({"x": [1, 2]}, [2]).to("cpu", "float32")["x"]
         array([1., 2.], dtype=float32)
@@ -93,6 +94,12 @@ class Placement(Family):
                 dtype = arg
             elif arg is not None:
                 device = arg
+        if other is not None:
+            if not hasattr(other, "batch_size"):
+                raise _core.DTypeError(f"to: expected a dict for other but got {described(other)}")
+            if device is not None and device_name(device) != str(other.device):
+                raise _core.ArgumentError(f"to: device is {device} but other is on {other.device}")
+            device, dtype = other.device, other.dtype
         result = self
         if dtype is not None:
             own = _own_dtype(dtype)

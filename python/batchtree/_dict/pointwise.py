@@ -146,10 +146,20 @@ class Pointwise(Family):
         >>> td.where(np.array([True, False]), -td)["x"]
         array([ 1, -2])
         """
+        tree = records.either_as_dict(other)
+        if tree is None and hasattr(other, "batch_size"):
+            tree = records.from_foreign(other)
         result = self._pointwise("where", (self, condition, other), pad)
-        if self._has_non_tensor() and isinstance(other, Pointwise):
+        if tree is not None and isinstance(pad, numbers.Number):
+            # The padding takes each array's dtype, where an operand would promote it.
+            for own, rest in (self, tree), (tree, self):
+                for key, x in own.items(True, True):
+                    if key not in rest and result.get(key).dtype != x.dtype:
+                        mask = ~condition if own is self else condition
+                        result[key] = own.select(key).masked_fill(mask, pad).get(key)
+        if tree is not None:
             for key, mine in self._non_tensor_items():
-                if isinstance(theirs := other.get(key), NonTensorBase):
+                if isinstance(theirs := tree.get(key), NonTensorBase):
                     result[key] = _chosen(condition, mine, theirs)
         return result if out is None else out.update(result, update_batch_size=update_batch_size)
 

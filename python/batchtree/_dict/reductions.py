@@ -151,7 +151,10 @@ def _quantiles(level: Any, q: Any, dim: Any, keepdim: bool, interpolation: str) 
 
     compute = on_any(
         lambda x: x.quantile(
-            q if _core.is_torch_tensor(q) else x.new_tensor(q), axis, keepdim, interpolation=interpolation
+            q if _core.is_torch_tensor(q) else x.new_tensor(q.tolist()),
+            axis,
+            keepdim,
+            interpolation=interpolation,
         ),
         of_array,
     )

@@ -264,8 +264,85 @@ def test_vmap_repeats_the_texts_of_a_dict_that_it_does_not_map_over():
         (3, 2),
         {"x": (torch.float32, [[0, 0], [1, 1], [2, 2]]), "file": [["a", "b"]] * 3},
     )
-    with pytest.raises(bt.DTypeError, match="'file' is not an array"):
-        torch.vmap(lambda row: row)(td)
+
+
+def with_files(lib, start=0):
+    files = lib.NonTensorStack.from_list([[f"{start + row}{side}" for side in "ab"] for row in range(3)])
+    x = torch.arange(start, start + 6.0).view(3, 2)
+    return lib.TensorDict(x=x, file=files, more={"run": f"run {start}"}, batch_size=[3, 2])
+
+
+@pytest.mark.parametrize(("in_dim", "out_dim"), list(itertools.product([0, 1], repeat=2)))
+def test_vmap_carries_values_that_differ_by_row(in_dim, out_dim):
+    td = with_files(btt)
+    assert shown(torch.vmap(lambda row: row * 2, in_dim, out_dim)(td)) == shown(
+        (td * 2).movedim(in_dim, out_dim)
+    )
+    assert shown(torch.vmap(lambda row: row.flip(0), in_dim, in_dim)(td)) == shown(td.flip(1 - in_dim))
+    twice = torch.vmap(torch.vmap(lambda row: row.clone()), in_dim, out_dim)(td)
+    assert shown(twice) == shown(td.movedim(in_dim, out_dim))
+
+
+def test_vmap_refuses_to_move_such_values_past_the_batch_dimensions():
+    with pytest.raises(bt.AxisError, match="'file' differs by row"):
+        torch.vmap(lambda row: row, 0, -1)(with_files(btt))
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda target, td: target.__setitem__(..., td),
+        lambda target, td: target.__setitem__(0, td[1]),
+        lambda target, td: target.__setitem__([2, 0], td[:2]),
+        lambda target, td: target.update_at_(td[:2], slice(1, 3)),
+        lambda target, td: target._get_sub_tensordict(slice(1, 3)).update_(td[:2]),
+        lambda target, td: target.get("file").__setitem__(slice(2), td.get("file")[1:]),
+        lambda target, td: torch.stack(td.unbind(1), 1, out=target),
+    ],
+)
+def test_rows_of_their_dict_take_our_values_row_by_row(write):
+    def case(lib):
+        target = with_files(tensordict).exclude("more")
+        write(target, with_files(lib, 10).exclude("more"))
+        return target
+
+    assert_same(case)
+
+
+@pytest.mark.parametrize("other", [btt, tensordict])
+def test_where_chooses_the_values_of_any_kind_of_dict_or_tensorclass(other):
+    class Sample(other.TensorClass):
+        x: torch.Tensor
+        file: str
+
+    mask = torch.tensor([True, False, True])
+    td, rest = with_files(btt).exclude("more"), with_files(other, 10).exclude("more")
+    for each in rest, Sample.from_tensordict(rest):
+        assert td.where(mask, each)["file"] == [["0a", "0b"], ["11a", "11b"], ["2a", "2b"]]
+
+
+def test_their_tensorclass_takes_our_values_row_by_row():
+    class Sample(tensordict.TensorClass):
+        file: str
+
+    sample = Sample(btt.NonTensorStack("a", "b"), batch_size=[2])
+    assert sample[1].file == "b"
+    sample.file = btt.NonTensorData("c")
+    assert sample[1].file == "c"
+
+
+@pytest.mark.parametrize("pad", [0, 1, 0.5, True])
+def test_the_padding_of_where_takes_each_dtype(pad):
+    def case(lib):
+        mask = torch.tensor([True, False])
+        td = lib.TensorDict(done=mask, next={"id": torch.tensor([2**40 + 1] * 2)}, x=mask / 2, batch_size=[2])
+        return td.where(mask, td.select("x"), pad=pad), td.empty().where(mask, td.lock_(), pad=pad)
+
+    assert_same(case)
+
+
+def test_to_takes_the_dtype_of_a_dict():
+    assert_same(lambda lib: make(lib).to(other=make(lib).exclude("next").double()))
 
 
 def test_vmap_works_in_chunks():
@@ -286,3 +363,17 @@ def test_their_contiguous_gives_our_tensors_its_strides(canonical):
         return tensordict.TensorDict(inner=inner).contiguous(canonical=canonical)["inner", "x"].stride()
 
     assert_same(case)
+
+
+def test_what_we_wrap_in_tensordict_still_compiles():
+    class Sample(tensordict.TensorClass):
+        x: torch.Tensor
+        note: str
+
+    def step(td):
+        td[0] = td[1]
+        td.update_at_(td[:1] + 1, slice(1, 2))
+        return Sample(td["x"], "new", batch_size=[2]).x
+
+    given, eager = (make(tensordict).exclude("next") for _ in range(2))
+    assert torch.equal(torch.compile(step, fullgraph=True, backend="eager")(given), step(eager))

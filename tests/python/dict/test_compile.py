@@ -124,6 +124,7 @@ WHOLE = {
     "changing entries": changes_entries,
     "writing rows": writes_rows,
     "a block": writes_through_a_view,
+    "quantiles": lambda td: (td.quantile(0.5, 0), td.quantile([0.1, 0.9], 1)),
     "a missing key": catches_a_missing_key,
     "construction": builds,
     "indexing": lambda td: (td[1], td[1:, None], td[[0, 2]], td[torch.tensor([3, 0]), 1], [*td][2]),

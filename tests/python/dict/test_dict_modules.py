@@ -141,3 +141,31 @@ def test_a_call_that_fails_changes_nothing(entries, error, message):
     with pytest.raises(error, match=message):
         bt.TensorDict({"weight": torch.full((1, 1), 9.0), **entries}).to_module(layer, inplace=True)
     assert layer.weight.item() != 9
+
+
+@both
+def test_a_step_of_descent_through_data_and_grad(kind):
+    model = nn.Linear(2, 1)
+    weights, before = kind.from_module(model), model.weight.detach().clone()
+    weights.grad = torch.ones_like(weights.data)
+    gradient = model.weight.grad
+    weights.grad *= 2
+    weights.data -= weights.grad
+    assert model.weight.grad is gradient
+    assert torch.equal(model.weight, before - 2)
+    weights.data = weights.data.select("weight").double() * 0
+    assert model.weight.dtype == torch.float64
+    assert weights["weight"] is model.weight
+    assert (weights.data + 1)["weight"].tolist() == [[1, 1]]
+
+
+@pytest.mark.parametrize("attribute", ["data", "grad"])
+@pytest.mark.parametrize(
+    "last", [{"b": torch.ones(2, dtype=torch.int64)}, {"absent": torch.ones(2)}, {"b": np.ones(2)}]
+)
+def test_a_refused_assignment_to_data_or_grad_changes_nothing(attribute, last):
+    td = bt.TensorDict(a=torch.zeros(2), b=torch.zeros(2), batch_size=[2]).requires_grad_()
+    with pytest.raises(bt.Error, match=next(iter(last))):
+        setattr(td, attribute, bt.TensorDict({"a": torch.ones(2), **last}, [2]))
+    assert td.grad is None
+    assert not td.any()

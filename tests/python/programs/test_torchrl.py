@@ -282,3 +282,40 @@ def test_a_buffer_gives_our_tensorclass_back(storage):
         return type(sample) is Step, sample.get("image"), sample.get("label")
 
     assert_same(case)
+
+
+class Chatting(envs.EnvBase):
+    def __init__(self, lib):
+        super().__init__(batch_size=[2])
+        self.make = lambda texts, **rest: lib.TensorDict(
+            text=lib.NonTensorStack(*texts), **rest, batch_size=[2]
+        )
+        self.observation_spec = data.Composite(text=data.NonTensor(shape=(2,)), shape=(2,))
+        self.state_spec = self.observation_spec.clone()
+        self.action_spec, self.reward_spec = data.Bounded(0, 1, (2, 1)), data.Unbounded((2, 1))
+
+    def _reset(self, td):
+        return self.make("ab")
+
+    def _step(self, td):
+        texts = [text + "!" for text in td["text"]]
+        return self.make(texts, reward=td["action"], done=torch.tensor([[True], [False]]))
+
+    def _set_seed(self, seed):
+        pass
+
+
+def test_a_collector_keeps_the_texts_of_each_row():
+    assert_same(
+        lambda lib: [
+            each.clone() for each in collectors.Collector(Chatting(lib), frames_per_batch=4, total_frames=8)
+        ]
+    )
+
+
+def test_trajectories_split_into_nested_tensors():
+    def case(lib):
+        split = collectors.utils.split_trajectories(transitions(lib, 2, 6), as_nested=True)
+        return split["action"].unbind()
+
+    assert_same(case)
