@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/fail.h"
+#include "core/no_room.h"
 #include "dict/key_messages.h"
 #include "replay/locking.h"
 #include "tensor/dispatch.h"
@@ -76,10 +77,17 @@ void StepStore::check_process() const {
 void StepStore::fix(std::unique_ptr<const StepLayout> layout) {
   if (layout_) return;
   const std::int64_t nbytes = element_count({capacity_, layout->record_bytes});
-  std::shared_ptr<void> memory =
-      options_.memory ? options_.memory(nbytes) : backend_for({}).allocate(nbytes, 0);
+  std::shared_ptr<void> memory;
+  try {
+    memory = options_.memory ? options_.memory(nbytes) : backend_for({}).allocate(nbytes, 0);
+    if (options_.alpha) tree_.emplace(capacity_);
+  } catch (const std::bad_alloc&) {
+    throw NoRoom(fmt::format(
+        "a replay buffer of {} steps of {} bytes needs {:.1f} GB, which is more than the memory; give it a "
+        "smaller capacity, or a folder to keep the steps in",
+        capacity_, layout->record_bytes, static_cast<double>(nbytes) / 1e9));
+  }
   void* const data = memory.get();
-  if (options_.alpha) tree_.emplace(capacity_);
   records_ = std::make_shared<Storage>(data, nbytes, std::move(memory));
   layout_ = std::move(layout);
   fixed_layout_ = layout_.get();

@@ -139,7 +139,9 @@ class ReplayBuffer:
                 batch, info = _at_device(batch, info, device, is_there=reader.delivers())
             batch = presented(batch, self._classes)
         except _core.Error as error:
-            _core.add_context(error, "sample: ")
+            # An argument of the wrong type is reported under the method's name already.
+            if not str(error).startswith("sample: "):
+                _core.add_context(error, "sample: ")
             raise
         return batch if info is None else (batch, info)
 

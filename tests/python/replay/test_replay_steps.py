@@ -320,3 +320,15 @@ def test_wrong_settings_are_refused(capacity, options, message):
 
 def test_it_shows_its_size_and_settings():
     assert repr(holding(a_step(), alpha=0.5)) == "ReplayBuffer(1 steps, capacity=10, alpha=0.5)"
+
+
+def test_a_buffer_that_exceeds_the_memory_says_how_large_it_is():
+    buffer = bt.ReplayBuffer(2**36)
+    with pytest.raises(MemoryError, match=r"68719476736 steps of 28224 bytes needs 1939538\.5 GB.*folder"):
+        buffer.add({"obs": np.zeros((4, 84, 84), np.uint8)})
+    assert len(buffer) == 0
+
+
+def test_a_wrong_batch_size_names_the_method_once():
+    with pytest.raises(bt.DTypeError, match=r"^sample: expected an integer for batch_size"):
+        holding(a_step()).sample(2.0)
