@@ -26,11 +26,15 @@ DataView chosen_rows(const DataView& data, std::int64_t length, std::uint64_t ch
     // The episodes are those of all the rows, since the ones that mark their ends may not be chosen.
     source.inner_ends = [inner, choose, length](const WindowOptions& options) {
       const Ends all = ends_within(*inner, options);
+      const bool has_keys = !options.end_keys.empty() || options.episode_key;
       Ends ends;
-      for (std::int64_t row = 0, before = 0; row < length && !all.empty(); ++row) {
-        const std::int64_t number =
-            std::ranges::upper_bound(all, inner->resolve((*choose)(row))) - all.begin();
-        if (std::exchange(before, number) != number && row > 0) ends.push_back(row);
+      for (std::int64_t row = 0, before = 0, previous = 0; row < length && (has_keys || !all.empty());
+           ++row) {
+        const std::int64_t chosen = inner->resolve((*choose)(row));
+        const std::int64_t number = std::ranges::upper_bound(all, chosen) - all.begin();
+        // Going back begins the episode anew, as when it is chosen twice.
+        const bool goes_back = std::exchange(previous, chosen) > chosen && has_keys;
+        if ((std::exchange(before, number) != number || goes_back) && row > 0) ends.push_back(row);
       }
       return ends;
     };

@@ -152,7 +152,8 @@ class RowWork {
     if (dense_ != nullptr) return fmt::format("{}row {} of the batch", frame, row_of(i));
     const auto [column, index] = ragged_->rows[i];
     if (column->content() == Ragged::Content::files) return fmt::format("{:?}", column->text(index));
-    return fmt::format("{}row {}", frame, ragged_->numbers.empty() ? index : ragged_->numbers[row_of(i)]);
+    if (!ragged_->numbers.empty()) return fmt::format("{}row {}", frame, ragged_->numbers[row_of(i)]);
+    return fmt::format("{}row {}", frame, frames_ > 0 ? row_of(i) : index);
   }
 
   template <class Work>
@@ -255,13 +256,15 @@ Leaf run_on_frames(Ops ops, const RowList& rows, const Workplace& place, const B
 /// The frames go alone through the ops that give them one size, and through the rest as dense windows do.
 Leaf run_by_window(Ops ops, const RowList& rows, const Workplace& place, const BufferPool& scratch,
                    std::vector<Leaf>& masks, std::int64_t frames) {
-  const Ragged& model = *std::get<RaggedRows>(rows).model;
+  const auto* ragged = std::get_if<RaggedRows>(&rows);
   const auto sets_size = [](const PlacedOp& placed) { return placed.op->reach == Op::Reach::size; };
   const auto rest = std::ranges::find_if(ops | std::views::reverse, sets_size).base();
-  if (rest == ops.begin() && (!ops.empty() || model.content() == Ragged::Content::arrays)) {
+  if (ragged != nullptr && rest == ops.begin() &&
+      (!ops.empty() || ragged->model->content() == Ragged::Content::arrays)) {
     fail<DTypeError>(
         "a Ragged has only one batch axis, so in a window it needs an op that sets its size, such as "
-        "PadSequence or DecodeImage");
+        "PadSequence or DecodeImage; a table's lists of one length load as a dense array with "
+        "columns={{name: [name]}}");
   }
   const std::size_t earlier_masks = masks.size();
   const Leaf made = run_on_frames({ops.begin(), rest}, rows, place, scratch, masks, frames);
@@ -274,6 +277,23 @@ Leaf run_by_window(Ops ops, const RowList& rows, const Workplace& place, const B
   DenseRows dense = DenseRows::of(windows, true, made.origin().kind);
   dense.layout.frame_format = layout.frame_format;
   return run_by_row({rest, ops.end()}, dense, place, scratch, masks, 0);
+}
+
+/// Whether each row is a window of encoded frames that have been padded to one length.
+bool holds_padded_files(Ops ops, const DenseRows& rows) {
+  const RowLayout& layout = rows.layout;
+  return !ops.empty() && ops.front().op->name == "DecodeImage" && layout.batched &&
+         layout.dtype == DType::uint8 && layout.shape.size() == 2 && layout.shape[0] > 0;
+}
+
+DenseRows each_frame_of(const DenseRows& windows) {
+  const std::int64_t frames = windows.layout.shape[0];
+  return {{DType::uint8, {windows.layout.shape[1]}, {1}, Format::unspecified, true},
+          windows.count * frames,
+          [&windows, frames](std::int64_t i) {
+            return windows.at(i / frames).with_format(Format::unspecified).row(i % frames);
+          },
+          windows.kind};
 }
 
 }  // namespace
@@ -294,9 +314,11 @@ RowPass::RowPass(std::span<const PlacedOp> ops) : ops_(ops.begin(), ops.end()), 
 
 Leaf RowPass::run(const RowList& rows, const Workplace& place, std::vector<Leaf>& masks,
                   std::int64_t frames) const {
-  return frames > 0 && std::holds_alternative<RaggedRows>(rows)
-             ? run_by_window(ops_, rows, place, scratch_, masks, frames)
-             : run_by_row(ops_, rows, place, scratch_, masks, 0);
+  const auto* dense = std::get_if<DenseRows>(&rows);
+  if (dense != nullptr && holds_padded_files(ops_, *dense))
+    return run_by_window(ops_, each_frame_of(*dense), place, scratch_, masks, dense->layout.shape[0]);
+  return frames > 0 && dense == nullptr ? run_by_window(ops_, rows, place, scratch_, masks, frames)
+                                        : run_by_row(ops_, rows, place, scratch_, masks, 0);
 }
 
 }  // namespace batchtree

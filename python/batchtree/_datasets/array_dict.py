@@ -29,7 +29,7 @@ class ArrayDict(Versioned):
         return self.arrays[index] if isinstance(index, str) else _rows_of(self.arrays, index)
 
     def _as_dict(self) -> _core.TensorDict:
-        return TensorDict(self.arrays, [len(self)])
+        return TensorDict(_with_ragged_bytes(self.arrays), [len(self)])
 
 
 def as_dataset(data: Any, sampler: Any = None) -> Any:
@@ -49,12 +49,19 @@ def _lists_names(sampler: Any) -> bool:
 
 def _holds_arrays(value: Any) -> bool:
     if isinstance(value, list):
-        return bool(value) and all(isinstance(row, str) for row in value)
+        return bool(value) and any(all(isinstance(row, kind) for row in value) for kind in (str, bytes))
     if records.as_dict(value) is not None:
         return len(records.as_dict(value).batch_size) > 0
     if not isinstance(value, dict):
         return isinstance(value, _core.Ragged) or (_core.is_array(value) and len(value.shape) > 0)
     return bool(value) and all(isinstance(key, str) and _holds_arrays(item) for key, item in value.items())
+
+
+def _with_ragged_bytes(value: Any) -> Any:
+    """The engine decodes bytes only from a `Ragged`."""
+    if isinstance(value, dict):
+        return {key: _with_ragged_bytes(item) for key, item in value.items()}
+    return _core.Ragged(value) if isinstance(value, list) and value and isinstance(value[0], bytes) else value
 
 
 def _rows_of(arrays: dict[str, Any], index: Any) -> dict[str, Any]:

@@ -91,14 +91,16 @@ def _within(dataset: Any, fields: list[_Sign]) -> Ends:
         ends: Ends = np.unique(np.concatenate([starts, *inner]))[1:]
         return ends
     # The episodes are those of all the rows, since the ones that mark their ends may not be chosen.
-    if not len(ends := _within(parts[0], fields)):
+    if not len(ends := _within(parts[0], fields)) and not fields:
         return ends
     indices = dataset.indices
     rows = np.asarray(
         indices if _core.is_array(indices) else [indices[row] for row in range(len(indices))], np.int64
     )
-    numbers = np.searchsorted(ends, np.where(rows < 0, rows + len(parts[0]), rows), "right")
-    return np.flatnonzero(np.diff(numbers)) + 1
+    rows = np.where(rows < 0, rows + len(parts[0]), rows)
+    # Going back begins the episode anew, as when it is chosen twice.
+    goes_back = (np.diff(rows) < 0) & bool(fields)
+    return np.flatnonzero(goes_back | (np.diff(np.searchsorted(ends, rows, "right")) != 0)) + 1
 
 
 def _union(found: list[Ends]) -> Ends:

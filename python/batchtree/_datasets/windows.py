@@ -14,6 +14,7 @@ from batchtree._arrays.ragged import as_stack
 from batchtree._arrays.string_frames import StringFrames, are_strings
 from batchtree._base import records
 from batchtree._base.versions import Versioned
+from batchtree._base.warning import warn_user
 from batchtree._base.wrong_calls import described
 from batchtree._classes.dataclass import TensorDataclass
 from batchtree._datasets import episode_ends
@@ -78,6 +79,7 @@ class Windows(Versioned):
             raise _core.ArgumentError(f"Windows: expected a length of at most 2^20 to pad but got {length}")
         self.offsets = None if offsets is None else _checked_offsets(offsets)
         self.ends, self.episodes = episode_ends.checked_ends(ends), episode_ends.checked_ids(episodes)
+        _check_rows(self.dataset)
         self._read_starts()
 
     def _read_starts(self) -> _core.WindowStarts:
@@ -188,6 +190,35 @@ def reread_windows(dataset: Any) -> None:
     """Has the `Windows` in it read their episode ends afresh."""
     for windows in windows_in(dataset):
         windows._read_starts()
+
+
+def _check_rows(dataset: Any) -> None:
+    """Refuses what has no numbered rows, and warns of rows that are not in the order of time."""
+    # The `len` of such a dict counts its keys, so there would silently be no windows.
+    if type(dataset) is dict and isinstance(next(iter(dataset), None), str):
+        if as_dataset(dataset) is not dataset:
+            raise _core.DTypeError(
+                "Windows: a Subset or a ConcatDataset cannot index a dict of arrays; make it a TensorDict"
+            )
+        key = next((key for key, value in dataset.items() if type(as_dataset({key: value})) is dict))
+        raise _core.DTypeError(
+            f"Windows: field {key!r}: expected an array, a list of strings or a dict of those "
+            f"but got {described(dataset[key])}"
+        )
+    parts = episode_ends.parts_of(dataset)
+    if parts and not hasattr(dataset, "cumulative_sizes") and _look_shuffled(dataset.indices):
+        warn_user(
+            "Windows: the Subset's rows are in a random order, as random_split leaves them, so its windows "
+            "are not stretches of time; split by episodes, or split the Windows"
+        )
+    for part in parts:
+        _check_rows(part)
+
+
+def _look_shuffled(indices: Any) -> bool:
+    """Shuffled rows go back at every other step, and shuffled episodes far less often."""
+    steps = np.diff([int(indices[row]) for row in range(min(len(indices), 256))])
+    return len(steps) >= 16 and bool(0.3 < np.mean(steps < 0) < 0.7)
 
 
 def _checked_offsets(offsets: Any) -> dict[Any, list[int]]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from batchtree import _core
+from batchtree._arrays.string_frames import are_strings
 from batchtree._base import records
 from batchtree._trees.fields import mapped
 
@@ -91,7 +92,10 @@ def only_rows(batch: Any, kept: Sequence[int]) -> Any:
 
     def is_column(value: Any) -> bool:
         if isinstance(value, list | tuple):
-            return len(value) > 0 and isinstance(value[0], str | bytes)
+            # Windows of strings are a list for each row. What collation has transposed is in tuples.
+            return len(value) > 0 and (
+                isinstance(value[0], str | bytes) or (isinstance(value[0], list) and are_strings(value[0]))
+            )
         return (
             _core.is_array(value)
             or isinstance(value, _core.Ragged)

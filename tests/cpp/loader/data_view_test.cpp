@@ -94,6 +94,7 @@ TEST(DataViews, EndEpisodesAtEveryFlagAndAtTheBordersOfAJoin) {
   const WindowOptions both{.end_keys = {"terminated", "truncated"}};
   EXPECT_THAT(pairs(concat({data, data}), both), ElementsAre(0, 1, 2, 3, 4, 5, 0, 1, 2, 3, 4, 5));
   EXPECT_THAT(pairs(subset(data, {0, 2, 3, 5}), both), ElementsAre(2, 3));
+  EXPECT_THAT(pairs(subset(data, {4, 5, 4, 5}), both), ElementsAre(4, 5, 4, 5));
   const DataView tail = subset(data, {4, 5});
   EXPECT_THAT(pairs(concat({tail, tail}), {}), ElementsAre(4, 5, 5, 4, 4, 5));
   EXPECT_THAT(pairs(concat({tail, tail}), {.episodes = Tensor::zeros({4}, DType::int64)}),

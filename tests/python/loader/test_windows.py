@@ -11,9 +11,10 @@ import pytest
 import torch
 import webdataset
 import zarr
-from torch.utils.data import ConcatDataset
+from torch.utils.data import ConcatDataset, Subset, random_split
 
 import batchtree as bt
+import batchtree.torch as btt
 from batchtree import transforms as T
 from support.images import encoded, photograph
 
@@ -200,11 +201,20 @@ SHAPES = {
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize(
-    "way", ["bytes", "files", "after a callable", "dict in Python", "TensorDict in Python"]
+    "way",
+    [
+        "bytes",
+        "list",
+        "list in Python",
+        "files",
+        "after a callable",
+        "dict in Python",
+        "TensorDict in Python",
+    ],
 )
 def test_jpeg_frames_are_decoded_and_share_their_draws(shape, way, tmp_path):
     options, rows = SHAPES[shape]
-    column = bt.Ragged(JPEGS)
+    column = JPEGS if way.startswith("list") else bt.Ragged(JPEGS)
     if way == "files":
         for row, content in enumerate(JPEGS):
             (tmp_path / f"{row}.jpg").write_bytes(content)
@@ -233,6 +243,26 @@ def test_jpeg_frames_are_decoded_and_share_their_draws(shape, way, tmp_path):
             alone = {"image": bt.Ragged([JPEGS[row] for row in rows[:, frame]])}
             (expected,) = bt.DataLoader(alone, 6, transforms={"image": [T.DecodeImage(), *steps]}, seed=4)
             np.testing.assert_array_equal(batch["image"][:, frame], expected["image"], strict=True)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("native", [True, False])
+def test_jpeg_frames_may_be_padded_to_one_length(shape, native):
+    options, rows = SHAPES[shape]
+    longest = max(map(len, JPEGS))
+    padded = np.stack([np.frombuffer(jpeg.ljust(longest + 9, b"\0"), np.uint8) for jpeg in JPEGS])
+
+    def decoded(column, *steps, **others):
+        windows, transforms = bt.Windows({"image": column}, **options), {"image": [T.DecodeImage(), *steps]}
+        return only_batch(windows, transforms=transforms, seed=4, native=native, **others)["image"]
+
+    np.testing.assert_array_equal(decoded(padded), DECODED[rows], strict=True)
+    steps = [T.RandomResizedCrop(8), T.RandomHorizontalFlip(), T.ToFormat("hwc")]
+    np.testing.assert_array_equal(decoded(padded, *steps), decoded(JPEGS, *steps), strict=True)
+    padded[3] = 0
+    with pytest.warns(Warning, match="frame"):
+        sound = decoded(padded, on_error="skip")
+    np.testing.assert_array_equal(sound, DECODED[rows[(rows != 3).all(1)]])
 
 
 def test_only_the_frames_at_the_offsets_are_decoded_and_a_broken_one_fails_its_windows():
@@ -326,3 +356,55 @@ def test_windows_over_every_source(kind, shape, tmp_path):
             if "jpg" in keys:
                 np.testing.assert_array_equal(batch["jpg"], DECODED[ids % 6])
         assert sorted(seen) == sorted(expected)
+
+
+@pytest.mark.parametrize("native", [True, False])
+@pytest.mark.parametrize("told_by", [{"ends": "done"}, {"episodes": "episode"}])
+def test_an_episode_that_is_chosen_twice_is_not_joined_to_itself(told_by, native):
+    steps = bt.TensorDict({"t": np.arange(3), "done": np.arange(3) == 2, "episode": np.zeros(3, int)}, [3])
+    windows = bt.Windows(Subset(steps, [0, 1, 2, 0, 1, 0, 1]), 2, **told_by)
+    assert only_batch(windows, native=native)["t"].tolist() == [[0, 1], [1, 2], [0, 1], [0, 1]]
+
+
+def test_shuffled_rows_draw_a_warning_and_shuffled_episodes_none():
+    steps = bt.TensorDict({"episode": np.arange(100) // 5}, [100])
+    train, _ = random_split(steps, [80, 20], torch.Generator().manual_seed(0))
+    with pytest.warns(UserWarning, match="random order"):
+        bt.Windows(ConcatDataset([train]), 2, episodes="episode", pad="edge")
+    rows = np.random.default_rng(0).permutation(np.arange(100).reshape(20, 5)).ravel()
+    assert len(bt.Windows(Subset(steps, rows), 5, episodes="episode")) == 20
+
+
+def test_a_dict_without_rows_is_refused_and_not_taken_for_empty():
+    with pytest.raises(bt.DTypeError, match=r"field 'reward': expected an array.*a list"):
+        bt.Windows({"obs": np.arange(5), "reward": [0.0] * 5}, 3)
+    with pytest.raises(bt.DTypeError, match="make it a TensorDict"):
+        bt.Windows(ConcatDataset([{"obs": np.arange(5)}] * 2), 3)
+    assert len(bt.Windows(dict(enumerate("abcde")), 3)) == 3
+
+
+def test_a_table_of_lists_is_told_how_to_load_them_dense(tmp_path):
+    pq.write_table(pa.table({"action": [[1, 2], [3, 4]]}), path := tmp_path / "robot.parquet")
+    with pytest.raises(bt.DTypeError, match=r"columns=\{name: \[name\]\}"):
+        only_batch(bt.Windows(bt.open_dataset(path), 2))
+    dense = bt.open_dataset(path, columns={"action": ["action"]})
+    assert only_batch(bt.Windows(dense, 2))["action"].tolist() == [[[1, 2], [3, 4]]]
+
+
+@pytest.mark.parametrize("door", [bt, btt])
+@pytest.mark.parametrize("native", [True, False])
+def test_a_skipped_window_takes_its_own_strings_with_it(native, door):
+    fields = {"image": [*JPEGS[:5], b"broken"], "task": list("abcdef")}
+    options = {"transforms": {"image": T.DecodeImage()}, "on_error": "skip", "native": native}
+    with pytest.warns(Warning, match="frame 3 of row 2"):
+        (batch,) = door.DataLoader(bt.Windows(fields, 4), 3, **options)
+    assert batch["task"] == [list("abcd"), list("bcde")]
+    np.testing.assert_array_equal(batch["image"], np.stack([DECODED[:4], DECODED[1:5]]))
+
+
+@pytest.mark.parametrize("door", [bt, btt])
+def test_lists_of_strings_that_are_not_windows_lose_their_rows_too(door):
+    samples = [{"image": image, "words": [f"a{i}", f"b{i}"]} for i, image in enumerate([b"no", *JPEGS[:2]])]
+    with pytest.warns(Warning, match="skipped"):
+        (batch,) = door.DataLoader(samples, 3, transforms={"image": T.DecodeImage()}, on_error="skip")
+    assert batch["words"] == [("a1", "a2"), ("b1", "b2")]
