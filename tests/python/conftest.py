@@ -1,4 +1,5 @@
 import importlib.util
+import multiprocessing
 import os
 from pathlib import Path
 
@@ -10,6 +11,9 @@ from support.servers import Nginx
 # `make test-versions` runs without torchvision. A test that needs it still fails there, at its own import.
 if importlib.util.find_spec("torchvision"):
     import support.load_torchvision  # noqa: F401
+
+# Importing TorchRL would otherwise choose "spawn", under which every worker of every test imports torch anew.
+multiprocessing.set_start_method("fork", force=True)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -62,17 +62,15 @@ class TorchWork:
             "minimum": lambda a, b: a.minimum(b) if torch.is_tensor(b) else a.clamp_max(b),
         }
         methods = {name: name for name in ("reshape", "permute", "expand", "unbind", "clone", "contiguous")}
-        methods |= {
-            "split": "split_with_sizes",
-            "zeros": "new_zeros",
-            "cast": "to",
-            "move": "to",
-            "view_as": "view",
-        }
+        methods |= {"split": "split_with_sizes", "zeros": "new_zeros", "cast": "to", "view_as": "view"}
         as_they_are = {name: getattr(torch.Tensor, method) for name, method in methods.items()}
         for name, function in (as_they_are | {"stack": torch.stack, "cat": torch.cat}).items():
             if not hasattr(type(self), name):
                 setattr(self, name, function)
+
+    def move(self, x: Any, *arguments: Any) -> Any:
+        # A subclass, such as a quantized weight, may have its own way to another device.
+        return x.to(*arguments)
 
     def plain(self, x: Any) -> Any:
         # Other subclasses, such as torchvision's boxes and masks, mean more than their values.
