@@ -121,6 +121,7 @@ class TensorDataclass:
 
     @property
     def ndim(self) -> int:
+        """The number of batch dimensions."""
         return len(self._shape)
 
     def reshape(self, shape: int | Sequence[int]) -> Self:
@@ -128,6 +129,7 @@ class TensorDataclass:
         return _core.present(self._for_views().reshape(shape))  # type: ignore[no-any-return]
 
     def flatten(self) -> Self:
+        """A copy or a view with one batch dimension."""
         return self.reshape((-1,))
 
     def broadcast_to(self, shape: Sequence[int]) -> Self:
@@ -139,6 +141,7 @@ class TensorDataclass:
         return _core.present(self._as_tagged_dict().to(device, **options))  # type: ignore[no-any-return]
 
     def pin_memory(self) -> Self:
+        """A copy in page-locked memory, for a fast transfer to a GPU."""
         return _core.present(self._for_views().pin_memory())  # type: ignore[no-any-return]
 
     def _apply_fn_to_fields(

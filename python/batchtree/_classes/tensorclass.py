@@ -72,7 +72,8 @@ def _forwarded_members(dict_type: type[TensorDict]) -> dict[str, Any]:
 
 
 def _forwarded_property(name: str) -> property:
-    return property(lambda self: _presented(self, getattr(self._tensordict, name)))
+    doc = f"The `{name}` of the fields, as `TensorDict.{name}` gives it."
+    return property(lambda self: _presented(self, getattr(self._tensordict, name)), doc=doc)
 
 
 class _Field:
@@ -129,6 +130,7 @@ class _Members:
 
     @classmethod
     def fields(cls) -> tuple[dataclasses.Field[Any], ...]:
+        """The fields of the class, as `dataclasses.fields` gives them."""
         return dataclasses.fields(cls)  # type: ignore[arg-type]
 
     @classmethod
@@ -137,9 +139,11 @@ class _Members:
             raise AttributeError(f"{cls.__name__} has no field {min(unknown)!r}")
 
     def get(self, key: Any, default: Any = None) -> Any:
+        """The value of a field, or `default` if it has none."""
         return self._tensordict.get_non_tensor(key, default)
 
     def set(self, key: Any, value: Any, inplace: bool = False, non_blocking: bool = False) -> Self:
+        """Sets a field, and returns the instance."""
         self._check_fields([key])
         name, *below = key_parts(key)
         if value is None and not below:
@@ -149,6 +153,7 @@ class _Members:
         return self
 
     def update(self, input_dict_or_td: Any = None, *args: Any, **options: Any) -> Self:
+        """Sets each field that the mapping or the keywords name, and returns the instance."""
         self._check_fields(() if input_dict_or_td is None else input_dict_or_td.keys())
         self._check_fields(options.keys() - _UPDATE_OPTIONS)
         self._tensordict.update(input_dict_or_td, *args, **options)
@@ -165,14 +170,17 @@ class _Members:
 
     @classmethod
     def from_dict(cls, input_dict: Any, **options: Any) -> Self:
+        """An instance with the entries of a mapping as its fields."""
         return cls.from_tensordict(cls._dict_type.from_dict(input_dict, **options))
 
     @classmethod
     def load_memmap(cls, *args: Any, **options: Any) -> Self:
+        """An instance mapped from a folder. Writes to it stay in this process."""
         return cls._from_folder(cls._dict_type.load_memmap(*args, **options))
 
     @classmethod
     def load(cls, *args: Any, **options: Any) -> Self:
+        """An instance mapped from a folder. Writes to it reach the files."""
         return cls._from_folder(cls._dict_type.load(*args, **options))
 
     @classmethod

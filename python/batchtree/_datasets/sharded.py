@@ -44,10 +44,12 @@ class ShardedDataset:
 
     @property
     def num_shards(self) -> int:
+        """The number of files that hold the rows."""
         return self._native.shard_count()
 
     @property
     def metadata(self) -> dict[str, str]:
+        """The strings that the writer was given as `metadata`."""
         return self._native.metadata()
 
     @property

@@ -141,6 +141,7 @@ class _Rows:
         return self._count
 
     def metadata(self) -> dict[str, str]:
+        """What the files say about the whole dataset, such as the attributes of HDF5's root."""
         return dict(self.chunks.metadata)
 
     def view(self) -> _core.DataView:

@@ -260,7 +260,8 @@ void bind_ragged(nb::module_& module) {
       .def_prop_ro(
           "lengths", [](const Ragged& self) { return array_like_rows(self, self.lengths()); },
           nb::sig("def lengths(self) -> typing.Any"), "The first dimension of each row.")
-      .def_prop_ro("dtype", [](const Ragged& self) { return *Leaf(self).dtype(); })
+      .def_prop_ro(
+          "dtype", [](const Ragged& self) { return *Leaf(self).dtype(); }, "The dtype of the values.")
       .def_prop_ro(
           "content", [](const Ragged& self) { return to_str(name(self.content())); },
           "What a row is: \"arrays\", \"text\", \"bytes\", \"files\" that are read as bytes, or\n"
@@ -281,7 +282,7 @@ void bind_ragged(nb::module_& module) {
       .def(
           "equal",
           [](const Ragged& self, const Ragged& other) { return equal(followed(self), followed(other)); },
-          "other"_a)
+          "other"_a, "Whether the two have the same rows.")
       .def("__reduce__", [](const Handle& self) { return in_ragged_module("reduce_ragged", self.h); })
       .def("__repr__", [](const Ragged& self) { return describe(self); });
 

@@ -106,16 +106,20 @@ Tensor with_shape(nb::handle shape, nb::handle dtype, nb::handle format, nb::han
 }
 
 void bind_attributes(nb::class_<Tensor>& tensor) {
-  tensor.def_prop_ro("shape", [](const Tensor& self) { return to_tuple(self.shape()); })
+  tensor
+      .def_prop_ro(
+          "shape", [](const Tensor& self) { return to_tuple(self.shape()); }, "The size of each axis.")
       .def_prop_ro(
           "strides", [](const Tensor& self) { return to_tuple(self.strides()); }, "In elements.")
       .def_prop_ro("offset", &Tensor::offset, "In elements from the start of the storage.")
-      .def_prop_ro("ndim", &Tensor::rank)
-      .def_prop_ro("dtype", &Tensor::dtype)
-      .def_prop_ro("format", &Tensor::format)
-      .def_prop_ro("device",
-                   [](const Tensor& self) { return to_string(self.defined() ? self.device() : Device()); })
-      .def_prop_ro("nbytes", &Tensor::nbytes)
+      .def_prop_ro("ndim", &Tensor::rank, "The number of axes.")
+      .def_prop_ro("dtype", &Tensor::dtype, "The type of the elements.")
+      .def_prop_ro("format", &Tensor::format, "What each axis means, such as \"nchw\".")
+      .def_prop_ro(
+          "device", [](const Tensor& self) { return to_string(self.defined() ? self.device() : Device()); },
+          "Where the memory is, such as \"cpu\".")
+      .def_prop_ro("nbytes", &Tensor::nbytes,
+                   "The bytes of a contiguous copy. For strings it leaves out the text.")
       .def_prop_ro("defined", &Tensor::defined, "False for `Tensor()`, until `resize` gives it a shape.")
       .def_prop_ro("capacity", &Tensor::capacity,
                    "The elements that the storage has room for; 0 until its first use.")
@@ -124,9 +128,9 @@ void bind_attributes(nb::class_<Tensor>& tensor) {
           [](Tensor& self, nb::handle grad) { self.set_grad(grad.is_none() ? Tensor() : to_tensor(grad)); },
           nb::for_setter(nb::arg("value").none()),
           "A slot, which holds zeros until it is set. There is no autograd.")
-      .def("has_grad", &Tensor::has_grad)
-      .def("numel", &Tensor::numel)
-      .def("is_contiguous", &Tensor::is_contiguous)
+      .def("has_grad", &Tensor::has_grad, "Whether `grad` holds a tensor.")
+      .def("numel", &Tensor::numel, "The number of elements.")
+      .def("is_contiguous", &Tensor::is_contiguous, "Whether the elements lie in order, with no gaps.")
       .def(
           "axis_index",
           [](const Tensor& self, std::string_view axis) { return self.axis_index(to_axis(axis)); }, "axis"_a,
@@ -144,7 +148,7 @@ void bind_attributes(nb::class_<Tensor>& tensor) {
       .def(
           "flat_index",
           [](const Tensor& self, nb::handle at) { return flat_index(defined_shape(self), to_dims(at)); },
-          "coordinates"_a)
+          "coordinates"_a, "The position of these coordinates among all elements, in row-major order.")
       .def(
           "storage_index", [](const Tensor& self, nb::handle at) { return self.storage_index(to_dims(at)); },
           "coordinates"_a, "In elements from the first, by the strides.")
@@ -153,12 +157,12 @@ void bind_attributes(nb::class_<Tensor>& tensor) {
           [](const Tensor& self, nb::handle at) {
             return self.defined() && in_bounds(self.shape(), to_dims(at));
           },
-          "coordinates"_a)
+          "coordinates"_a, "Whether the tensor has an element at these coordinates.")
       .def("__len__", &length)
       .def(
           "to_string",
           [](const Tensor& self, int precision) { return to_string(follow_owner(self), precision); },
-          "precision"_a = 6)
+          "precision"_a = 6, "The values as text, with `precision` significant digits.")
       .def("__repr__", [](const Tensor& self) { return to_string(follow_owner(self)); });
 }
 
@@ -181,7 +185,7 @@ void bind_views_and_copies(nb::class_<Tensor>& tensor) {
   with_sizes("expand", &Tensor::expand, "sizes", "A view that is broadcast to these sizes.");
   with_sizes("repeat", &Tensor::repeat, "repeats", "A tiled copy, as in torch.");
 
-  tensor.def("unsqueeze", &Tensor::unsqueeze, "dim"_a)
+  tensor.def("unsqueeze", &Tensor::unsqueeze, "dim"_a, "A view with a new axis of size 1.")
       .def(
           "extract",
           [](const Tensor& self, nb::handle at, nb::handle shape) {
@@ -189,8 +193,11 @@ void bind_views_and_copies(nb::class_<Tensor>& tensor) {
           },
           "coordinates"_a, "shape"_a = nb::none(),
           "A view of what lies at the leading coordinates, or of the box of `shape` there.")
-      .def("contiguous", [](const Tensor& self) { return follow_owner(self).contiguous(); })
-      .def("clone", [](const Tensor& self) { return follow_owner(self).clone(); })
+      .def(
+          "contiguous", [](const Tensor& self) { return follow_owner(self).contiguous(); },
+          "The tensor itself if it is contiguous, and otherwise a copy that is.")
+      .def(
+          "clone", [](const Tensor& self) { return follow_owner(self).clone(); }, "A contiguous copy.")
       .def("__copy__", [](const Tensor& self) { return self; })
       .def("to", &convert, "target"_a,
            "The values in another dtype or on another device. Float to integer truncates, saturates and "
@@ -250,14 +257,15 @@ void bind_views_and_copies(nb::class_<Tensor>& tensor) {
             writable(*self.p).copy_(operand);
             return nb::borrow(self.h);
           },
-          "src"_a, nb::sig("def copy_(self, src: object) -> typing.Self"))
+          "src"_a, nb::sig("def copy_(self, src: object) -> typing.Self"),
+          "Overwrites the elements with `source`, which is broadcast and cast.")
       .def(
           "zero_",
           [](nb::pointer_and_handle<Tensor> self) {
             writable(*self.p).zero_();
             return nb::borrow(self.h);
           },
-          nb::sig("def zero_(self) -> typing.Self"))
+          nb::sig("def zero_(self) -> typing.Self"), "Sets every element to zero.")
       .def(
           "resize",
           [](Tensor& self, nb::handle shape, nb::handle strides) {

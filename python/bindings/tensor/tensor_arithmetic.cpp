@@ -93,7 +93,9 @@ void bind_tensor_arithmetic(nb::class_<Tensor>& tensor) {
   }
   for (const auto& [method, apply] : std::initializer_list<std::pair<const char*, Tensor (*)(const Tensor&)>>{
            {"__neg__", batchtree::operator-}, {"__abs__", abs}, {"abs", abs}, {"sqrt", sqrt}, {"log", log}, {"exp", exp}}) {
-    tensor.def(method, [call = apply](const Tensor& self) { return call(follow_owner(self)); });
+    tensor.def(
+        method, [call = apply](const Tensor& self) { return call(follow_owner(self)); },
+        "The function of this name, applied to each element.");
   }
   define_reduction(tensor, "sum", sum, "Integers sum in int64.");
   define_reduction(tensor, "mean", mean, "The mean of integers is float32.");
@@ -101,7 +103,9 @@ void bind_tensor_arithmetic(nb::class_<Tensor>& tensor) {
   define_reduction(tensor, "amax", max, "The greatest values alone.");
   define_extreme(tensor, "min", min);
   define_extreme(tensor, "max", max);
-  tensor.def("clip", &clip_between, "min"_a = nb::none(), "max"_a = nb::none())
+  tensor
+      .def("clip", &clip_between, "min"_a = nb::none(), "max"_a = nb::none(),
+           "The values, limited to the range from `min` to `max`.")
       .def(
           "equal",
           [](const Tensor& self, nb::handle other) {

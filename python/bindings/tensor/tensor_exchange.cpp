@@ -137,8 +137,9 @@ void bind_tensor_exchange(nb::class_<Tensor>& tensor) {
            "A NumPy view. A dtype that NumPy lacks is copied into the smallest that holds it.")
       .def("torch", &as_torch, nb::sig("def torch(self) -> typing.Any"),
            "A torch view. Narrow dtypes, read-only memory, negative strides and GPU memory are copied.")
-      .def("tolist", &as_python, nb::sig("def tolist(self) -> typing.Any"))
-      .def("item", &only_element, nb::sig("def item(self) -> typing.Any"))
+      .def("tolist", &as_python, nb::sig("def tolist(self) -> typing.Any"), "The values as nested lists.")
+      .def("item", &only_element, nb::sig("def item(self) -> typing.Any"),
+           "The only element, as a Python value.")
       .def("__bool__", [](const Tensor& self) { return nb::bool_(only_element(self)); })
       .def("__int__", [](const Tensor& self) { return nb::int_(only_element(self)); })
       .def("__float__", [](const Tensor& self) { return nb::float_(only_element(self)); })

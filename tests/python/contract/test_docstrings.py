@@ -58,10 +58,18 @@ def test_every_class_and_function_written_in_python_has_an_example():
     assert written - shown == set()
 
 
-def test_every_public_name_of_a_dict_has_a_docstring():
+def test_every_public_name_has_a_docstring():
     def text(member):
         # A native function's `__doc__` begins with its signature.
         native = getattr(getattr(member, "fget", member), "__nb_signature__", None)
-        return any(overload[1] for overload in native) if native else member.__doc__
+        return any(overload[1] for overload in native) if native else inspect.getdoc(member)
 
-    assert [name for name in members_of(bt.TensorDict) if not text(getattr(bt.TensorDict, name))] == []
+    named = {name: value for _, name, value in PUBLIC}
+    for _, name, cls in PUBLIC:
+        bases = [base for base in getattr(cls, "__mro__", []) if base.__module__.startswith("batchtree")]
+        for key in {key for base in bases for key in vars(base)}:
+            member = getattr(cls, key, None)
+            if not key.startswith("_") and (callable(member) or inspect.isdatadescriptor(member)):
+                named[f"{name}.{key}"] = member
+    assert len(named) > 500
+    assert [name for name, member in named.items() if not text(member)] == []
