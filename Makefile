@@ -69,7 +69,7 @@ test-current:
 # The core tests, on the oldest and the newest Python, NumPy and torch. It needs micromamba.
 test-versions:
 	@scripts/install-packages library data test
-	scripts/test-versions
+	JOBS=$(TEST_JOBS) scripts/test-versions
 
 check-macos: .venv/installed
 	@scripts/install-packages library test
