@@ -181,7 +181,22 @@ Described::Described(nb::handle tensor) {
   }
   if (is_valid_) return;
   if (PyErr_ExceptionMatches(PyExc_Exception) == 0) throw nb::python_error();
-  PyErr_Clear();
+  const nb::python_error refusal;
+  if (!torch().describe && std::string_view(nb::str(refusal.value()).c_str()).starts_with("setStorage")) {
+    // An older torch will not describe a tensor that reaches past its storage, but would itself read there.
+    view_ = Described(tensor.attr("new_empty")(0)).view_;
+    const nb::object numbers = tensor.attr("shape") + tensor.attr("stride")();
+    std::vector<std::int64_t> layout(nb::len(numbers));
+    for (std::size_t i = 0; i < layout.size(); ++i) layout[i] = to_int64(numbers[i]);
+    const nb::bytes kept(layout.data(), layout.size() * sizeof(std::int64_t));
+    capsule_ = kept;
+    view_.data = PyLong_AsVoidPtr(tensor.attr("data_ptr")().ptr());
+    view_.ndim = static_cast<int>(layout.size() / 2);
+    view_.shape = static_cast<std::int64_t*>(const_cast<void*>(kept.data()));
+    view_.strides = view_.shape + view_.ndim;
+    is_valid_ = true;
+    return;
+  }
   refusals.note();
 }
 

@@ -233,7 +233,7 @@ def test_a_state_resumes_on_any_number_of_ranks():
 
 
 def test_the_example_learns(capsys):
-    runpy.run_path(ROOT / "examples/padded_tokens.py")
+    runpy.run_path(str(ROOT / "examples/padded_tokens.py"))
     assert float(capsys.readouterr().out.split()[-1]) > 0.9
 
 
