@@ -290,7 +290,7 @@ def test_a_stream_in_workers_goes_on_after_an_interrupt():
                     time.sleep(0.02)
                     yield row
 
-        batches = iter(DataLoader(Slow(), 3, num_workers=1, timeout=60))
+        batches = iter(DataLoader(Slow(), 3, num_workers=1, timeout=60, multiprocessing_context="fork"))
         seen = next(batches).tolist()
         try:
             threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
