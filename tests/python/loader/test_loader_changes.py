@@ -212,7 +212,6 @@ def test_interrupts_at_any_moment_lose_no_batch():
 
         is_armed, rows, results = [], np.arange(20_000), []
         signal.signal(signal.SIGALRM, interrupt)
-        signal.setitimer(signal.ITIMER_REAL, 0.0005, 0.0005)
         noisy = {"transforms": {"x": bt.transforms.GaussianNoise()}, "batch_transform": lambda b: b["row"]}
         for dataset, options in [
             ({"x": np.ones((20_000, 64)), "row": rows}, noisy),
@@ -220,8 +219,11 @@ def test_interrupts_at_any_moment_lose_no_batch():
             (rows.tolist(), {}),
         ]:
             batches = iter(bt.DataLoader(dataset, 10, **options))
-            seen, caught = [next(batches)], 0
+            seen, caught, before, period = [next(batches)], 0, 0, 0.0005
             while True:
+                # A slow machine would never finish a batch in the shortest period.
+                period, before = 0.0005 if len(seen) > before else 2 * period, len(seen)
+                signal.setitimer(signal.ITIMER_REAL, period, period)
                 try:
                     is_armed.append(True)
                     seen.extend(batches)
