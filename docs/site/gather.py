@@ -98,7 +98,11 @@ def write_cpp_reference(folder: Path, xml: Path) -> list[str]:
             # Breathe finds a header by its last name alone, and two folders have an arithmetic.h.
             unique = name.replace("/", "-")
             # A friend is private, and Breathe cannot read one that lacks the word "class".
-            write(xml / unique, re.sub(r"friend \w+;", "", header.read_text()))
+            code = re.sub(r"friend \w+;", "", header.read_text())
+            # The comment above a header's namespace is about that header.
+            write(
+                xml / unique, re.sub(r"((?:^///.*\n)+)(?=namespace )", r"/// @file\n\1\n", code, flags=re.M)
+            )
             write(
                 folder / f"{name}.rst",
                 title(name),
