@@ -15,7 +15,7 @@ int main(int count, char** arguments) {
   const bt::transforms::Normalize normalize(72.9F, 90.0F);
   bt::DataLoader train(bt::datasets::mnist(folder),
                        {.batch_size = 128, .shuffle = true, .seed = 0, .transforms = {{"image", normalize}}});
-  bt::DataLoader test(bt::datasets::mnist(folder, /*train=*/false),
+  bt::DataLoader test(bt::datasets::mnist(folder, {.train = false}),
                       {.batch_size = 1000, .transforms = {{"image", normalize}}});
 
   torch::manual_seed(0);
