@@ -103,7 +103,7 @@ class Server:
         is_only_status = status is not None and self.is_web
         told = f"the server answers {status}" if is_only_status else self._told(url, causes)
         if isinstance(causes[0], ImportError):
-            return ImportError(f"{start}: {causes[0]}")
+            return ImportError(f"{start}: {told}")
         if isinstance(root, ShortAnswerError):
             return _core.FileFormatError(f"{start}: it is short: {root}")
         if tries:
