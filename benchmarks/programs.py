@@ -21,8 +21,9 @@ from torch.utils import data as torch_data
 import batchtree.torch as bt
 from batchtree import transforms as T
 from parts import chosen_parts
+from peers.photos import MEAN, STD
 from timing import Trial, best_rates, whole_trials
-from varied import MEAN, STD, write_photographs
+from varied import write_photographs
 
 ROUNDS = 5
 FASHION = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))

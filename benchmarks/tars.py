@@ -12,30 +12,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import requests
 import torch
 import webdataset
-from PIL import Image
 
 import batchtree.torch as bt
-from batchtree import transforms as T
 from parts import chosen_parts
-from peers.photos import (
-    BATCH_SIZE,
-    MEAN,
-    SHIFT,
-    SIDE,
-    SPREAD,
-    STD,
-    check_on_ramps,
-    random_box,
-    rows_in,
-    write_ramps,
-)
+from peers.photos import BATCH_SIZE, check_on_ramps, rows_in, write_ramps
 from support.servers import Nginx
 from timing import Trial, best_rates, whole_rate
-from varied import write_photographs
+from varied import photo_by_pillow, photo_steps, write_photographs
 from workloads import Epoch
 
 # LitData would otherwise be free to ask the network for a newer version of itself.
@@ -46,7 +32,6 @@ import litdata
 from litdata.streaming import Cache, downloader, resolver
 
 ROWS, SHARDS, ROUNDS, WORKERS = 2048, 8, 3, 2
-_SHIFT, _FACTOR = torch.from_numpy(SHIFT)[:, None, None], torch.from_numpy(1 / SPREAD)[:, None, None]
 
 
 class WebDownloader(downloader.Downloader):  # type: ignore[misc]
@@ -76,26 +61,13 @@ def write_formats(photos: Path, folder: Path) -> None:
 
 
 def with_pillow(sample: dict[str, Any]) -> tuple[torch.Tensor, int]:
-    """The calls to Pillow that torchvision's transforms make, and then work in place."""
-    with Image.open(io.BytesIO(sample["jpg"])) as file:
-        image = file.crop(random_box(*file.size)).resize((SIDE, SIDE), Image.Resampling.BILINEAR)
-    if random.random() < 0.5:
-        image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-    pixels = torch.from_numpy(np.array(image)).permute(2, 0, 1).contiguous()
-    return pixels.float().sub_(_SHIFT).mul_(_FACTOR), int(sample["cls"])
+    return photo_by_pillow(io.BytesIO(sample["jpg"])), int(sample["cls"])
 
 
 def ours(place: str, cache: Path) -> Iterator[list[torch.Tensor]]:
-    steps = [
-        T.DecodeImage(),
-        T.RandomResizedCrop(SIDE),
-        T.RandomHorizontalFlip(),
-        T.ToDtype(torch.float32, scale=True),
-        T.Normalize(MEAN, STD),
-    ]
     data = bt.open_dataset(f"{place}/{{000..{SHARDS - 1:03}}}.tar", ["jpg", "cls"], cache)
     shuffle: Any = "blocks" if "://" in place else True
-    for batch in bt.DataLoader(data, BATCH_SIZE, shuffle=shuffle, transforms={"jpg": steps}):
+    for batch in bt.DataLoader(data, BATCH_SIZE, shuffle=shuffle, transforms={"jpg": photo_steps()}):
         yield [batch["jpg"], batch["cls"]]
 
 

@@ -6,7 +6,7 @@ import random
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import torch
@@ -20,13 +20,24 @@ from batchtree import transforms as T
 from limit import jpeg_limit_for
 from parts import chosen_parts
 from peers import photo_peers
-from peers.photos import BATCH_SIZE, HEIGHT, MEAN, SIDE, STD, WIDTH, check_on_ramps, random_box, write_ramps
+from peers.photos import (
+    BATCH_SIZE,
+    HEIGHT,
+    MEAN,
+    SHIFT,
+    SIDE,
+    SPREAD,
+    STD,
+    WIDTH,
+    check_on_ramps,
+    random_box,
+    write_ramps,
+)
 from timing import Trial, best_rates, whole_trials
 from workloads import Epoch
 
-__all__ = ["MEAN", "STD", "write_photographs"]
-
 ROUNDS = 5
+_SHIFT, _FACTOR = torch.from_numpy(SHIFT)[:, None, None], torch.from_numpy(1 / SPREAD)[:, None, None]
 
 # What measures each contender.
 Contest = dict[str, list[Trial]]
@@ -69,40 +80,44 @@ def write_photographs(folder: Path, count: int) -> None:
             crop.save(folder / str(label) / f"{number}.jpg", quality=90)
 
 
+def photo_steps() -> list[T.Transform]:
+    return [
+        T.DecodeImage(),
+        T.RandomResizedCrop(SIDE),
+        T.RandomHorizontalFlip(),
+        T.ToDtype(torch.float32, scale=True),
+        T.Normalize(MEAN, STD),
+    ]
+
+
+def photo_by_pillow(source: Path | IO[bytes]) -> torch.Tensor:
+    """Makes the calls to Pillow that torchvision's transforms make, and then normalises in place."""
+    with Image.open(source) as file:
+        image = file.crop(random_box(*file.size)).resize((SIDE, SIDE), Image.Resampling.BILINEAR)
+    if random.random() < 0.5:
+        image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+    pixels = torch.from_numpy(np.array(image)).permute(2, 0, 1).contiguous()
+    return pixels.float().sub_(_SHIFT).mul_(_FACTOR)
+
+
 class WithPillow(torch_data.Dataset[tuple[torch.Tensor, int]]):
-    """The calls to Pillow that torchvision's `ImageFolder` and transforms make, and then work in place."""
+    """It does the work of torchvision's `ImageFolder` with its transforms."""
 
     def __init__(self, folder: Path) -> None:
         self.paths = sorted(folder.glob("*/*.jpg"))
-        self.shift, self.factor = (
-            torch.tensor(MEAN)[:, None, None] * 255,
-            1 / (torch.tensor(STD)[:, None, None] * 255),
-        )
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
-        with Image.open(self.paths[index]) as file:
-            image = file.crop(random_box(*file.size)).resize((SIDE, SIDE), Image.Resampling.BILINEAR)
-        if random.random() < 0.5:
-            image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-        pixels = torch.from_numpy(np.array(image)).permute(2, 0, 1).contiguous()
-        return pixels.float().sub_(self.shift).mul_(self.factor), int(self.paths[index].parent.name)
+        return photo_by_pillow(self.paths[index]), int(self.paths[index].parent.name)
 
 
 def photo_epochs(folder: Path) -> dict[str, Epoch]:
     data = bt.datasets.image_folder(folder)
 
     def ours(**options: Any) -> Epoch:
-        steps = [
-            T.DecodeImage(),
-            T.RandomResizedCrop(SIDE),
-            T.RandomHorizontalFlip(),
-            T.ToDtype(torch.float32, scale=True),
-            T.Normalize(MEAN, STD),
-        ]
-        loader = bt.DataLoader(data, BATCH_SIZE, shuffle=True, transforms={"image": steps}, **options)
+        loader = bt.DataLoader(data, BATCH_SIZE, shuffle=True, transforms={"image": photo_steps()}, **options)
         return lambda: ([batch["image"], batch["label"]] for batch in loader)
 
     theirs = torch_data.DataLoader(

@@ -12,10 +12,9 @@ import sys
 from pathlib import Path
 
 import support.load_torchvision  # noqa: F401
+from support import PUBLIC_MODULES
 
 ROOT = Path(__file__).resolve().parents[2]
-MODULES = ["batchtree", "batchtree.transforms", "batchtree.samplers", "batchtree.datasets"]
-MODULES += ["batchtree.torch", "batchtree.torch.datasets", "batchtree.transformers"]
 LANGUAGES = {".py": "python", ".cpp": "cpp", ".txt": "cmake"}
 DOXYGEN = """
 GENERATE_HTML = NO
@@ -58,7 +57,7 @@ def write_examples(source: Path) -> None:
 def write_python_reference(folder: Path) -> list[str]:
     """A page for each module, and one for each class that has many members."""
     seen: dict[int, str] = {}
-    for module in map(importlib.import_module, MODULES):
+    for module in map(importlib.import_module, PUBLIC_MODULES):
         blocks, own_pages, shared = [title(module.__name__), f".. automodule:: {module.__name__}"], [], []
         listed = []
         for name in sorted(module.__all__, key=str.lower):
@@ -85,7 +84,7 @@ def write_python_reference(folder: Path) -> list[str]:
         blocks += [contents(own_pages, ":maxdepth: 1")] if own_pages else []
         blocks += [f"These names are defined under another address: {', '.join(shared)}."] if shared else []
         write(folder / f"{module.__name__}.rst", *blocks, *listed)
-    return MODULES
+    return list(PUBLIC_MODULES)
 
 
 def write_cpp_reference(folder: Path, xml: Path) -> list[str]:

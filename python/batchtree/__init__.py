@@ -16,7 +16,7 @@ from batchtree._adapters import multiprocessing as _multiprocessing  # noqa: F40
 from batchtree._adapters import torch_datasets as _torch_datasets  # noqa: F401
 from batchtree._adapters import torch_hooks as _torch_hooks  # noqa: F401
 from batchtree._adapters import torchvision as _torchvision  # noqa: F401
-from batchtree._adapters.tensordict import from_tensordict, to_tensordict
+from batchtree._adapters.tensordict.conversion import from_tensordict, to_tensordict
 from batchtree._arrays.non_tensor import NonTensorData, NonTensorStack, is_non_tensor
 from batchtree._base.publishing import explain_wrong_calls as _explain_wrong_calls
 from batchtree._base.publishing import publish as _publish
@@ -56,20 +56,10 @@ from batchtree._datasets.tensor_dataset import TensorDataset
 from batchtree._datasets.windows import Windows
 from batchtree._dict import TensorDict
 from batchtree._dict.absent import absent_names_of as _absent_names_of
+from batchtree._dict.closeness import assert_close
 from batchtree._dict.functions import (
     NestedKey,
-    assert_close,
-    from_any,
-    from_consolidated,
-    from_dict,
     from_module,
-    from_modules,
-    from_namedtuple,
-    from_pytree,
-    from_struct_array,
-    from_tuple,
-    fromkeys,
-    load_memmap,
     make_tensordict,
     merge_tensordicts,
     unravel_key,
@@ -94,6 +84,17 @@ __version__: str = _core.version
 TensorDictBase = TensorDict
 # tensordict's older name.
 assert_allclose_td = assert_close
+# tensordict has these class methods as functions too.
+from_any = TensorDict.from_any
+from_consolidated = TensorDict.from_consolidated
+from_dict = TensorDict.from_dict
+from_modules = TensorDict.from_modules
+from_namedtuple = TensorDict.from_namedtuple
+from_pytree = TensorDict.from_pytree
+from_struct_array = TensorDict.from_struct_array
+from_tuple = TensorDict.from_tuple
+fromkeys = TensorDict.fromkeys
+load_memmap = TensorDict.load_memmap
 
 __all__ = [
     "ArgumentError",

@@ -22,6 +22,7 @@ MOVED = {
     "_collation.unchanged": "batchtree.pickling:unchanged",
     "_dataclass.TensorDataclass": "batchtree:TensorDataclass",
     "_dataclass._Batched": "batchtree.pickling:Batched",
+    "_dict.placement.Placement": "batchtree:TensorDict",
     "_files.load": "batchtree:load",
     "_files.save": "batchtree:save",
     "_finishing.Finish": "batchtree.pickling:Finish",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import warnings
 from collections.abc import Callable, Iterator, Sized
 from pathlib import Path
@@ -20,6 +19,7 @@ from torch.utils import data as torch_data
 from transformers import trainer_pt_utils
 
 from batchtree import _core
+from batchtree._base.libraries import is_a
 from batchtree._base.publishing import publish
 from batchtree._base.seeds import draw_seed
 from batchtree._loader.passes import BatchIterator
@@ -150,7 +150,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         self, dataset: Any, description: str, batch_size: int, sampler_fn: Callable[[Any], Any] | None
     ) -> _TrainingLoader:
         args, collate = self.args, self.data_collator
-        if isinstance(dataset, getattr(sys.modules.get("datasets"), "Dataset", ())):
+        if is_a(dataset, "datasets", "Dataset"):
             dataset = self._remove_unused_columns(dataset, description=description)
         else:
             collate = self._get_collator_with_removed_columns(collate, description=description)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from batchtree._base.libraries import is_a
 from batchtree._loader.registry import after_resuming, state_marks
 
 
 def _is_stream(value: Any) -> bool:
-    return isinstance(value, getattr(sys.modules.get("datasets"), "IterableDataset", ()))
+    return is_a(value, "datasets", "IterableDataset")
 
 
 def _forget_state(stream: Any) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from batchtree import _core
 from batchtree._adapters.originals import Lacking, check_unpatched, is_original
+from batchtree._arrays.arrow_nesting import is_number
 from batchtree._loader.registry import Native, Recognise, document_readers, recognisers, row_choices
 from batchtree._loader.sources import overriding
 from batchtree._loader.translation import Column, Samples
@@ -67,8 +68,7 @@ def _read(chunks: list[Any], as_documents: bool) -> tuple[list[Any], Column, Any
     kind = values[0].type
     if not levels[0] and (types.is_string(kind) or types.is_large_string(kind)):
         return [_core.Ragged(chunk) for chunk in values], Column("python", "text", "text", ()), None
-    is_number = types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind)
-    if not is_number or types.is_uint64(kind):
+    if not is_number(kind) or types.is_uint64(kind):
         raise Lacking(f"holds {'lists of ' * bool(levels[0])}{kind}")
     # Only booleans are copied, since Arrow holds them as bits.
     arrays = [each.to_numpy(zero_copy_only=False) for each in values]
@@ -193,9 +193,8 @@ def _innermost(kind: Any) -> Any:
 
 
 def _holds_documents(kind: Any) -> bool:
-    types, item = sys.modules["pyarrow"].types, _innermost(kind)
-    is_number = types.is_integer(item) or types.is_floating(item) or types.is_boolean(item)
-    return bool(is_number and (types.is_list(kind) or types.is_large_list(kind)))
+    types = sys.modules["pyarrow"].types
+    return is_number(_innermost(kind)) and bool(types.is_list(kind) or types.is_large_list(kind))
 
 
 def _documents(dataset: Any) -> Native:

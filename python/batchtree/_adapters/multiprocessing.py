@@ -15,6 +15,7 @@ from batchtree._arrays.pickling import is_sending
 from batchtree._base.on_import import when_imported
 from batchtree._datasets.tensor_dataset import TensorDataset
 from batchtree._dict import folders
+from batchtree._trees.collation import unchanged
 
 # Below this, copying is cheaper than mapping.
 _LEAST_BYTES = 256 << 10
@@ -69,13 +70,9 @@ def _restore_dict(restore: Any, arguments: tuple[Any, ...], folder: str | None, 
 def _reduce_array(array: Any, framework: str, dtype: Any = None) -> Any:
     if array.nbytes < _LEAST_BYTES and (access := _core.mapped_as(array)) != "shared":
         # torch would move all the memory that the view is part of.
-        return (_itself, (array.clone(),)) if access and framework == "torch" else NotImplemented
+        return (unchanged, (array.clone(),)) if access and framework == "torch" else NotImplemented
     place = _core.place_of(array)
     return NotImplemented if place is None else (_restore_array, (place, framework, dtype))
-
-
-def _itself(value: Any) -> Any:
-    return value
 
 
 def _restore_array(place: tuple[Any, ...], framework: str, dtype: Any) -> Any:

@@ -13,6 +13,7 @@ import numpy.typing as npt
 
 from batchtree import _core
 from batchtree._base import records
+from batchtree._base.text import printable
 from batchtree._base.versions import PICKLE_VERSION, check_pickle_version
 
 Objects = npt.NDArray[np.object_]
@@ -334,7 +335,7 @@ def _stacked(values: Sequence[Any]) -> Objects:
 
 
 def _printable(value: Any) -> str:
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in reprlib.repr(value))
+    return printable(reprlib.repr(value))
 
 
 def boxed(values: Sequence[Any]) -> Objects:

@@ -10,6 +10,7 @@ from typing import Any
 
 from batchtree import _core
 from batchtree._base.annotations import own_annotations
+from batchtree._base.libraries import is_ours
 
 
 def _is_private(value: object) -> bool:
@@ -41,10 +42,6 @@ def publish(module_name: str) -> None:
                 method.__module__, method.__qualname__ = module_name, f"{cls.__name__}.{name}"
 
 
-def _is_ours(value: object) -> bool:
-    return str(getattr(value, "__module__", None)).partition(".")[0] == "batchtree"
-
-
 def _has_typed_argument(function: Any) -> bool:
     return any(name != "return" and text != "Any" for name, text in function.__annotations__.items())
 
@@ -55,20 +52,20 @@ def explain_wrong_calls(*module_names: str) -> None:
     They do so only after NumPy or Python has tripped over it, so what works keeps working.
     """
     values = [getattr(sys.modules[each], name) for each in module_names for name in sys.modules[each].__all__]
-    classes = {base for cls in filter(inspect.isclass, values) for base in cls.__mro__ if _is_ours(base)}
+    classes = {base for cls in filter(inspect.isclass, values) for base in cls.__mro__ if is_ours(base)}
     for cls in classes:
         values += [
             getattr(member, "__func__", member)
             for name, member in vars(cls).items()
             if not name.startswith("_") or name == "__init__"
         ]
-    chosen = {each for each in values if inspect.isfunction(each) and _is_ours(each)}
+    chosen = {each for each in values if inspect.isfunction(each) and is_ours(each)}
     modules = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] == "batchtree"]
     stand_ins = {each: _core.explained(each) for each in filter(_has_typed_argument, chosen)}
-    members = [each for cls in classes for each in vars(cls).values() if _is_ours(type(each))]
+    members = [each for cls in classes for each in vars(cls).values() if is_ours(type(each))]
     descriptors = [each for each in members if hasattr(each, "__get__") and hasattr(each, "__dict__")]
     named = [each for module in modules for each in vars(module).values() if inspect.isclass(each)]
-    _replace(stand_ins, [*modules, *classes, *filter(_is_ours, named), *descriptors])
+    _replace(stand_ins, [*modules, *classes, *filter(is_ours, named), *descriptors])
 
 
 def _replace(stand_ins: dict[Any, Any], scopes: Iterable[Any]) -> None:

@@ -28,3 +28,9 @@ def as_dict(value: Any) -> Any:
 def either_as_dict(value: Any) -> Any:
     """The same, but a `TensorDict` is itself."""
     return value if isinstance(value, _core.TensorDict) else as_dict(value)
+
+
+def row_count(dataset: Any) -> int:
+    """Counts a dataset's rows. A dataclass may give `len` another meaning, so its dict is asked instead."""
+    record = as_dict(dataset)
+    return len(dataset if record is None else record)

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from batchtree import _core
+from batchtree._base.text import printable
 from batchtree._cli import convert, inspect, preview
-from batchtree._trees.summary import printable
 
 
 class _Parser(argparse.ArgumentParser):

@@ -14,12 +14,13 @@ from typing import Any
 from batchtree import _core
 from batchtree._base.paths import expanded
 from batchtree._base.sizes import byte_count
+from batchtree._base.text import printable
 from batchtree._cli import source
 from batchtree._cli.progress import progress_bar
 from batchtree._dict import TensorDict, encoding
 from batchtree._io.sharded import DatasetWriter
 from batchtree._io.table_choices import Choices, FillText
-from batchtree._trees.summary import printable, summarize
+from batchtree._trees.summary import summarize
 
 _STEP_BYTES = 16 << 20
 _STEP_ROWS = 1 << 16

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from batchtree import _core
+from batchtree._base.text import printable
 from batchtree._cli import source
 from batchtree._cli.table_summary import summarize_table, total_bytes
 from batchtree._dict import TensorDict
@@ -19,7 +20,7 @@ from batchtree._io.array_chunks import ArrayChunks
 from batchtree._io.chunks import Options
 from batchtree._io.places import Folder, Store
 from batchtree._io.table_choices import Choices
-from batchtree._trees.summary import Summary, as_lines, joined, printable, summarize
+from batchtree._trees.summary import Summary, as_lines, joined, summarize
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,9 +12,9 @@ import numpy as np
 
 from batchtree import _core, transforms
 from batchtree._base.paths import expanded
+from batchtree._base.text import printable
 from batchtree._cli import captions, sampling, source
 from batchtree._dict.keys import key_parts
-from batchtree._trees.summary import printable
 
 _GAP = 2
 _THUMBNAIL = 128

@@ -12,8 +12,8 @@ import numpy as np
 from batchtree import _core
 from batchtree._arrays.arrow_nesting import Form, Forms, without_dictionary
 from batchtree._io.table_columns import Column, expecting
-from batchtree._io.table_plan import Piece, column_forms, default_columns
-from batchtree._io.table_scan import Statistics
+from batchtree._io.table_plan import column_forms, default_columns
+from batchtree._io.table_scan import Piece, Statistics
 from batchtree._trees.summary import Summary
 
 

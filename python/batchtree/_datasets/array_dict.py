@@ -21,8 +21,7 @@ class ArrayDict(Versioned):
         first = self.arrays
         while isinstance(first, dict):
             first = next(iter(first.values()))
-        record = records.as_dict(first)
-        return len(first if record is None else record)
+        return records.row_count(first)
 
     def __getitem__(self, index: Any) -> Any:
         # A sampler of names takes it for a dict of samples.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +12,7 @@ from batchtree import _core
 from batchtree._arrays.array_likes import as_array
 from batchtree._arrays.non_tensor import NonTensorBase
 from batchtree._base import records
+from batchtree._base.libraries import is_torchs
 from batchtree._base.wrong_calls import described
 from batchtree._datasets.array_dict import ArrayDict
 from batchtree._datasets.sharded import ShardedDataset
@@ -74,12 +74,9 @@ def of_dataset(dataset: Any, ends: Any, ids: Any) -> Ends:
 
 def parts_of(dataset: Any) -> list[Any]:
     """Those of torch's `Subset` or `ConcatDataset`, and of anything else none."""
-    torch_data = sys.modules.get("torch.utils.data")
-    if torch_data is None:
-        return []
-    if isinstance(dataset, torch_data.Subset):
+    if is_torchs(dataset, "Subset"):
         return [dataset.dataset]
-    return list(dataset.datasets) if isinstance(dataset, torch_data.ConcatDataset) else []
+    return list(dataset.datasets) if is_torchs(dataset, "ConcatDataset") else []
 
 
 def _within(dataset: Any, fields: list[_Sign]) -> Ends:

@@ -12,10 +12,12 @@ from batchtree._dict.applying import Applying
 from batchtree._dict.collectives import Collectives
 from batchtree._dict.conversions import Conversions
 from batchtree._dict.entries import Entries
+from batchtree._dict.filling import Filling
 from batchtree._dict.gradients import Gradients
+from batchtree._dict.memory import Memory
 from batchtree._dict.modules import Modules
 from batchtree._dict.pickling import reduce_dict
-from batchtree._dict.placement import Placement
+from batchtree._dict.placement import Placing
 from batchtree._dict.pointwise import Pointwise
 from batchtree._dict.reductions import Reductions
 from batchtree._dict.regrouping import Regrouping
@@ -29,9 +31,11 @@ class TensorDict(
     Applying,
     Collectives,
     Conversions,
+    Filling,
     Gradients,
+    Memory,
     Modules,
-    Placement,
+    Placing,
     Pointwise,
     Reductions,
     Regrouping,

@@ -15,7 +15,8 @@ from batchtree import _core
 from batchtree._arrays.arrow_nesting import arrow
 from batchtree._io import csv_layout
 from batchtree._io.csv_layout import Row
-from batchtree._io.csv_values import Reading, Survey, decided, doubt_about, is_serial_date
+from batchtree._io.csv_survey import Survey, decided, doubt_about, is_serial_date
+from batchtree._io.csv_values import Reading
 
 _ENDINGS = tuple(f"{name}{more}" for name in (".csv", ".tsv", ".tab") for more in ("", ".gz"))
 # No row can be longer.

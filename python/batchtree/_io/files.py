@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from batchtree import _core
 from batchtree._base.paths import StrPath, expanded
+from batchtree._base.warning import warn_user
 from batchtree._datasets.sharded import ShardedDataset
 from batchtree._dict import TensorDict, encoding
 from batchtree._io import stored_values, table_files
@@ -71,28 +71,43 @@ def load(
     >>> load("x.npy")
     array([0, 1, 2])
     """
-    choices, options = Choices(columns, fill, codes), checked_options("load", columns, fill, codes, episodes)
-
-    def load_file(file: StrPath) -> Any:
-        return load_as(TensorDict, file, framework, mmap, choices, dtype)
-
-    return load_source(
-        TensorDict, path, framework, mmap, options, storage_options, load_file, is_raw=dtype is not None
-    )
+    return load_as(TensorDict, path, framework, mmap, columns, fill, codes, episodes, storage_options, dtype)
 
 
 def load_as(
     dict_type: type[TensorDict],
-    path: StrPath,
+    source: Source,
     framework: str | None,
     mmap: bool,
-    choices: Choices,
-    dtype: Any = None,
+    columns: Columns,
+    fill: Fill,
+    codes: Codes,
+    episodes: str | None,
+    storage_options: Mapping[str, Any] | None,
+    dtype: Any,
 ) -> Any:
     if isinstance(mmap, str) and mmap not in ("r", "c"):
         raise _core.ArgumentError(
             f"load: mmap must be True or False, not {mmap!r}; writes never reach the file"
         )
+    choices, options = Choices(columns, fill, codes), checked_options("load", columns, fill, codes, episodes)
+
+    def load_file(file: StrPath) -> Any:
+        return _load_file(dict_type, file, framework, mmap, choices, dtype)
+
+    return load_source(
+        dict_type, source, framework, mmap, options, storage_options, load_file, is_raw=dtype is not None
+    )
+
+
+def _load_file(
+    dict_type: type[TensorDict],
+    path: StrPath,
+    framework: str | None,
+    mmap: bool,
+    choices: Choices,
+    dtype: Any,
+) -> Any:
     path, access = expanded(path, "load"), "private_map" if mmap else "copy"
     _core.check_framework(framework)
     kind = table_files.file_kind(path) if dtype is None else "raw"
@@ -113,10 +128,9 @@ def load_as(
     tree, is_array, _ = document
     encoding.decode(document, path, framework)
     if framework == "torch" and _is_read_only(tree):
-        warnings.warn(
+        warn_user(
             f"{path!r} is mapped read-only, since the system will not promise the memory for writing to it. "
-            "torch cannot share such memory, so take rows before you take tensors",
-            stacklevel=3,
+            "torch cannot share such memory, so take rows before you take tensors"
         )
         if is_array:
             return next(iter(_core.read_only_entries(tree).values()))

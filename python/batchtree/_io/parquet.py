@@ -9,15 +9,19 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from batchtree import _core
 from batchtree._arrays.arrow_nesting import arrow
 from batchtree._io.chunks import Chunk, Options, grouped
+from batchtree._io.parquet_footers import (
+    column_chunk,
+    open_parquet,
+    range_index,
+    statistics_of,
+    with_index_column,
+    with_index_field,
+)
 from batchtree._io.places import File, map_concurrently
 from batchtree._io.table_chunks import TableChunks, reading
-from batchtree._io.table_files import open_parquet, range_index
-from batchtree._io.table_scan import column_chunk, statistics_of
 
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "INT64": 8, "INT96": 8, "FLOAT": 4, "DOUBLE": 8}
 _OFFSET_BYTES = 8
@@ -36,11 +40,7 @@ class ParquetChunks(TableChunks):
         self._indices = [
             range_index(schema, sum(rows)) for schema, rows in zip(schemas, self._rows, strict=True)
         ]
-        with_indices = [
-            schema if index is None else schema.append(arrow().field(index[0], "int64", False))
-            for schema, index in zip(schemas, self._indices, strict=True)
-        ]
-        super().__init__(files, with_indices, options)
+        super().__init__(files, list(map(with_index_field, schemas, self._indices)), options)
 
     def piece_rows(self, file: int) -> Sequence[int]:
         return self._rows[file]
@@ -89,8 +89,7 @@ class ParquetChunks(TableChunks):
             stored.check()
         if (index := self._indices[file]) is None or index[0] not in columns:
             return table
-        labels = index[1][sum(self._rows[file][: pieces.start]) :][: len(table)]
-        return table.append_column(index[0], [np.arange(labels.start, labels.stop, labels.step)])
+        return with_index_column(table, index, sum(self._rows[file][: pieces.start]))
 
 
 def _row_groups(opened: Any, groups: range, columns: list[str]) -> Any:

@@ -16,7 +16,9 @@ from batchtree._dict import TensorDict
 from batchtree._io.chunks import Chunks, Options
 from batchtree._io.places import File
 from batchtree._io.places.files import parts_of
-from batchtree._io.table_plan import Choices, Piece, TablePlan, plan_table
+from batchtree._io.table_choices import Choices
+from batchtree._io.table_plan import TablePlan, plan_table
+from batchtree._io.table_scan import Piece
 
 
 class TableChunks(Chunks):

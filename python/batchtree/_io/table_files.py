@@ -5,44 +5,28 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy as np
-
 from batchtree import _core
-from batchtree._arrays import arrow_nesting as nesting
 from batchtree._arrays.arrow_nesting import arrow
 from batchtree._base.warning import warn_user
 from batchtree._dict import TensorDict
 from batchtree._io.csv_files import CsvReader, is_csv
-from batchtree._io.table_plan import REFUSAL, Choices, Piece, TablePlan, plan_table
+from batchtree._io.parquet_footers import (
+    int96_unit,
+    open_parquet,
+    range_index,
+    with_index_column,
+    with_index_field,
+)
+from batchtree._io.table_choices import Choices
+from batchtree._io.table_plan import REFUSAL, TablePlan, plan_table
+from batchtree._io.table_scan import Piece
 from batchtree._io.tables import planned_dict
 
 _PIECE_BYTES = 4 << 20
 _PIECE_ROWS = 1 << 16
-
-
-def open_parquet(source: Any, metadata: Any = None, int96: str = "us") -> Any:
-    """A `ParquetFile` that compares pages with their checksums, and reads INT96 times in that unit."""
-    return arrow("parquet").ParquetFile(
-        source, metadata=metadata, page_checksum_verification=True, coerce_int96_timestamp_unit=int96
-    )
-
-
-def int96_unit(open_in: Callable[[str], Any]) -> str:
-    """The finest unit in which a file's INT96 times fit int64. Nanoseconds would wrap the year 9999."""
-    file, farthest = open_in("ms"), 0
-    paths = [leaf.path for leaf in file.schema if leaf.physical_type == "INT96"]
-    for batch in file.iter_batches(columns=paths) if paths else ():
-        for field, column in zip(batch.schema, batch.columns, strict=True):
-            for form in nesting.each_form(nesting.forms_of(field)):
-                if arrow().types.is_timestamp(form.kind) and None not in form.sizes:
-                    times = nesting.flattened(column, form.path, False, form.sizes).values
-                    counts = times.drop_null().cast("int64").to_numpy()
-                    farthest = max(farthest, int(counts.max(initial=0)) + 1, -int(counts.min(initial=0)))
-    return "ns" if farthest * 10**6 < 2**63 else "us" if farthest * 10**3 < 2**63 else "ms"
 
 
 class TableFile:
@@ -140,16 +124,11 @@ class ParquetFile(TableFile):
         footer = open_parquet(arrow().BufferReader(buffer)).metadata
         open_in = functools.partial(open_parquet, arrow().BufferReader(buffer), footer)
         self.footer, self._file = footer, open_in(int96_unit(open_in))
-        self.schema = self._file.schema_arrow
-        self._index = range_index(self.schema, footer.num_rows)
-        if self._index is not None:
-            self.schema = self.schema.append(arrow().field(self._index[0], arrow().int64(), False))
+        self._index = range_index(self._file.schema_arrow, footer.num_rows)
+        self.schema = with_index_field(self._file.schema_arrow, self._index)
 
     def _with_index(self, table: Any, first_row: int) -> Any:
-        if self._index is None:
-            return table
-        name, labels = self._index[0], self._index[1][first_row : first_row + len(table)]
-        return table.append_column(name, arrow().array(np.arange(labels.start, labels.stop, labels.step)))
+        return table if self._index is None else with_index_column(table, self._index, first_row)
 
     @property
     def length(self) -> int:
@@ -252,17 +231,6 @@ KINDS: dict[str, type[TableFile]] = {
     "Arrow stream": ArrowStream,
     "CSV": CsvFile,
 }
-
-
-def range_index(schema: Any, rows: int) -> tuple[str, range] | None:
-    """A named index of evenly spaced integers, which pandas stores only as metadata."""
-    try:
-        (index,) = json.loads(schema.metadata[b"pandas"])["index_columns"]
-        name, labels = index["name"], range(index["start"], index["stop"], index["step"])
-        fits = len(labels) == rows and max(abs(labels.start), abs(labels.stop), abs(labels.step)) < 2**62
-    except (KeyError, TypeError, ValueError, OverflowError, RecursionError):
-        return None
-    return (str(name), labels) if fits and name is not None and str(name) not in schema.names else None
 
 
 def _rows_for(rows: int, size: int) -> int:

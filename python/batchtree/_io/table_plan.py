@@ -13,11 +13,9 @@ import numpy as np
 from batchtree import _core
 from batchtree._arrays.arrow_nesting import Forms, forms_of
 from batchtree._base.warning import warn_user
-from batchtree._io.table_choices import Choices as Choices
-from batchtree._io.table_choices import Wanted, named_columns
+from batchtree._io.table_choices import Choices, Wanted, named_columns
 from batchtree._io.table_columns import Column, PlainColumn, column_context, expecting
-from batchtree._io.table_scan import Piece as Piece
-from batchtree._io.table_scan import scan
+from batchtree._io.table_scan import Piece, scan
 
 # A field's metadata under this key says why the reader of its file has no values for it.
 REFUSAL = b"batchtree:refusal"

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import collections
-import operator
 from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from batchtree import _core
 from batchtree._arrays import arrow_nesting as nesting
 from batchtree._arrays.arrow_nesting import arrow
+from batchtree._io.parquet_footers import column_chunk, statistics_of
 from batchtree._io.table_columns import Column, expecting
 
 
@@ -27,19 +27,6 @@ class Piece(NamedTuple):
     def tables(self, names: list[str]) -> Iterable[Any]:
         found = self.read(list(dict.fromkeys(names)))
         return found if isinstance(found, Iterator) else [found]
-
-
-def column_chunk(group: Any, number: int) -> Any:
-    """`group.column(number)`, which alone would end the process if the footer is damaged."""
-    return _core.caught_call(group.column, number)
-
-
-def statistics_of(chunk: Any) -> Any:
-    """None if it has none, or if they are damaged, since its values may still be sound."""
-    try:
-        return _core.caught_call(operator.attrgetter("statistics"), chunk)
-    except _core.FileFormatError:
-        return None
 
 
 class Statistics:

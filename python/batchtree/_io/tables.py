@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,11 +10,12 @@ import numpy as np
 
 from batchtree import _core
 from batchtree._arrays.arrow_nesting import arrow
+from batchtree._base.libraries import is_a
 from batchtree._base.wrong_calls import described
 from batchtree._dict import TensorDict
-from batchtree._io.table_choices import Choices, Codes, Fill
-from batchtree._io.table_choices import Columns as Columns
-from batchtree._io.table_plan import Piece, TablePlan
+from batchtree._io.table_choices import Choices, Codes, Columns, Fill
+from batchtree._io.table_plan import TablePlan
+from batchtree._io.table_scan import Piece
 
 
 def from_table(
@@ -94,16 +94,12 @@ class _Columns:
         return None if isinstance(self[name], np.ndarray) else arrow().field(name, self[name].type)
 
 
-def _is_a(value: Any, library: str, name: str) -> bool:
-    return isinstance(value, getattr(sys.modules.get(library), name, ()))
-
-
 def _opened(table: Any, choices: Choices) -> _Columns:
-    if _is_a(table, "datasets", "Dataset"):
+    if is_a(table, "datasets", "Dataset"):
         table = _from_datasets(table)
-    if _is_a(table, "pandas", "DataFrame"):
+    if is_a(table, "pandas", "DataFrame"):
         return _from_pandas(table, choices)
-    if _is_a(table, "polars", "DataFrame"):
+    if is_a(table, "polars", "DataFrame"):
         return _Columns(table.columns, len(table), lambda i: _from_polars(table.to_series(i)))
     if not hasattr(table, "__arrow_c_stream__") and not hasattr(table, "__arrow_c_array__"):
         raise _core.DTypeError(
@@ -114,7 +110,7 @@ def _opened(table: Any, choices: Choices) -> _Columns:
     except (_core.Error, MemoryError):
         raise
     except (arrow().ArrowException, TypeError, OverflowError) as error:
-        if _is_a(table, "pandas", "Series") or _is_a(table, "polars", "Series"):
+        if is_a(table, "pandas", "Series") or is_a(table, "polars", "Series"):
             return _opened(table.to_frame(), choices)
         cause = "it is one column" if "non-struct" in str(error) else error
         raise _core.DTypeError(

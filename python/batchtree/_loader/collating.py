@@ -9,11 +9,13 @@ import numpy as np
 
 from batchtree import _core
 from batchtree._base import records
+from batchtree._base.libraries import is_torchs
 from batchtree._datasets.windows import Windows
 from batchtree._loader.registry import Collator, Native, collators
-from batchtree._loader.sources import is_torchs, recognise
+from batchtree._loader.sources import recognise
 from batchtree._loader.translation import Collation, Column, FieldSteps, Output, Samples
 from batchtree._transforms.native import Step
+from batchtree._trees.collation import unchanged
 
 _PLAIN_DTYPES = ("bool", "uint8", "uint16", "int8", "int16", "int32", "int64", "float32", "float64")
 
@@ -86,16 +88,12 @@ def _stacked(samples: Samples, steps: FieldSteps, framework: str | None) -> Coll
         fields[name] = column.cast_to(column.dtype)
         outputs[name] = Output(name, _TEXTS.get(column.form) if column.stored == "text" else None)
     has_torch = any(column.form == "torch" and column.stored != "text" for column in samples.columns.values())
-    return Collation(fields, outputs, _itself, framework or ("torch" if has_torch else "numpy"))
-
-
-def _itself(value: Any) -> Any:
-    return value
+    return Collation(fields, outputs, unchanged, framework or ("torch" if has_torch else "numpy"))
 
 
 # A format passes text through NumPy's strings, which lose the null characters at their ends.
 _TEXTS: dict[str, Callable[[Any], Any]] = {
-    "python": _itself,
+    "python": unchanged,
     "torch": lambda rows: [row.rstrip("\0") for row in rows],
     "numpy": lambda rows: [np.str_(row.rstrip("\0")) for row in rows],
 }

@@ -9,18 +9,21 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal
 
 from batchtree import _core
+from batchtree._base.libraries import is_ours, is_torchs
 from batchtree._base.versions import check_pickle_version, upgrades
 from batchtree._datasets.array_dict import as_dataset
 from batchtree._dict import TensorDict
 from batchtree._loader.arguments import check_batching, check_device, check_extras, check_workers
 from batchtree._loader.collating import batches_of
+from batchtree._loader.fingerprints import with_current_hash
 from batchtree._loader.finishing import Finish, PortableCollate
 from batchtree._loader.orders import Keyed, Sequenced
-from batchtree._loader.passes import BatchIterator, Setup
+from batchtree._loader.passes import BatchIterator
 from batchtree._loader.registry import Native
 from batchtree._loader.sampler import BatchSampler, EpochBatches, EpochSampler, Order
+from batchtree._loader.setup import Setup
 from batchtree._loader.shards import Shard, checked_shard
-from batchtree._loader.sources import chunked_view, is_iterable, is_torchs, stored_view, with_current_hash
+from batchtree._loader.sources import chunked_view, is_iterable, stored_view
 from batchtree._loader.states import from_dict, to_dict
 from batchtree._trees import collation
 from batchtree.samplers import Blocks, ByLength, Weighted, WithReplacement
@@ -186,11 +189,7 @@ class DataLoader(Generic[Sample_co]):
 
         self._idle_workers: dict[int, Any] = {}
         self._pool = _core.BufferPool()
-        steps = self._finish.steps()
-        # Examining thousands of parts costs as much as a short epoch, and the pass examines them anyway.
-        can_wait = is_torchs(self.dataset, "ConcatDataset") and not (steps or native)
-        if not can_wait and not isinstance(source := self._source(), str):
-            _core.check_loadable(_core.Source(source.view), source.leading(steps))
+        self._check_dataset()
         self.__initialized = True
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -214,7 +213,7 @@ class DataLoader(Generic[Sample_co]):
     @num_threads.setter
     def num_threads(self, count: int | None) -> None:
         # A subclass written for torch may mean something else by the name.
-        if type(self).__module__.partition(".")[0] == "batchtree":
+        if is_ours(type(self)):
             _core.thread_count(count)
         vars(self)["num_threads"] = count
 
@@ -327,6 +326,15 @@ class DataLoader(Generic[Sample_co]):
         own, state = self._order, contents["state"]
         own.known_seed, own.is_provisional = state["seed"], state["is_provisional"]
         own.go_to(*state["place"])
+
+    def _check_dataset(self) -> None:
+        """Raises now, rather than at the first pass, if the engine must refuse the dataset or its steps."""
+        steps = self._finish.steps()
+        if not (steps or self._is_native) and is_torchs(self.dataset, "ConcatDataset"):
+            # Examining thousands of parts costs as much as a short epoch, and the pass examines them anyway.
+            return
+        if not isinstance(source := self._source(), str):
+            _core.check_loadable(_core.Source(source.view), source.leading(steps))
 
     def _order_in_blocks(self) -> Order:
         if chunked_view(self.dataset) is not None:

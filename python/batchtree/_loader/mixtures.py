@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 from batchtree import _core
+from batchtree._base.libraries import TORCH_DATA, is_exactly, is_torchs
 from batchtree._datasets.mixture import Mixture
 from batchtree._datasets.windows import Windows
 from batchtree._loader.orders import Keyed, Sequenced, Turn, Turns
 from batchtree._loader.packed import Packed
 from batchtree._loader.registry import Native, Recognise, recognisers
 from batchtree._loader.sampler import EpochSampler
-from batchtree._loader.sources import is_torchs, joined, overriding
+from batchtree._loader.sources import joined, overriding
 from batchtree.samplers import Blocks
 
 
@@ -25,21 +25,19 @@ def _recognise(dataset: Any, recognise: Recognise) -> Native | str | None:
 
 
 def is_accelerates(value: Any, *classes: str) -> bool:
-    module = sys.modules.get("accelerate.data_loader")
-    return any(type(value) is getattr(module, name, None) for name in classes)
+    return is_exactly(value, "accelerate.data_loader", *classes)
 
 
 def sampler_within(units: Any) -> Any:
     """The sampler under the wrappers that only put its rows in batches, share those out or skip them."""
     while is_accelerates(units, "BatchSamplerShard", "SkipBatchSampler"):
         units = units.batch_sampler
-    is_batcher = type(units) is getattr(sys.modules.get("torch.utils.data"), "BatchSampler", None)
-    return units.sampler if is_batcher else units
+    return units.sampler if is_exactly(units, TORCH_DATA, "BatchSampler") else units
 
 
 def _own_round(sampler: Any) -> tuple[bool, int, int] | None:
     """Whether it shuffles, its seed and its epoch, if it keeps those. Ranks agree only on them."""
-    if type(sampler) is getattr(sys.modules.get("torch.utils.data"), "DistributedSampler", None):
+    if is_exactly(sampler, TORCH_DATA, "DistributedSampler"):
         return bool(sampler.shuffle), sampler.seed % 2**64, sampler.epoch
     if is_accelerates(sampler, "SeedableRandomSampler") and not sampler.replacement:
         return True, sampler.initial_seed % 2**64, sampler.epoch
@@ -48,15 +46,14 @@ def _own_round(sampler: Any) -> tuple[bool, int, int] | None:
 
 def _shuffles(order: Sequenced) -> bool | None:
     """None unless it gives each row once and knows nothing of them, so that it may be given other rows."""
-    torch_data: Any = sys.modules.get("torch.utils.data")
     sampler = order.units
     if kept := _own_round(sampler_within(sampler)):
         return kept[0]
-    if type(sampler) is getattr(torch_data, "BatchSampler", None):
+    if is_exactly(sampler, TORCH_DATA, "BatchSampler"):
         sampler = sampler.sampler
-    if type(sampler) is getattr(torch_data, "RandomSampler", None) and not sampler.replacement:
+    if is_exactly(sampler, TORCH_DATA, "RandomSampler") and not sampler.replacement:
         return True
-    return False if type(sampler) is getattr(torch_data, "SequentialSampler", None) else None
+    return False if is_exactly(sampler, TORCH_DATA, "SequentialSampler") else None
 
 
 def continued(turns: Turns, dataset: Any, order: Sequenced, state: _core.LoaderState) -> Turns:

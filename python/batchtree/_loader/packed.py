@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from batchtree import _core
+from batchtree._base.libraries import is_torchs
 from batchtree._base.versions import Versioned
 from batchtree._base.wrong_calls import described
 from batchtree._datasets.array_dict import as_dataset
@@ -16,7 +17,7 @@ from batchtree._datasets.mixture import Mixture
 from batchtree._dict import TensorDict
 from batchtree._io.tables import from_table
 from batchtree._loader.registry import Native, Recognise, document_readers, packing_faults, recognisers
-from batchtree._loader.sources import is_torchs, overriding, parts_of, recognise
+from batchtree._loader.sources import overriding, parts_of, recognise
 from batchtree._loader.translation import Column, Samples, Translation
 
 

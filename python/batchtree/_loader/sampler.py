@@ -11,10 +11,11 @@ from typing import Any, Literal
 
 from batchtree import _core
 from batchtree._base.ranks import process_group
+from batchtree._base.records import row_count
 from batchtree._base.seeds import checked_seed, draw_seed
 from batchtree._datasets.mixture import Mixture
 from batchtree._loader.shards import Shard, rank_and_world
-from batchtree._loader.sources import chunked_view, row_count
+from batchtree._loader.sources import chunked_view
 from batchtree._loader.states import from_dict, to_dict
 from batchtree.samplers import Blocks, ByLength, Weighted, WithReplacement
 

@@ -1,12 +1,10 @@
-"""Which datasets the engine can read without calling Python, and what tells one dataset from another."""
+"""Finds out which datasets the engine can read without calling Python."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import sys
-import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -15,20 +13,15 @@ from batchtree import _core
 from batchtree._arrays.array_likes import is_only_numbers
 from batchtree._arrays.samples import sample_type
 from batchtree._base import records
+from batchtree._base.libraries import is_ours, is_torchs
 from batchtree._datasets.array_dict import ArrayDict
 from batchtree._datasets.mixture import Mixture
 from batchtree._datasets.sharded import ShardedDataset
 from batchtree._datasets.tensor_dataset import TensorDataset
 from batchtree._datasets.windows import Windows, windows_in
 from batchtree._dict import TensorDict
-from batchtree._loader.registry import Native, recognisers, row_choices
+from batchtree._loader.registry import Native, recognisers
 from batchtree._loader.translation import joined_translation
-
-
-def is_torchs(value: Any, *classes: str) -> bool:
-    """Whether it is an instance of one of these classes of `torch.utils.data`, which it does not import."""
-    torch_data = sys.modules.get("torch.utils.data")
-    return any(isinstance(value, getattr(torch_data, name, ())) for name in classes)
 
 
 def is_iterable(dataset: Any) -> bool:
@@ -37,12 +30,6 @@ def is_iterable(dataset: Any) -> bool:
     return is_torchs(dataset, "IterableDataset") or (
         hasattr(cls, "__iter__") and not hasattr(cls, "__getitem__")
     )
-
-
-def row_count(dataset: Any) -> int:
-    """A dataclass may give `len` another meaning."""
-    record = records.as_dict(dataset)
-    return len(dataset if record is None else record)
 
 
 def overriding(dataset: Any, base: type) -> str | None:
@@ -56,12 +43,9 @@ def overriding(dataset: Any, base: type) -> str | None:
 def recognise(dataset: Any, dict_type: type[_core.TensorDict]) -> Native | str:
     """The dataset's arrays as they are now, or the reason why its items must come from its own code."""
     if (record := records.as_dict(dataset)) is not None:
-        is_plain = type(dataset).__getitem__.__module__.partition(".")[0] == "batchtree"
-        return (
-            Native(_core.DataView(record), dict_type)
-            if is_plain
-            else f"{type(dataset).__name__} overrides __getitem__"
-        )
+        if not is_ours(type(dataset).__getitem__):
+            return f"{type(dataset).__name__} overrides __getitem__"
+        return Native(_core.DataView(record), dict_type)
     if isinstance(dataset, TensorDict):
         cls: type[Any] = dict_type if type(dataset) is TensorDict else type(dataset)
         return overriding(dataset, TensorDict) or Native(_core.DataView(dataset), cls)
@@ -136,48 +120,9 @@ def chunked_view(dataset: Any) -> _core.DataView | None:
     return found.view if not isinstance(found, str) and _core.Source(found.view).has_chunks else None
 
 
-def python_fingerprint(dataset: Any) -> int:
-    """Of a Python dataset's class and, if it is a subset, of some of its indices. It reads no samples."""
-    text = type(dataset).__name__
-    if is_torchs(dataset, "Subset"):
-        rows = np.linspace(0, len(dataset) - 1, min(len(dataset), 64)).astype(np.int64).tolist()
-        some = (dataset.indices[row] for row in rows)
-        text += f"{python_fingerprint(dataset.dataset)}{[str(np.asarray(index)) for index in some]}"
-    return zlib.crc32(text.encode())
-
-
 def parts_of(dataset: Any) -> list[Any]:
     """The datasets whose rows it passes on."""
     if isinstance(dataset, Mixture) or is_torchs(dataset, "ConcatDataset"):
         return list(getattr(dataset, "datasets", ()))
     is_view = isinstance(dataset, Windows) or is_torchs(dataset, "Subset")
     return [dataset.dataset] if is_view and hasattr(dataset, "dataset") else []
-
-
-def subset_hash(dataset: Any) -> int:
-    """Of all that chooses the rows of a dataset that has code of its own, or 0."""
-    total = _own_choice(dataset) + sum(choice(dataset) for choice in row_choices)
-    for number, part in enumerate(parts_of(dataset)):
-        total += (2 * number + 3) * subset_hash(part)
-    return total % 2**64
-
-
-def with_current_hash(state: Any, dataset: Any) -> Any:
-    """Older states of a subset hold a hash of its indices alone, without the choices that lie under them."""
-    if not (isinstance(state, Mapping) and "subset" in state and is_torchs(dataset, "Subset")):
-        return state
-    older, factor, level = 0, 1, dataset
-    while level is not None:
-        older, factor = (older + factor * _own_choice(level)) % 2**64, 3 * factor
-        level = level.dataset if is_torchs(level, "Subset") else None
-    is_older = state["subset"] == f"{older:016x}"
-    return {**state, "subset": f"{subset_hash(dataset):016x}"} if is_older else state
-
-
-def _own_choice(dataset: Any) -> int:
-    if hasattr(type(dataset), "_choice_of_rows"):
-        return int(dataset._choice_of_rows())
-    with contextlib.suppress(_core.Error, TypeError):
-        if is_torchs(dataset, "Subset"):
-            return _core.hash_indices(dataset.indices)
-    return 0

@@ -6,9 +6,7 @@ import operator
 from typing import Any
 
 from batchtree import _core
-from batchtree._transforms.op_arguments import (
-    choice,
-)
+from batchtree._transforms.op_arguments import choice
 from batchtree._transforms.steps import Transform
 
 __all__ = ["DecodeImage"]

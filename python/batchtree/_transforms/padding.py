@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from batchtree import _core
-from batchtree._transforms.op_arguments import (
-    plain,
-)
+from batchtree._transforms.op_arguments import plain
 from batchtree._transforms.steps import Transform
 
 __all__ = ["PadSequence"]

@@ -6,12 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from batchtree import _core
-from batchtree._transforms.op_arguments import (
-    bounds,
-    height_and_width,
-    integers,
-    reals,
-)
+from batchtree._transforms.op_arguments import bounds, height_and_width, integers, reals
 from batchtree._transforms.steps import Transform
 
 __all__ = [

@@ -6,11 +6,7 @@ import operator
 from typing import Any
 
 from batchtree import _core
-from batchtree._transforms.op_arguments import (
-    checked_axis,
-    plain,
-    reals,
-)
+from batchtree._transforms.op_arguments import checked_axis, plain, reals
 from batchtree._transforms.steps import Transform
 
 __all__ = ["Clip", "Dequantize", "GaussianNoise", "Normalize", "OneHot", "ToDtype"]

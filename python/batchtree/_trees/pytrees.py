@@ -266,11 +266,11 @@ def register(cls: type, rules: Rules) -> None:
         register_with(cls, rules)
 
 
-def _add_framework(register_with: Callable[[type, Rules], None]) -> None:
+def add_framework(register_with: Callable[[type, Rules], None]) -> None:
     _frameworks.append(register_with)
     for cls, rules in _known:
         register_with(cls, rules)
 
 
-when_imported("torch", lambda: _add_framework(_register_with_torch))
-when_imported("jax", lambda: _add_framework(_register_with_jax))
+when_imported("torch", lambda: add_framework(_register_with_torch))
+when_imported("jax", lambda: add_framework(_register_with_jax))

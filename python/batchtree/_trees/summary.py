@@ -9,6 +9,7 @@ from typing import Any
 
 from batchtree import _core
 from batchtree._arrays.non_tensor import NonTensorBase
+from batchtree._base.text import printable
 
 Summary = dict[str, Any]
 
@@ -61,11 +62,6 @@ def joined(first: Summary, second: Summary) -> Summary:
 def size_text(size: int) -> str:
     power = min(int(math.log10(max(size, 1))) // 3, 4)
     return f"{size / 1000**power:.1f} {'kMGT'[power - 1]}B" if power else f"{size} B"
-
-
-def printable(text: str) -> str:
-    """One line that a terminal only shows."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def _details(summary: Summary) -> str:

@@ -21,24 +21,26 @@ from batchtree.torch._classes import ReplayBuffer as ReplayBuffer
 from batchtree.torch._classes import TensorDataset as TensorDataset
 from batchtree.torch._dicts import TensorClass as TensorClass
 from batchtree.torch._dicts import TensorDict as TensorDict
-from batchtree.torch._dicts import from_any as from_any
-from batchtree.torch._dicts import from_consolidated as from_consolidated
 from batchtree.torch._dicts import from_dataclass as from_dataclass
-from batchtree.torch._dicts import from_dict as from_dict
 from batchtree.torch._dicts import from_module as from_module
-from batchtree.torch._dicts import from_modules as from_modules
-from batchtree.torch._dicts import from_namedtuple as from_namedtuple
-from batchtree.torch._dicts import from_pytree as from_pytree
-from batchtree.torch._dicts import from_struct_array as from_struct_array
 from batchtree.torch._dicts import from_tensordict as from_tensordict
-from batchtree.torch._dicts import from_tuple as from_tuple
-from batchtree.torch._dicts import fromkeys as fromkeys
-from batchtree.torch._dicts import load_memmap as load_memmap
 from batchtree.torch._dicts import make_tensordict as make_tensordict
 from batchtree.torch._dicts import tensorclass as tensorclass
 from batchtree.torch._files import from_table as from_table
 from batchtree.torch._files import load as load
 from batchtree.torch._files import open_dataset as open_dataset
+
+# Type checkers must see that these give the dict of torch tensors.
+from_any = TensorDict.from_any
+from_consolidated = TensorDict.from_consolidated
+from_dict = TensorDict.from_dict
+from_modules = TensorDict.from_modules
+from_namedtuple = TensorDict.from_namedtuple
+from_pytree = TensorDict.from_pytree
+from_struct_array = TensorDict.from_struct_array
+from_tuple = TensorDict.from_tuple
+fromkeys = TensorDict.fromkeys
+load_memmap = TensorDict.load_memmap
 
 # The names above win. Type checkers keep a name's first meaning, but a star import would replace it.
 if _TYPE_CHECKING:

@@ -113,15 +113,3 @@ def from_module(
 ) -> Any:
     """`TensorDict.from_module`, but the result is locked by default."""
     return TensorDict.from_module(module, as_module, lock, use_state_dict, filter_empty)
-
-
-from_any = TensorDict.from_any
-from_consolidated = TensorDict.from_consolidated
-from_dict = TensorDict.from_dict
-from_modules = TensorDict.from_modules
-from_namedtuple = TensorDict.from_namedtuple
-from_pytree = TensorDict.from_pytree
-from_struct_array = TensorDict.from_struct_array
-from_tuple = TensorDict.from_tuple
-fromkeys = TensorDict.fromkeys
-load_memmap = TensorDict.load_memmap

@@ -8,12 +8,10 @@ from typing import Any
 from batchtree._base.paths import StrPath
 from batchtree._datasets.sharded import ShardedDataset
 from batchtree._io.chunked_dataset import Source
-from batchtree._io.chunks import checked_options
 from batchtree._io.files import load_as
 from batchtree._io.open_dataset import open_as, with_framework_second
 from batchtree._io.table_choices import Choices, Codes, Columns, Fill
 from batchtree._io.tables import table_as
-from batchtree._io.whole_sources import load_source
 from batchtree.torch._dicts import TensorDict
 
 
@@ -30,14 +28,7 @@ def load(
     dtype: Any = None,
 ) -> Any:
     """`batchtree.load`, giving torch tensors."""
-    choices, options = Choices(columns, fill, codes), checked_options("load", columns, fill, codes, episodes)
-
-    def load_file(file: StrPath) -> Any:
-        return load_as(TensorDict, file, framework, bool(mmap), choices, dtype)
-
-    return load_source(
-        TensorDict, path, framework, mmap, options, storage_options, load_file, is_raw=dtype is not None
-    )
+    return load_as(TensorDict, path, framework, mmap, columns, fill, codes, episodes, storage_options, dtype)
 
 
 def from_table(

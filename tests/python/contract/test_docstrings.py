@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from test_public_api import MODULES
 
 import batchtree as bt
+from support import PUBLIC_MODULES
 
 
 def names_of(module):
@@ -18,7 +18,7 @@ def names_of(module):
 
 PUBLIC = [
     (module, name, value)
-    for module in map(importlib.import_module, MODULES)
+    for module in map(importlib.import_module, PUBLIC_MODULES)
     for name, value in names_of(module).items()
     if str(getattr(value, "__module__", None)).startswith("batchtree")
 ]

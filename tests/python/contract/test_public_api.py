@@ -8,18 +8,9 @@ from torch.utils import data as torch_data
 
 import batchtree.torch
 import support.load_torchvision  # noqa: F401
-from support import FIXTURES
+from support import FIXTURES, PUBLIC_MODULES
 
 SNAPSHOT = FIXTURES / "public-api.txt"
-MODULES = [
-    "batchtree",
-    "batchtree.datasets",
-    "batchtree.samplers",
-    "batchtree.transforms",
-    "batchtree.torch",
-    "batchtree.torch.datasets",
-    "batchtree.transformers",
-]
 PROTOCOLS = {
     "init",
     "call",
@@ -66,7 +57,7 @@ def describe_class(name, cls):
 
 def describe_api():
     lines = []
-    for module in map(importlib.import_module, MODULES):
+    for module in map(importlib.import_module, PUBLIC_MODULES):
         for key in module.__all__:
             name, value = f"{module.__name__}.{key}", getattr(module, key)
             if value is getattr(torch_data, key, None):

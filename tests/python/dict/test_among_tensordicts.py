@@ -15,6 +15,7 @@ from tensordict import nn as tdnn
 import batchtree as bt
 import batchtree.torch as btt
 from batchtree._adapters import tensordict as adapter
+from batchtree._adapters.tensordict import protocol
 from support.ecosystem import assert_same, shown
 from support.runs import examples
 
@@ -34,7 +35,9 @@ def test_only_the_dicts_of_torch_tensors_pass():
 
 
 def test_no_private_name_of_ours_hides_one_that_tensordict_calls_on_other_dicts():
-    shared = adapter._private_members(bt.TensorDict).keys() & adapter._private_members(tensordict.TensorDict)
+    shared = protocol._private_members(bt.TensorDict).keys() & protocol._private_members(
+        tensordict.TensorDict
+    )
     assert shared <= {"_empty", "_has_non_tensor", "_map", "_reduce", "_repeat_interleave", "_repr_html_"}
 
 

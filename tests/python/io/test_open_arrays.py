@@ -10,6 +10,7 @@ import pytest
 import zarr
 
 import batchtree as bt
+import batchtree.torch as btt
 from batchtree._cli import main
 
 
@@ -206,3 +207,13 @@ def test_the_commands_take_them(capsys):
     assert main(["convert", "a.h5", "b.safetensors", "--episodes", "demo_*", "--columns", "obs/image"]) == 0
     assert bt.load("b.safetensors")["obs", "image"].shape == (11, 8, 8, 3)
     assert main(["preview", "a.h5", "--episodes", "demo_*", "-o", "grid.png"]) == 0
+
+
+@pytest.mark.parametrize("load", [bt.load, btt.load])
+@pytest.mark.parametrize("name", ["x.npy", "x.h5"])
+def test_asking_for_a_mapping_that_writes_through_is_refused(load, name):
+    np.save("x.npy", np.arange(3))
+    with h5py.File("x.h5", "w") as file:
+        file["x"] = np.arange(3)
+    with pytest.raises(bt.ArgumentError, match="writes never reach the file"):
+        load(name, mmap="r+")

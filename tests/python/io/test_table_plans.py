@@ -16,7 +16,9 @@ from hypothesis import strategies as st
 
 import batchtree as bt
 import batchtree.torch
-from batchtree._io.table_plan import Choices, Piece, plan_table
+from batchtree._io.table_choices import Choices
+from batchtree._io.table_plan import plan_table
+from batchtree._io.table_scan import Piece
 from support.runs import examples
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

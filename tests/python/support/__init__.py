@@ -9,6 +9,16 @@ import torch
 
 ROOT = Path(__file__).resolve().parents[3]
 FIXTURES = ROOT / "tests" / "python" / "fixtures"
+# The site's reference follows this order.
+PUBLIC_MODULES = [
+    "batchtree",
+    "batchtree.transforms",
+    "batchtree.samplers",
+    "batchtree.datasets",
+    "batchtree.torch",
+    "batchtree.torch.datasets",
+    "batchtree.transformers",
+]
 
 TORCH_DTYPES = [
     torch.bool,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from batchtree import _core
 from batchtree._dict import TensorDict
@@ -10,16 +10,8 @@ from batchtree._dict import TensorDict
 _native: Any = _core.TensorDict
 
 
-class Labels(NamedTuple):
-    """All that one level has beside its entries, its tag and the sizes of its batch dimensions."""
-
-    names: tuple[str | None, ...]
-    device: str | None
-    framework: str | None
-    is_locked: bool
-
-
 def labels_of(tree: Any) -> tuple[Any, ...]:
+    """Gives all that one level has beside its entries, its tag and its batch size."""
     return tuple(tree.names), _native.device.fget(tree), _core.framework_of(tree), tree.is_locked
 
 

@@ -18,6 +18,7 @@ from batchtree._adapters.dynamo.stand_ins import break_graph
 from batchtree._adapters.dynamo.tracer import Tracer
 from batchtree._adapters.dynamo.variables import CONTENTS, DictVariable, FunctionVariable
 from batchtree._arrays.non_tensor import NonTensorBase
+from batchtree._base.libraries import is_ours
 from batchtree._classes import dataclass
 from batchtree._dict import TensorDict
 from batchtree._dict.functions import NestedKey
@@ -128,7 +129,7 @@ def _construct(variable: Any, tx: Any, args: Any, kwargs: Any) -> Any:
         if not rules.is_plain_subclass(variable.value):
             break_graph("a subclass that replaces a method")
         return Tracer.of(tx).construct(variable.value, list(args), kwargs)
-    if issubclass(variable.value, NonTensorBase | Static) and rules.is_ours(variable.value):
+    if issubclass(variable.value, NonTensorBase | Static) and is_ours(variable.value):
         return Tracer.of(tx).call(variable.value, list(args), kwargs)
     return None
 

@@ -6,6 +6,7 @@ import inspect
 from typing import Any
 
 from batchtree import _core
+from batchtree._base.libraries import is_ours
 from batchtree._dict import TensorDict
 from batchtree._dict.collectives import Collectives
 from batchtree._dict.storage import Storage
@@ -73,11 +74,6 @@ def is_constant(value: Any) -> bool:
     return type(value) in (bool, int, float, str, type(None))
 
 
-def is_ours(value: Any) -> bool:
-    """Whether a class or a native function is the package's."""
-    return str(getattr(value, "__module__", None)).partition(".")[0] == "batchtree"
-
-
 def is_our_class(cls: type) -> bool:
     """Whether it is that of a dict, a tensorclass or a `TensorDataclass`."""
     return issubclass(cls, _core.TensorDict) or hasattr(cls, "_as_tagged_dict")
@@ -114,7 +110,8 @@ _RUN = (
 
 
 def _is_for_our_objects(function: Any) -> bool:
-    return function.__code__.co_qualname.startswith(("_Protocol", "_through_mirror", "_of_the_fields"))  # type: ignore[no-any-return]
+    name: str = function.__code__.co_qualname
+    return name.startswith(("_Protocol", "VmapProtocol", "through_mirror", "_of_the_fields"))
 
 
 def treatment(function: Any) -> str | None:
@@ -131,7 +128,8 @@ def treatment(function: Any) -> str | None:
     if module == "_trees.pytrees" and name not in ("_flatten_dict", "_unflatten_dict"):
         return "trace"
     # The adapter's other functions stand in for tensordict's own, whatever they are given.
-    if module == "_adapters.tensordict" and (name in CALLS_FUNCTORCH or not _is_for_our_objects(function)):
+    is_adapter = module.startswith("_adapters.tensordict")
+    if is_adapter and (name in CALLS_FUNCTORCH or not _is_for_our_objects(function)):
         return "trace"
     if module.startswith(("_dict.storage", "_dict.folders", "_dict.collectives")) or name == "decorate":
         return "break"

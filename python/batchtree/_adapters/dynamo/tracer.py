@@ -25,6 +25,7 @@ from batchtree._adapters.dynamo import rules
 from batchtree._adapters.dynamo.stand_ins import Leaf, break_graph, hint, shell_class
 from batchtree._adapters.dynamo.variables import DictVariable, ObjectVariable, Variable, build
 from batchtree._arrays.non_tensor import LinkedRows, NonTensorBase, NonTensorData
+from batchtree._base.libraries import is_ours
 from batchtree._classes.dataclass import TensorDataclass, layout_of
 from batchtree._classes.tensorclass import is_tensorclass
 from batchtree._dict.keys import ManyKeys
@@ -326,7 +327,7 @@ class Tracer:
             return variable
         if kind is ManyKeys:
             twin = twin.copy()
-        if not rules.is_ours(kind) or kind is LinkedRows:
+        if not is_ours(kind) or kind is LinkedRows:
             break_graph(f"a {kind.__name__} among a dict's results")
         # The twin holds copies, which would miss a later change.
         if isinstance(twin, NonTensorBase):

@@ -18,6 +18,7 @@ from batchtree import _core
 from batchtree._adapters.dynamo import compiled, rules
 from batchtree._adapters.dynamo.stand_ins import Leaf, Unread, break_graph, hint
 from batchtree._arrays.non_tensor import NonTensorBase, NonTensorData
+from batchtree._base.libraries import is_ours
 from batchtree._trees.pytrees import DictLayout, Static
 
 Variable = Any
@@ -84,7 +85,7 @@ class ObjectVariable(_Base):
     def _member(self, name: str) -> Any:
         """What the class has under this name, unless that is a user's or a plain attribute."""
         owner = next((cls for cls in type(self.value).__mro__ if name in vars(cls)), object)
-        return vars(owner)[name] if owner is list or rules.is_ours(owner) else None
+        return vars(owner)[name] if owner is list or is_ours(owner) else None
 
     def var_getattr(self, tx: Any, name: str) -> Any:
         member = self._member(name)
