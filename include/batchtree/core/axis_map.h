@@ -27,7 +27,7 @@ struct AxisStep {
   /// The index, before this step, of the first element after it. Padding makes it negative.
   std::int64_t offset = 0;
   double probability = 0;
-  /// Which of a row's random numbers this step takes.
+  /// Selects which of a row's random numbers this step takes.
   std::uint64_t stream = 0;
 };
 

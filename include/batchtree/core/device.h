@@ -9,7 +9,8 @@ namespace batchtree {
 /// Where memory lives: a registered backend, and which of its devices.
 struct Device {
   Device() = default;
-  /// From "cpu", or a backend's name with an optional number such as "npu:1". Throws `ArgumentError`.
+  /// Parses "cpu", or a backend's name with an optional number such as "npu:1". Throws `ArgumentError` for
+  /// other text.
   Device(std::string_view text);
   Device(const char* text) : Device(std::string_view(text)) {}
 

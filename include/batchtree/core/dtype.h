@@ -11,7 +11,7 @@
 namespace batchtree {
 
 // clang-format off
-/// Stored data names a dtype and never holds its number.
+/// The type of a tensor's elements. Files store a dtype's name and never its number.
 enum class DType : std::uint8_t {
   boolean,
   int8, int16, int32, int64,
@@ -41,7 +41,7 @@ enum class DTypeKind : std::uint8_t {
 };
 
 struct DTypeInfo {
-  // nvcc cannot evaluate a member's default that names another member, so these set them all.
+  // The constructors set every member, because nvcc cannot evaluate a default that names another member.
   constexpr DTypeInfo(DType own, std::string_view text, DTypeKind sort, int width, int packing = 1)
       : DTypeInfo(own, text, sort, width, packing, own) {}
   constexpr DTypeInfo(DType own, std::string_view text, DTypeKind sort, int width, int packing, DType single)
@@ -132,10 +132,10 @@ constexpr bool is_real(DType dtype) {
 constexpr bool is_numeric(DType dtype) { return is_real(dtype) || is_complex(dtype); }
 constexpr bool is_wildcard(DType dtype) { return info(dtype).kind == DTypeKind::wildcard; }
 constexpr bool is_packed(DType dtype) { return info(dtype).per_byte > 1; }
-/// An integer of another width than 8, 16, 32 or 64 bits, packed or not.
+/// Whether `dtype` is an integer, packed or not, whose width is not 8, 16, 32 or 64 bits.
 constexpr bool is_narrow(DType dtype) { return info(dtype).bits % 8 != 0; }
 
-/// A number that other frameworks have too.
+/// Whether `dtype` is a numeric type that other frameworks have too.
 constexpr bool is_ordinary(DType dtype) { return is_numeric(dtype) && !is_narrow(dtype); }
 
 constexpr DType unpacked(DType dtype) { return info(dtype).unpacked; }
@@ -147,7 +147,7 @@ constexpr DType carrier(DType dtype) {
   return is_signed_integer(dtype) ? DType::int16 : DType::uint16;
 }
 
-/// The dtype of each part of a complex number. Any other dtype is its own.
+/// The dtype of the real and imaginary parts of a complex dtype. Any other dtype is returned as it is.
 constexpr DType component(DType dtype) {
   if (!is_complex(dtype)) return dtype;
   return dtype == DType::complex64 ? DType::float32 : DType::float64;
@@ -168,17 +168,17 @@ constexpr int value_bits(DType dtype) {
   return dtype == DType::boolean ? 1 : info(dtype).bits - (is_signed_integer(dtype) ? 1 : 0);
 }
 
-/// The range of an integer or boolean dtype.
+/// `highest_value` and `lowest_value` give the range of an integer or boolean dtype.
 constexpr std::uint64_t highest_value(DType dtype) { return ~std::uint64_t{0} >> (64 - value_bits(dtype)); }
 constexpr std::int64_t lowest_value(DType dtype) {
   if (dtype == DType::ternary) return -1;
   return is_signed_integer(dtype) ? static_cast<std::int64_t>(~highest_value(dtype)) : 0;
 }
 
-/// Takes the names in `kDTypes`, and "bool". Throws `DTypeError` for any other.
+/// Parses a name in `kDTypes`, or "bool". Throws `DTypeError` for any other text.
 DType parse_dtype(std::string_view text);
 
-/// Throws `DTypeError` unless both are numeric, or both strings.
+/// Throws `DTypeError` unless both dtypes are numeric or both are strings.
 void check_castable(DType from, DType to);
 
 /// A built-in arithmetic type or a `std::complex`.

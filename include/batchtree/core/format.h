@@ -10,7 +10,7 @@
 namespace batchtree {
 
 // clang-format off
-/// What a tensor's axes mean, one letter each: batch (n), channel, depth, height and width.
+/// The meaning of a tensor's axes, with one letter for each: batch (n), channel, depth, height and width.
 enum class Format : std::uint8_t {
   unspecified, nc, chw, hwc, ncw, nwc, nchw, nhwc, chwn, ncdhw, ndhwc, cdhwn,
   // Wildcards, which state requirements and describe no tensor.
@@ -26,12 +26,12 @@ enum class Axis : char { batch = 'n', channel = 'c', depth = 'd', height = 'h', 
 
 constexpr bool is_wildcard(Format format) { return format >= Format::any; }
 
-/// Throws `ArgumentError` for a wildcard.
+/// Throws `ArgumentError` if `format` is a wildcard.
 void check_not_wildcard(Format format);
 
 constexpr std::string_view name(Format format) { return kFormatNames[static_cast<std::size_t>(format)]; }
 
-/// The letter of each axis. Empty for `unspecified` and the wildcards.
+/// Returns the letter of each axis, or an empty string for `unspecified` and the wildcards.
 constexpr std::string_view axis_letters(Format format) {
   return format == Format::unspecified || is_wildcard(format) ? "" : name(format);
 }
@@ -40,7 +40,7 @@ constexpr bool fits_rank(Format format, int rank) {
   return format == Format::unspecified || static_cast<int>(axis_letters(format).size()) == rank;
 }
 
-/// Takes a name in either letter case. Throws `ArgumentError`.
+/// Parses a format's name in either letter case. Throws `ArgumentError` for an unknown name.
 Format parse_format(std::string_view text);
 
 /// The format spelled by `letters`, or `unspecified` if there is none.

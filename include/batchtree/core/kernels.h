@@ -8,11 +8,12 @@
 #include "batchtree/core/plan.h"
 #include "batchtree/core/random.h"
 
-/// The work that a backend does on its own memory. Callers have checked every shape, index and dtype.
+/// This header declares the work that a backend does on its own memory. Callers have already checked every
+/// shape, index and dtype.
 namespace batchtree {
 
-/// The rows to read: row `i` starts `offset + indices[i] * stride` from `data`. They count bytes, or
-/// elements if the dtype is packed.
+/// The rows that a kernel reads. Row `i` starts `offset + indices[i] * stride` after `data`, counted in
+/// bytes, or in elements if the dtype is packed.
 struct RowSource {
   const std::byte* data;
   std::int64_t stride;
@@ -24,7 +25,7 @@ struct RowSource {
   std::int64_t size() const { return static_cast<std::int64_t>(indices.size()); }
 };
 
-/// A compiled plan. Several threads may run one at a time.
+/// A compiled plan. Several threads may run the same kernel at once.
 class Kernel {
  public:
   virtual ~Kernel() = default;
@@ -33,7 +34,7 @@ class Kernel {
   virtual void run(const RowSource& source, Draws draws, std::byte* out) const = 0;
 };
 
-/// A strided array whose shape is given beside it. `offset` and `strides` count elements from `data`.
+/// A strided array whose shape is a separate argument. `offset` and `strides` count elements from `data`.
 struct ArrayRef {
   std::byte* data;
   DType dtype;
@@ -42,7 +43,8 @@ struct ArrayRef {
 };
 
 // clang-format off
-/// Integers wrap. `minimum` and `maximum` keep NaN, and `round` goes to the nearest even.
+/// An elementwise operation. Integers wrap, `minimum` and `maximum` propagate NaN, and `round` sends halves
+/// to the even neighbour.
 enum class MapOp : std::uint8_t {
   copy, negate, abs, sqrt, log, exp, round,
   add, subtract, multiply, divide, minimum, maximum,
@@ -75,12 +77,13 @@ class Kernels {
   virtual void map(MapOp op, DType compute, const Shape& shape, const ArrayRef& out,
                    std::span<const ArrayRef> inputs) const = 0;
 
-  /// totals = op(totals, input) for `add`, `multiply`, `minimum` or `maximum`, in the dtype of `totals`.
-  /// Those are contiguous but for a stride of 0 on each reduced axis. They start at values that may be
-  /// counted twice.
+  /// Computes `totals = op(totals, input)` in the dtype of `totals`, for `add`, `multiply`, `minimum` or
+  /// `maximum`. The totals are contiguous, except for a stride of 0 on each reduced axis. Their initial
+  /// values may be combined into the result more than once.
   virtual void reduce(MapOp op, const Shape& shape, const ArrayRef& totals, const ArrayRef& input) const = 0;
 
-  /// Writes the contiguous, unpacked rows in `values` to `out` moved by each of `offsets`, in their order.
+  /// Writes row `i` of `values`, which is contiguous and unpacked, to `out` at `offsets[i]`. The rows are
+  /// written in order.
   virtual void scatter(const Shape& row_shape, const ArrayRef& out, std::span<const std::int64_t> offsets,
                        const std::byte* values) const = 0;
 };

@@ -6,7 +6,7 @@
 
 namespace batchtree {
 
-/// One number for all channels, or one for each.
+/// Holds one number for all channels, or one number for each channel.
 struct PerChannel {
   PerChannel(double value) : values{value} {}
   PerChannel(std::initializer_list<double> each) : values(each) {}

@@ -10,92 +10,95 @@
 #include "batchtree/core/dtype.h"
 #include "batchtree/core/shape.h"
 
-/// What to do to each row of a field, as plain data that a backend compiles into one kernel.
+/// A plan says what to do to each row of a field. It is plain data, which a backend compiles into one fused
+/// kernel.
 namespace batchtree::plan {
 
-/// By the rules of `Tensor::to`. Within a plan, values of a packed dtype are unpacked.
+/// Converts values by the rules of `Tensor::to`. Within a plan, values of a packed dtype are unpacked.
 struct Cast {
   DType to;
-  /// From float64 to float32 only: keeps enough for a second rounding, to 16 bits, to be correct.
+  /// Makes a cast from float64 to float32 round to odd, so that a second rounding to 16 bits is correct.
   bool rounds_to_odd = false;
 };
 
-/// On float32 or float64.
+/// Multiplies float32 or float64 values by `factor`.
 struct Multiply {
   double factor;
 };
 
-/// (x - mean) / std on float32 or float64. Both hold one value, or one for each index of `axis`, which
-/// numbers the axes as they enter the segment.
+/// Computes `(x - mean) / std` on float32 or float64. `mean` and `std` hold one value, or one for each index
+/// of `axis`, which numbers the axes as they enter the segment.
 struct Standardize {
   std::vector<double> mean;
   std::vector<double> std;
   int axis = 0;
-  /// On float32 only: (x - mean) * std, which dequantizes.
+  /// Computes `(x - mean) * std` instead, which dequantizes. Only float32 supports it.
   bool multiplies = false;
-  /// Whether it must divide, where multiplying by the reciprocal might differ in the last place.
+  /// Forces a true division, because multiplying by the reciprocal may differ in the last bit.
   bool divides = false;
 };
 
-/// On float32 or float64. NaN stays.
+/// Clamps float32 or float64 values. NaN stays NaN.
 struct ClampFloat {
   double low;
   double high;
 };
 
-/// On an integer dtype, which holds each bound that is present.
+/// Clamps integers. Each bound that is present must fit their dtype.
 struct ClampInteger {
   std::optional<std::int64_t> low;
   std::optional<std::int64_t> high;
 };
 
-/// On int64: to the left, or to the right if negative.
+/// Shifts int64 values to the left, or to the right if `bits` is negative.
 struct Shift {
   int bits;
 };
 
 using PointwiseOp = std::variant<Cast, Multiply, Standardize, ClampFloat, ClampInteger, Shift>;
 
-/// Crops, pads and flips of two neighbouring axes.
+/// The crops, pads and flips of two neighbouring axes.
 struct Window {
-  /// The height is the axis before it. `vertical` is empty if there is none.
+  /// The height is the axis before `width_axis`. If the row has no such axis, `vertical` is empty.
   int width_axis = 0;
   AxisMap vertical{};
   AxisMap horizontal{};
-  /// For constant padding: one value, or one for each index of `fill_axis`.
+  /// The value of constant padding: one number, or one for each index of `fill_axis`.
   std::vector<double> fill{};
   int fill_axis = 0;
 };
 
-/// On int64: adds a last axis of this size.
+/// One-hot encodes int64 values along a new last axis of size `classes`.
 struct OneHot {
   std::int64_t classes;
 };
 
-/// Overwrites a random rectangle, with `probability`.
+/// Overwrites a random rectangle of a row with the given `probability`.
 struct Erase {
-  /// The height is the axis before it.
+  /// The height is the axis before `width_axis`.
   int width_axis;
   double probability;
-  /// The bounds of the rectangle's share of the area, and of its height over its width.
+  /// `scale` bounds the rectangle's share of the area, and `ratio` bounds its height over its width.
   std::array<double, 2> scale;
   std::array<double, 2> ratio;
-  /// One value, one for each index of `fill_axis`, or none for standard normal numbers.
+  /// Holds one value, or one for each index of `fill_axis`. If it is empty, the fill is standard normal
+  /// noise.
   std::vector<double> fill;
   int fill_axis;
   std::uint64_t stream;
 };
 
-/// Adds normal numbers to float32, float64 or uint8, whose whole range counts as 1.
+/// Adds Gaussian noise to float32, float64 or uint8. The whole range of uint8 counts as 1.
 struct Noise {
   double mean;
   double sigma;
-  /// To [0, 1].
+  /// Whether the result is clipped to [0, 1].
   bool clips;
   std::uint64_t stream;
 };
 
-/// A step that nothing moves across. Its axes are those of the row as it leaves the segment.
+/// The last step of a segment, across which no other step may be moved. Its axes are those of the row as it
+/// leaves the segment.
 using Ending = std::variant<OneHot, Erase, Noise>;
 
 /// A row goes through `window`, has its axes put in `order`, then goes through `chain` and `ending`.
@@ -108,10 +111,11 @@ struct Segment {
   std::optional<Ending> ending{};
 };
 
-/// Most plans have one segment. Steps that do not commute, such as constant padding after `Standardize`,
-/// make more, and a row passes through them all while it is in cache. No segment means a plain gather.
+/// The work on each row of a field. Most plans have one segment. Steps that do not commute, such as constant
+/// padding after `Standardize`, need more, and a row goes through them all while it is in cache. A plan
+/// without segments is a plain gather.
 struct Plan {
-  /// Of one source row.
+  /// The dtype, shape and strides describe one source row.
   DType dtype;
   Shape shape;
   Strides strides;

@@ -5,17 +5,18 @@
 
 namespace batchtree {
 
-/// Random numbers as a pure function of a key and a counter, so that no thread, batch size or starting
-/// point can change one. The bits for a given seed are part of the library's results.
+/// A source of random numbers that are a pure function of a key and a counter, so that they do not depend on
+/// the threads, the batch size or the starting point. The bits for a given seed are part of the library's
+/// results.
 class RandomKey {
  public:
   constexpr RandomKey() = default;
   constexpr explicit RandomKey(std::uint64_t seed) : bits_(mix(seed + kGoldenRatio)) {}
 
-  /// An independent key for each `counter`.
+  /// Derives an independent key for each `counter`.
   constexpr RandomKey at(std::uint64_t counter) const { return RandomKey(bits_ + counter * kGoldenRatio); }
 
-  /// An independent key for each `name`.
+  /// Derives an independent key for each `name`.
   constexpr RandomKey named(std::string_view name) const {
     RandomKey key = at(name.size());
     for (const char letter : name) key = key.at(static_cast<unsigned char>(letter));
@@ -24,13 +25,13 @@ class RandomKey {
 
   constexpr std::uint64_t bits() const { return bits_; }
 
-  /// Uniform in [0, bound).
+  /// Returns an integer that is uniform in [0, bound).
   constexpr std::int64_t below(std::int64_t bound) const {
     return static_cast<std::int64_t>((static_cast<__uint128_t>(bits_) * static_cast<std::uint64_t>(bound)) >>
                                      64);
   }
 
-  /// Uniform in [0, 1).
+  /// Returns a number that is uniform in [0, 1).
   constexpr double uniform() const {
     return static_cast<double>(static_cast<std::int64_t>(bits_ >> 11)) * 0x1p-53;
   }
@@ -58,7 +59,8 @@ constexpr RandomKey augmentation_key(std::uint64_t seed, std::int64_t epoch) {
   return RandomKey(seed).at(epoch).at(1);
 }
 
-/// The random numbers of one batch. A row's depend on its position in the epoch alone.
+/// The random numbers of one batch. A row's numbers depend only on the key and on the row's position in the
+/// epoch.
 struct Draws {
   RandomKey key{};
   std::int64_t first_position = 0;
@@ -67,7 +69,7 @@ struct Draws {
   constexpr Draws from_row(std::int64_t row) const { return {key, first_position + row}; }
 };
 
-/// A seed from the operating system.
+/// Returns a random seed from the operating system.
 std::uint64_t fresh_seed();
 
 }  // namespace batchtree

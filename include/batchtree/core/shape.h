@@ -25,7 +25,8 @@ inline constexpr int kMaxRank = 16;
 class Dims {
  public:
   Dims() noexcept { std::memset(values_.data(), 0, kUsualBytes); }
-  // Most shapes are short, and a dict copies several for each leaf of each view.
+  // Copies only the first few values where it can, because a dict copies several shapes for each leaf of a
+  // view.
   Dims(const Dims& other) noexcept { take(other); }
   Dims& operator=(const Dims& other) noexcept {
     if (this != &other) take(other);
@@ -49,7 +50,7 @@ class Dims {
     values_[size_++] = value;
   }
 
-  /// Values that it adds are to be set before they are read.
+  /// Sets the number of axes. The caller must set any added values before reading them.
   void resize(int count) {
     if (count > kMaxRank) throw_too_many_axes();
     size_ = count;
@@ -59,17 +60,17 @@ class Dims {
   Dims from(int axis) const { return Dims(std::span(begin() + axis, end())); }
   Dims without(int axis) const { return first(axis).followed_by(from(axis + 1)); }
   Dims followed_by(const Dims& tail) const;
-  /// With `others` in place of the `count` values from `axis` on.
+  /// Returns a copy with `others` in place of the `count` values that start at `axis`.
   Dims spliced(int axis, int count, const Dims& others) const;
-  /// Axis `i` of the result is axis `order[i]` of this.
+  /// Returns a copy whose axis `i` is axis `order[i]` of the original.
   Dims permuted(const Dims& order) const;
 
-  /// The order that undoes this one.
+  /// Returns the permutation that undoes this one.
   Dims inverse() const;
 
   bool starts_with(const Dims& prefix) const noexcept {
     if (prefix.size_ > size_) return false;
-    // Not std::equal, whose call to memcmp costs more than these few values do.
+    // std::equal would call memcmp, which costs more than comparing these few values.
     for (int axis = 0; axis < prefix.size_; ++axis) {
       if (values_[axis] != prefix.values_[axis]) return false;
     }
@@ -90,7 +91,7 @@ class Dims {
   }
 
   int size_ = 0;
-  // Those past both the size and the usual rank are not initialised.
+  // Values past both `size_` and `kUsualRank` are not initialised.
   std::array<std::int64_t, kMaxRank> values_;
 };
 
@@ -99,37 +100,41 @@ class Dims {
 #endif
 
 using Shape = Dims;
-/// Counted in elements. They may be zero or negative.
+/// Strides count elements, and may be zero or negative.
 using Strides = Dims;
 
-/// As "[2, 3]".
+/// Formats the values as in "[2, 3]".
 std::string to_string(const Dims& dims);
 
-/// Throws `ShapeError` for a negative size, or sizes whose bytes could overflow.
+/// Returns the product of the sizes. Throws `ShapeError` for a negative size, or if the size in bytes could
+/// overflow.
 std::int64_t element_count(const Shape& shape);
-/// With `per_byte` elements packed in a byte, each innermost row starts on a byte.
+/// Returns row-major strides. With `per_byte` elements packed in a byte, each innermost row starts on a byte.
 Strides contiguous_strides(const Shape& shape, int per_byte = 1);
 bool is_contiguous(const Shape& shape, const Strides& strides, int per_byte = 1);
-/// 0, 1, ..., rank - 1.
+/// Returns the axes from 0 to `rank - 1`, in order.
 Dims identity_order(int rank);
 
-/// Throws `ShapeError` unless the sizes, aligned at the end, are equal or 1.
+/// Returns the shape that both broadcast to. Throws `ShapeError` unless the sizes, aligned at the last axis,
+/// are equal or 1.
 Shape broadcast_shapes(const Shape& a, const Shape& b);
 
 /// Throws `ShapeError` unless `value` broadcasts to `target` once leading sizes of 1 are dropped.
 void check_assignable(const Shape& value, const Shape& target);
 
-/// `wanted`, with a size of -1 worked out. Throws `ShapeError` unless it holds as many elements as `current`.
+/// Returns `wanted` with a size of -1 worked out. Throws `ShapeError` unless the result holds as many
+/// elements as `current`.
 Shape infer_size(const Shape& wanted, const Shape& current);
 
-/// The strides under which the same elements, in the same order, have `new_shape`. Empty if there are none.
+/// Returns the strides under which the same elements, in the same order, have `new_shape`, or nothing if that
+/// needs a copy.
 std::optional<Strides> view_strides(const Shape& shape, const Strides& strides, const Shape& new_shape);
 
 /// Whether there is a coordinate for each axis, from 0 to below its size.
 bool in_bounds(const Shape& shape, const Dims& coordinates);
 
-/// Between coordinates and positions in row-major order. Missing coordinates at the end are 0. They throw
-/// `OutOfRangeError`.
+/// `flat_index` and `coordinates_of` convert between coordinates and positions in row-major order. Missing
+/// coordinates at the end count as 0. Both throw `OutOfRangeError` outside the shape.
 std::int64_t flat_index(const Shape& shape, const Dims& coordinates);
 Dims coordinates_of(const Shape& shape, std::int64_t position);
 
@@ -140,13 +145,14 @@ struct Extent {
 };
 Extent extent_of(const Shape& shape, const Strides& strides);
 
-/// False only if no two elements of the view share memory.
+/// Returns false only if it is certain that no two elements of the view share memory.
 bool may_overlap_itself(const Shape& shape, const Strides& strides);
 
 /// The axes from the largest stride to the smallest, and so from outermost in memory to innermost.
 Dims memory_order(const Strides& strides);
 
-/// Counts a negative index from the end. Throws `OutOfRangeError`, or for an axis `AxisError`.
+/// Resolves a negative index by counting from the end. Throws `OutOfRangeError` if it is out of range.
+/// `resolve_axis` does the same for an axis, and throws `AxisError`.
 std::int64_t resolve_index(std::int64_t index, std::int64_t size);
 int resolve_axis(std::int64_t axis, int rank);
 

@@ -17,16 +17,16 @@ class StringTable;
 /// The bytes that a tensor and its views share.
 class Storage {
  public:
-  /// An array of another framework that has the say over these bytes and may move them.
-  /// The binding that sets one must call `relocate` before the bytes are read again.
+  /// An array of another framework that controls these bytes and may move them. The binding that sets an
+  /// owner must call `relocate` before the bytes are read again.
   class Owner {
    public:
     virtual ~Owner() = default;
-    /// A dict calls it before it writes to the bytes.
+    /// A dict calls this before it writes to the bytes.
     virtual void note_write() const {}
   };
 
-  /// `memory` keeps `data` valid. It is null if the caller, or an owner, sees to that.
+  /// Wraps existing bytes. `memory` keeps `data` valid, and may be null if the caller or an owner does so.
   Storage(void* data, std::int64_t nbytes, std::shared_ptr<void> memory, bool writable = true,
           Device device = {}) noexcept
       : data_(static_cast<std::byte*>(data)),
@@ -36,7 +36,7 @@ class Storage {
         memory_(std::move(memory)),
         device_(std::move(device)) {}
 
-  /// Allocated by `backend` when the bytes are first asked for.
+  /// Makes a storage that `backend` allocates when the bytes are first asked for.
   Storage(const Backend& backend, Device device, std::int64_t nbytes, bool zeroed) noexcept
       : data_(nullptr),
         nbytes_(nbytes),
@@ -59,10 +59,10 @@ class Storage {
   const Device& device() const noexcept { return device_; }
   bool is_on_host() const noexcept { return is_on_host_; }
 
-  /// The text that string elements refer to. Null while they are all empty.
+  /// The text that string elements refer to. The table is null while every string is empty.
   std::shared_ptr<StringTable>& strings() noexcept { return strings_; }
 
-  /// Whether it serves as `Tensor::conform`'s scratch, so that all of it may be overwritten.
+  /// Whether the storage is scratch space of `Tensor::conform`, which may overwrite all of it.
   bool is_scratch() const noexcept { return is_scratch_; }
   void mark_scratch() noexcept { is_scratch_ = true; }
 
@@ -76,7 +76,7 @@ class Storage {
  private:
   void allocate() const;
 
-  // Atomic because a loader's threads read them while the iterating thread follows the owner.
+  // These are atomic because a loader's threads read them while the iterating thread calls `relocate`.
   mutable std::atomic<std::byte*> data_;
   std::atomic<std::int64_t> nbytes_;
   mutable std::atomic<const Backend*> pending_ = nullptr;

@@ -13,7 +13,7 @@ class StringTable {
  public:
   std::int64_t size() const noexcept { return static_cast<std::int64_t>(offsets_.size()) - 1; }
 
-  /// Throws `std::out_of_range`.
+  /// Returns the text of an entry. Throws `std::out_of_range` if there is no such entry.
   std::string_view at(std::int64_t entry) const {
     const std::size_t begin = offsets_.at(entry);
     return std::string_view(bytes_).substr(begin, offsets_.at(entry + 1) - begin);

@@ -19,7 +19,7 @@ class Key {
 
   const std::vector<std::string>& parts() const noexcept { return parts_; }
   Key child(std::string name) const;
-  /// Without the last part, which must be there.
+  /// Returns the key without its last part. The key must not be empty.
   Key parent() const { return Key(std::vector(parts_.begin(), parts_.end() - 1)); }
 
   auto operator<=>(const Key&) const = default;
@@ -28,7 +28,7 @@ class Key {
   std::vector<std::string> parts_;
 };
 
-/// As `"obs"` or `("next", "obs")`, with control characters escaped.
+/// Formats the key as `"obs"` or `("next", "obs")`, with control characters escaped.
 std::string to_string(const Key& key);
 
 }  // namespace batchtree

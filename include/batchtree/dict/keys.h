@@ -5,21 +5,23 @@
 
 #include "batchtree/dict/tensor_dict.h"
 
-/// Other arrangements of a dict's entries. Leaves, and nested dicts that are taken whole, are shared.
+/// These functions rearrange a dict's entries. The result shares the leaves, and any nested dict that is
+/// taken whole.
 namespace batchtree {
 
-/// In the order of `keys`. An absent one throws `MissingKeyError` if `strict`.
+/// Returns the entries at `keys`, in that order. If `strict`, an absent key throws `MissingKeyError`.
 TensorDict select(const TensorDict& dict, const std::vector<Key>& keys, bool strict = true);
 TensorDict exclude(const TensorDict& dict, const std::vector<Key>& keys);
 
-/// In place, replacing what is at `to`. On an error nothing changes.
+/// Moves an entry within `dict`, replacing whatever is at `to`. An error changes nothing.
 void rename_key(TensorDict dict, const Key& from, const Key& to);
 
-/// Between nested keys and names joined by `separator`. A collision throws `MissingKeyError`.
+/// `flatten_keys` joins the parts of each nested key with `separator`, and `unflatten_keys` splits them
+/// again. Both throw `MissingKeyError` if two keys collide.
 TensorDict flatten_keys(const TensorDict& dict, std::string_view separator = ".");
 TensorDict unflatten_keys(const TensorDict& dict, std::string_view separator = ".");
 
-/// No entries, under the same batch shape, axis names and device.
+/// Returns a dict with no entries and the same batch shape, axis names and device.
 TensorDict empty_like(const TensorDict& dict);
 
 }  // namespace batchtree

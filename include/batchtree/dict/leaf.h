@@ -25,17 +25,19 @@ class Guest {
   virtual ~Guest() = default;
 
   virtual Shape shape() const = 0;
-  /// Empty if the library has no such dtype.
+  /// Returns the dtype, or nothing if batchtree has no equivalent.
   virtual std::optional<DType> dtype() const = 0;
   virtual std::string description() const = 0;
-  /// The values alone. Throws `DTypeError`, saying why, if that would lose something.
+  /// Returns the values as a plain tensor. Throws `DTypeError`, saying why, if that would lose something.
   virtual Tensor to_tensor() const = 0;
 
-  /// False for values that only travel with the rows, such as labels or objects. Arithmetic passes them by.
+  /// Returns false for values that only travel with the rows, such as labels or objects. Arithmetic skips
+  /// them.
   virtual bool is_array() const = 0;
-  /// For such a value, the same under another batch shape.
+  /// Returns the same value under another batch shape. It applies only to a guest that is not an array.
   virtual Leaf fitted(const Shape& batch_shape) const = 0;
-  /// For such a value, the same beside arrays that are new: writing to its rows leaves this one's alone.
+  /// Returns the same value for a dict whose arrays are new, so that writing to its rows leaves the original
+  /// alone. It applies only to a guest that is not an array.
   virtual Leaf carried() const = 0;
 
   virtual Leaf index(const Selection& selection) const = 0;
@@ -53,17 +55,19 @@ class Guest {
   virtual Leaf view(DType dtype) const = 0;
   virtual Leaf reduce(std::string_view name, const ReduceOptions& options, double correction) const = 0;
 
-  // This guest is one of the leaves that these are given.
+  // `join` and `compute` are called on a guest that is itself one of the leaves in their arguments.
 
   virtual Leaf join(std::span<const Leaf> parts, int axis, bool stacks) const = 0;
   virtual Leaf compute(const Pointwise& function, std::span<const Leaf> operands) const = 0;
-  /// Throws if `target` cannot be written to, or not with `value`.
+  /// Throws if `target` is not writable or cannot take `value`.
   virtual void check_write(const Leaf& target, const Leaf& value) const = 0;
-  /// These two throw what `assign` and `update` would, as far as can be told. By default they `check_write`.
+  /// `check_assign` and `prepare_update` throw what `assign` and `update` would, as far as that can be
+  /// foreseen. By default they call `check_write`.
   virtual void check_assign(const Leaf& target, const Selection& selection, const Leaf& value) const;
-  /// It may return the result, which is then assigned in place of a call to `update`.
+  /// If this returns a result, the caller assigns it and does not call `update`.
   virtual std::optional<Leaf> prepare_update(const Pointwise& function, std::span<const Leaf> operands) const;
-  /// These two write to the first leaf. They return what takes its place if it cannot change in place.
+  /// `assign` and `update` write to their first leaf. If that leaf cannot change in place, they return its
+  /// replacement.
   virtual std::optional<Leaf> assign(const Leaf& target, const Selection& selection,
                                      const Leaf& value) const = 0;
   virtual std::optional<Leaf> update(const Pointwise& function, std::span<const Leaf> operands) const = 0;
@@ -76,7 +80,7 @@ class Leaf {
   struct Origin {
     /// The kind of array to give back. Leaves derived from this one inherit it.
     std::uint8_t kind = 0;
-    /// The very object that stands for this leaf. Derived leaves have none.
+    /// The binding's object for exactly this leaf. Derived leaves have none.
     std::shared_ptr<void> object{};
   };
 
@@ -89,23 +93,23 @@ class Leaf {
   Leaf(std::shared_ptr<const Guest> guest, Origin origin)
       : guest_(std::move(guest)), origin_(std::move(origin)) {}
 
-  /// Null for a tensor.
+  /// Returns the guest, or null if the leaf is a tensor.
   const Guest* guest() const noexcept { return guest_.get(); }
-  /// To call the guest through. Its framework may run code that replaces this leaf meanwhile.
+  /// Keeps the guest alive during a call, because its framework may run code that replaces this leaf.
   std::shared_ptr<const Guest> hold_guest() const noexcept { return guest_; }
-  /// Throws `DTypeError` for a guest.
+  /// Returns the tensor. Throws `DTypeError` if the leaf is a guest.
   const Tensor& tensor() const { return guest_ ? refuse_guest() : tensor_; }
   Tensor to_tensor() const { return guest_ ? hold_guest()->to_tensor() : tensor_; }
   Operand to_operand() const { return {to_tensor(), is_number_}; }
   Shape shape() const { return guest_ ? hold_guest()->shape() : tensor_.shape(); }
-  /// Empty if the library has no such dtype.
+  /// Returns the dtype, or nothing if batchtree has no equivalent.
   std::optional<DType> dtype() const { return guest_ ? hold_guest()->dtype() : tensor_.dtype(); }
   bool is_array() const { return !guest_ || guest_->is_array(); }
   bool is_number() const noexcept { return is_number_; }
 
   const Origin& origin() const noexcept { return origin_; }
   Origin& origin() noexcept { return origin_; }
-  /// A leaf of this one's kind.
+  /// Wraps `tensor` in a leaf with the same `Origin::kind` as this one.
   Leaf derived(const Tensor& tensor) const { return {tensor, {.kind = origin_.kind}}; }
   Leaf derived(Tensor&& tensor) const { return {std::move(tensor), {.kind = origin_.kind}}; }
 
@@ -113,18 +117,19 @@ class Leaf {
     return guest_ ? hold_guest()->index(selection)
                   : Leaf(origin_.kind, [&] { return selection.read(tensor_); });
   }
-  /// For a tensor.
+  /// Applies `view` to the leaf, which must be a tensor.
   Leaf restrided(const Restride& view) const {
     return {origin_.kind, [&] { return view(tensor()); }};
   }
   Leaf row(std::int64_t index) const;
   Leaf slice(const Slice& rows) const;
   Leaf gather(const Rows& rows) const;
-  /// `shape` has no -1. Throws `ShapeError` if it takes a copy and that is not allowed.
+  /// Reshapes to `shape`, which must not contain -1. Throws `ShapeError` if that needs a copy and `may_copy`
+  /// is false.
   Leaf reshape(const Shape& shape, bool may_copy = true) const;
   Leaf expand(const Shape& shape) const;
 
-  /// Of this leaf's dtype, kind and device.
+  /// Returns zeros with this leaf's dtype, kind and device.
   Leaf zeros(const Shape& shape) const;
   Leaf contiguous() const;
   // A copy has its axes in the same order in memory, as in torch.
@@ -133,7 +138,7 @@ class Leaf {
   Leaf to(const Device& device) const;
 
  private:
-  // Makes the tensor where it is to stay. Moving it would cost as much as making a view does.
+  // Constructs the tensor in place, because moving it would cost as much as making the view.
   Leaf(std::uint8_t kind, const std::invocable auto& make) : origin_{.kind = kind}, tensor_(make()) {}
 
   [[noreturn]] const Tensor& refuse_guest() const;

@@ -15,32 +15,33 @@ namespace batchtree {
 /// a `Leaf` of shape [rows], so it can be a field of a dict with one batch axis.
 class Ragged {
  public:
-  /// What a row stands for. All but arrays are held as uint8.
+  /// What a row stands for. Every content other than `arrays` is held as uint8.
   enum class Content : std::uint8_t {
     arrays,
-    /// UTF-8.
+    /// A row is UTF-8 text.
     text,
     bytes,
-    /// A path. Reading the row gives the bytes of that file.
+    /// A row holds a path, and reading the row gives the bytes of that file.
     files,
-    /// A list of strings: the UTF-8 of each, and after it `kEndOfText`.
+    /// A row is a list of UTF-8 strings, each followed by `kEndOfText`.
     texts,
   };
-  /// A byte that UTF-8 never has.
+  /// Ends each string of `Content::texts`. This byte never occurs in UTF-8.
   static constexpr char kEndOfText = '\xFF';
 
-  /// Copies rows that agree in all axes but the first, promoting their dtypes. Throws `ShapeError`.
+  /// Copies the rows, promoting their dtypes. Throws `ShapeError` unless they agree in every axis but the
+  /// first.
   explicit Ragged(const std::vector<Tensor>& rows);
 
-  /// Row `i` is `values[offsets[i]:offsets[i + 1]]`. Contiguous values and int64 offsets are shared. Throws
-  /// `ArgumentError` unless the offsets never fall and lie within the values.
+  /// Makes rows of which row `i` is `values[offsets[i]:offsets[i + 1]]`. Contiguous values and int64 offsets
+  /// are shared, not copied. Throws `ArgumentError` if the offsets decrease or lie outside the values.
   static Ragged from_offsets(const Tensor& values, const Tensor& offsets, Content content = Content::arrays);
 
   static Ragged from_strings(std::span<const std::string_view> strings, Content content = Content::text);
   static Ragged from_strings(const std::vector<std::string>& strings, Content content = Content::text);
 
-  /// Rows that are what these files hold. None is opened until its row is read, so relative paths are joined
-  /// to the working directory now. Throws `ArgumentError` for a path that is empty or has a null byte.
+  /// Makes one row of each file's content. A file is not opened until its row is read, so relative paths are
+  /// joined to the working directory now. Throws `ArgumentError` for a path that is empty or has a null byte.
   static Ragged from_files(std::span<const std::string_view> paths);
   static Ragged from_files(const std::vector<std::string>& paths);
 
@@ -50,35 +51,37 @@ class Ragged {
   /// The axes of a row after its first.
   Shape item_shape() const { return values_.shape().from(1); }
 
-  /// All the rows, one after another, as a view.
+  /// Returns a view of all the rows, one after another.
   Tensor values() const;
-  /// Where each row begins in `values()`, and then its end. These two are int64 copies.
+  /// Returns where each row begins in `values()`, followed by the end of the last row. Like `lengths`, it
+  /// returns an int64 copy.
   Tensor offsets() const;
   Tensor lengths() const;
 
-  /// A view, or for `Content::files` what the file holds. A negative index counts from the end.
+  /// Returns a view of one row, or the file's bytes for `Content::files`. A negative index counts from the
+  /// end.
   Tensor row(std::int64_t index) const;
-  /// The memory of a row from 0 to `size() - 1`.
+  /// Returns the memory of one row. `index` must be from 0 to `size() - 1`.
   std::span<const std::byte> bytes(std::int64_t index) const;
   std::string_view text(std::int64_t index) const;
   /// The strings of a row of `Content::texts`.
   std::vector<std::string_view> texts(std::int64_t index) const;
 
-  /// A view if the step is 1.
+  /// Returns the rows of a slice, as a view if the step is 1.
   Ragged slice(const Slice& rows) const;
   Ragged gather(std::span<const std::int64_t> rows) const;
-  /// The same lengths over other values, as many as `values()` has.
+  /// Returns rows of the same lengths over other values, which must be as long as `values()`.
   Ragged with_values(const Tensor& values) const;
-  /// With the bytes of files in place of their paths. Other rows stay as they are.
+  /// Reads the files of `Content::files` into memory. Any other content is returned as it is.
   Ragged loaded() const;
 
   operator Leaf() const;
 
-  // For the library and its bindings.
+  // The members below are for the library and its bindings.
 
   /// The `Leaf::Origin::kind` of every leaf that is a `Ragged`.
   static constexpr std::uint8_t kLeafKind = 255;
-  /// The kind of array that its rows go back as.
+  /// The kind of array in which a binding returns the rows.
   std::uint8_t kind() const noexcept { return kind_; }
   Ragged with_kind(std::uint8_t kind) const;
   /// The whole tensor that `values()` is a part of.
@@ -96,22 +99,23 @@ class Ragged {
 };
 
 std::string_view name(Ragged::Content content);
-/// Throws `ArgumentError`.
+/// Parses the name of a content. Throws `ArgumentError` for an unknown name.
 Ragged::Content parse_content(std::string_view name);
 
-/// Null for any other leaf. It lives as long as the leaf does. One row of a field that holds no arrays is a
-/// `Ragged` of that row, in a leaf of shape [].
+/// Returns the `Ragged` in `leaf`, which lives as long as the leaf does, or null for any other leaf. One row
+/// of a field whose content is not `arrays` is a `Ragged` of that row, in a leaf of shape [].
 const Ragged* ragged_in(const Leaf& leaf) noexcept;
-/// Throws `MissingKeyError`, or `DTypeError` for an entry of another sort.
+/// Returns the `Ragged` at `key`. Throws `MissingKeyError` if the key is absent, and `DTypeError` if the
+/// entry is not ragged.
 Ragged ragged_at(const TensorDict& dict, const Key& key);
 
-/// The rows of each in turn. Dtypes are promoted, and files beside bytes are read.
+/// Joins the rows of all the parts. Dtypes are promoted, and files are read if another part holds bytes.
 Ragged cat(std::span<const Ragged> parts);
 
 /// Whether content, dtype, lengths and every value agree.
 bool equal(const Ragged& a, const Ragged& b);
 
-/// As "Ragged(shape=[3, *, 80], dtype=float32)".
+/// Returns a summary such as `Ragged(shape=[3, *, 80], dtype=float32)`.
 std::string describe(const Ragged& ragged);
 
 }  // namespace batchtree

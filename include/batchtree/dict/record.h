@@ -23,7 +23,7 @@ template <class Struct, class Type>
 struct Member {
   const char* name;
   Type Struct::* pointer;
-  /// How many of a tensor's last axes are its own.
+  /// How many of the tensor's last axes are feature axes rather than batch axes.
   int feature_rank = 1;
 };
 template <class Struct, class Type, class... Rank>
@@ -32,13 +32,13 @@ Member(const char*, Type Struct::*, Rank...) -> Member<Struct, Type>;
 template <class Struct>
 concept Record = requires { std::tuple_size<decltype(Struct::kMembers)>::value; };
 
-/// Arrays and dicts that are brought to one batch shape.
+/// Collects arrays and dicts, and broadcasts them to one batch shape.
 class Broadcast {
  public:
   explicit Broadcast(std::size_t expected = 0) { entries_.reserve(expected); }
-  /// Throws `ShapeError`, naming the entry, if it does not broadcast with those before it.
+  /// Adds an entry. Throws `ShapeError`, naming the entry, if it does not broadcast with the earlier ones.
   void add(std::string name, TensorDict::Value value, int feature_rank = 0);
-  /// Views, which are the very leaves and dicts that were added if they have the shape already.
+  /// Returns broadcast views of the entries. An entry that already has the batch shape is returned as it is.
   TensorDict to_dict() &&;
 
  private:
@@ -53,7 +53,7 @@ class Broadcast {
   Shape batch_shape_;
 };
 
-/// Views of the members, broadcast. Anything that works on a dict works on this.
+/// Returns broadcast views of a record's members as a dict, so that every function on dicts can be used.
 template <Record Struct>
 TensorDict to_dict(const Struct& record) {
   Broadcast members;
@@ -69,7 +69,7 @@ TensorDict to_dict(const Struct& record) {
   return std::move(members).to_dict();
 }
 
-/// `record` with its members taken from `dict`. Those that it lacks become undefined.
+/// Returns `record` with its members taken from `dict`. A member that the dict lacks becomes undefined.
 template <Record Struct>
 Struct with_members(Struct record, const TensorDict& dict) {
   const auto take = [&]<class Owner, class Type>(const Member<Owner, Type>& member) {

@@ -8,16 +8,16 @@
 
 namespace batchtree {
 
-/// What one field must be.
+/// The requirements for one field.
 struct Field {
   DType dtype = DType::any;
   Format format = Format::any;
-  /// The whole shape. A size of -1 matches any.
+  /// The whole shape, with its batch axes. A size of -1 matches any size.
   std::optional<Shape> shape{};
 };
 
-/// Requirements for named fields. Fields that share a numbered wildcard must agree on it; dtypes and
-/// formats are numbered apart. Fields that it does not name may be anything.
+/// Requirements for named fields. Fields that share a numbered wildcard must agree on it, and the wildcards
+/// of dtypes are independent of those of formats. Fields that the spec does not name may be anything.
 class Spec {
  public:
   Spec(std::initializer_list<std::pair<Key, Field>> fields) : fields_(fields) {}

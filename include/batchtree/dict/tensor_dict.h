@@ -18,16 +18,18 @@ namespace batchtree {
 
 inline constexpr int kMaxNesting = 64;
 
-/// Named, nested tensors whose shapes all begin with one batch shape. A nested dict may have more batch
-/// axes than its parent. It is a handle: copies see each other's changes, as a nested dict and its parent do.
-/// What can be done with one is in keys.h, shapes.h, writes.h and arithmetic.h.
+/// Named, nested tensors whose shapes all begin with one batch shape. A nested dict may have more batch axes
+/// than its parent.
+///
+/// A `TensorDict` is a handle: copies see each other's changes, as a nested dict and its parent do. The
+/// functions that work on dicts are in keys.h, shapes.h, writes.h and arithmetic.h.
 class TensorDict {
  public:
   using Value = std::variant<Leaf, TensorDict>;
 
   explicit TensorDict(const Shape& batch_shape = {});
   TensorDict(std::initializer_list<std::pair<Key, Value>> entries, const Shape& batch_shape);
-  // Declared so that a move copies the handle and never leaves it null.
+  // Declaring the copy constructor makes a move copy the handle, so that a handle is never null.
   TensorDict(const TensorDict&) = default;
   TensorDict& operator=(const TensorDict&) = default;
   ~TensorDict() = default;
@@ -35,17 +37,21 @@ class TensorDict {
   const Shape& batch_shape() const noexcept;
   /// The size of the first batch axis. Throws `ShapeError` if there is none.
   std::int64_t length() const;
-  /// Nested dicts that do not begin with it get it too. Throws `ShapeError` if a leaf does not fit.
+  /// Sets the batch shape, also for nested dicts whose own does not begin with it. Throws `ShapeError` if a
+  /// leaf does not fit.
   void set_batch_shape(const Shape& batch_shape);
   /// Gives every level the longest batch shape that its entries allow, of at most `max_rank` axes.
   void infer_batch_shape(int max_rank = kMaxRank);
 
-  /// One for each batch axis, and empty for an axis without one. They follow the axes through every change.
+  /// Returns a name for each batch axis, which is empty for an unnamed axis. Names follow their axes through
+  /// changes of shape.
   std::vector<std::string> axis_names() const;
-  /// Nested dicts take them too. No names at all removes them. Throws `ArgumentError` for a repeated name.
+  /// Names the batch axes, also in nested dicts. An empty list removes the names. Throws `ArgumentError` for
+  /// a repeated name.
   void set_axis_names(const std::vector<std::string>& names);
 
-  /// If there is one, which `to` sets, every leaf is on it and new ones are moved there.
+  /// Returns the dict's device, if `to` has set one. Every leaf is then on that device, and new leaves are
+  /// moved there.
   std::optional<Device> device() const;
   void clear_device();
 
@@ -53,10 +59,11 @@ class TensorDict {
   const std::vector<std::string>& names() const;
   std::span<const Value> values() const;
 
-  /// Null if absent.
+  /// Returns the entry at `key`, or null if it is absent.
   const Value* find(const Key& key) const noexcept;
   bool contains(const Key& key) const noexcept { return find(key) != nullptr; }
-  /// These throw `MissingKeyError` if the key is absent; `at` and `dict_at` also if it names the other sort.
+  /// `get`, `at` and `dict_at` throw `MissingKeyError` if the key is absent. `at` also throws it for a nested
+  /// dict, and `dict_at` for a leaf.
   const Value& get(const Key& key) const;
   const Tensor& at(const Key& key) const;
   TensorDict dict_at(const Key& key) const;
@@ -65,39 +72,40 @@ class TensorDict {
   /// a shallow copy with this one's. Throws `ShapeError`, or `ArgumentError` for a dict that would hold
   /// itself or nest more than `kMaxNesting` deep, and then changes nothing.
   void set(const Key& key, Value value);
-  /// Removes an entry and returns it. Those after it move up.
+  /// Removes an entry and returns it. The other entries keep their order.
   Value erase(const Key& key);
 
-  /// While it is locked, adding, replacing or removing an entry at any level throws `LockedError`. Writing to
-  /// the elements is allowed. Views of the whole dict are locked too.
+  /// Locks the dict, so that adding, replacing or removing an entry at any level throws `LockedError`.
+  /// Writing to the elements is still allowed. Views of the whole dict are locked too.
   void lock();
-  /// Throws `LockedError` while a locked dict holds it.
+  /// Unlocks the dict. Throws `LockedError` if it is nested in a locked dict.
   void unlock();
   bool is_locked() const noexcept;
 
-  // Along the first batch axis. `row` and `slice` share memory and `gather` copies.
+  // `row`, `slice` and `gather` index the first batch axis. `row` and `slice` return views, and `gather`
+  // copies.
 
   TensorDict row(std::int64_t index) const;
   TensorDict slice(const Slice& rows) const;
   TensorDict gather(std::span<const std::int64_t> rows) const;
   TensorDict gather(const Rows& rows) const;
 
-  /// Every leaf, depth first.
+  /// `leaf_keys` and `leaves` list every leaf, depth first.
   std::vector<Key> leaf_keys() const;
   std::vector<Leaf> leaves() const;
 
-  /// The same keys over `change(leaf)`, called in the order of `leaves()`, with `leading` in place of the
-  /// first `replaced_axes` of every batch shape. Errors name the leaf.
+  /// Returns a dict with the same keys and `change(leaf)` for each leaf, called in the order of `leaves()`.
+  /// `leading` replaces the first `replaced_axes` of every batch shape. Errors name the leaf.
   TensorDict map_leaves(int replaced_axes, const Shape& leading,
                         const std::function<Leaf(const Leaf&)>& change) const;
 
-  /// Dicts of its own over the same leaves.
+  /// Returns a shallow copy, which has new dicts at every level and shares the leaves.
   TensorDict copy() const;
 
   /// Whether the two are handles to one dict.
   bool is(const TensorDict& other) const noexcept { return node_ == other.node_; }
 
-  // For the library and its bindings.
+  // The members below are for the library and its bindings.
 
   struct Node;
   explicit TensorDict(std::shared_ptr<Node> node) noexcept : node_(std::move(node)) {}
@@ -107,7 +115,7 @@ class TensorDict {
   std::shared_ptr<Node> node_;
 };
 
-/// The tree of keys, shapes and dtypes.
+/// Formats the tree of keys, shapes and dtypes.
 std::string to_string(const TensorDict& dict);
 
 }  // namespace batchtree

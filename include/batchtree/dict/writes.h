@@ -4,10 +4,12 @@
 
 #include "batchtree/dict/tensor_dict.h"
 
-/// Writes to many entries at once. All are checked before the first is made, so an error changes nothing.
+/// These functions write to many entries at once. They check every write before making the first, so an error
+/// changes nothing.
 namespace batchtree {
 
-/// Sets each entry of `source`, merging nested dicts. With `in_place`, leaves that are there are written to.
+/// Sets each entry of `source` in `target`, merging nested dicts. With `in_place`, existing leaves are
+/// written to rather than replaced.
 void update(TensorDict target, const TensorDict& source, bool in_place = false);
 
 /// Writes to the leaves that both have, broadcasting and casting. Throws `MissingKeyError` if `source` has
@@ -18,12 +20,12 @@ void copy_(TensorDict target, const TensorDict& source);
 /// as zeros. A tensor or a number goes to every leaf.
 void assign(TensorDict target, const std::vector<Index>& indices, const TensorDict::Value& value);
 
-/// The same for one entry, whose every axis may be indexed.
+/// Works like `assign` on the one entry at `key`, of which every axis may be indexed.
 void assign_at(TensorDict target, const Key& key, const std::vector<Index>& indices,
                const TensorDict::Value& value);
 
-/// Sets the entries of `changed`, a dict that was derived from `target` and has been brought back to its
-/// shape. If `target` is locked, they are written to its leaves instead.
+/// Sets the entries of `changed` in `target`, from which it was derived and whose batch shape it has again.
+/// If `target` is locked, the values are written into its leaves instead.
 void write_back(TensorDict target, const TensorDict& changed);
 
 }  // namespace batchtree

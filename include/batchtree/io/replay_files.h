@@ -6,15 +6,16 @@
 
 namespace batchtree {
 
-/// For `ReplayOptions::memory`: a mapped file in `folder`, which is made if need be. The file goes with the
-/// buffer, and those that killed processes have left there are removed.
+/// Returns a `ReplayOptions::memory` that keeps the steps in a mapped file in `folder`, which is made if need
+/// be. The file is removed with the buffer, and files that killed processes left there are removed too.
 StepMemory mapped_in(const std::filesystem::path& folder);
 
-/// Writes the steps, their priorities and the state of the draws as one safetensors file, whatever its name.
-/// The path has its old content until the new is whole and on the disk.
+/// Writes the steps, their priorities and the random state as one safetensors file, whatever the extension.
+/// The path keeps its old content until the new file is complete and on the disk.
 void save(const ReplayBuffer& buffer, const std::filesystem::path& path);
 
-/// Throws `FileFormatError` for a file that is damaged, newer, or no replay buffer.
+/// Reads a saved buffer. Throws `FileFormatError` for a file that is damaged, has a newer version, or is not
+/// a replay buffer.
 ReplayBuffer load_replay_buffer(const std::filesystem::path& path, StepMemory memory = {});
 
 }  // namespace batchtree

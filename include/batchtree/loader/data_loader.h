@@ -21,7 +21,7 @@
 
 namespace batchtree {
 
-/// A field by its name, its nested key or its position.
+/// Refers to a field by its name, its nested key or its position.
 struct FieldRef {
   FieldRef(const char* name) : value(Key(name)) {}
   FieldRef(std::string name) : value(Key(std::move(name))) {}
@@ -37,7 +37,7 @@ struct FieldTransform {
   Transform transform;
 };
 
-/// One of several loaders that share out each epoch, without communicating.
+/// Says which part of each epoch a loader takes, when several ranks share the epoch without communicating.
 struct Shard {
   std::int64_t rank = 0;
   std::int64_t world_size = 1;
@@ -45,9 +45,9 @@ struct Shard {
 
 /// What to do when an epoch's rows do not divide among the ranks.
 enum class Uneven : std::uint8_t {
-  /// Repeat its first rows.
+  /// Repeat the epoch's first rows.
   pad,
-  /// Leave out its last rows.
+  /// Leave out the epoch's last rows.
   drop,
   /// Give each row once, so that some ranks have a row more, and perhaps a batch more.
   exact,
@@ -55,9 +55,9 @@ enum class Uneven : std::uint8_t {
 
 /// What to do about a row that cannot be read, decoded or taken through its ops.
 enum class OnError : std::uint8_t {
-  /// Throw at its batch.
+  /// Throw when the loop reaches the row's batch.
   raise,
-  /// Leave it out of its batch, warn, and count it in `stats()`. A batch with no rows left is not given.
+  /// Leave the row out of its batch, warn, and count it in `stats()`. A batch with no rows left is skipped.
   skip,
 };
 
@@ -65,25 +65,25 @@ struct LoaderOptions {
   std::int64_t batch_size = 1;
   bool shuffle = false;
   bool drop_last = false;
-  /// Fixes order and augmentation. If absent, the operating system gives one, or it is 0 if sharded.
+  /// Fixes the order and the augmentation. The default is a random seed, or 0 if the loader is sharded.
   std::optional<std::uint64_t> seed{};
-  /// The threads that prepare batches ahead, from 0 to 1024. If absent, `get_num_threads()` when a pass
-  /// begins.
+  /// The number of threads that prepare batches ahead, from 0 to 1024. The default is the value of
+  /// `get_num_threads()` when a pass begins.
   std::optional<int> num_threads{};
   std::vector<FieldTransform> transforms{};
-  /// Applied last, on the iterating thread.
+  /// A function of the whole batch, which runs last, on the iterating thread.
   BatchTransform batch_transform{};
-  /// In place of `shuffle`.
+  /// Chooses the order of the rows, in place of `shuffle`.
   std::shared_ptr<const Sampler> sampler{};
   Shard shard{};
   Uneven uneven = Uneven::pad;
-  /// Where the batches go. Functions and `batch_transform` see them before they are moved.
+  /// The device that batches are moved to. Callables and `batch_transform` see a batch before it is moved.
   std::optional<Device> device{};
   OnError on_error = OnError::raise;
 };
 
-/// A range of batches. Each `begin()` starts a pass over the next epoch. The batches depend on the seed
-/// and the epoch but not on the threads, and one that is kept never changes. Writing to the data during a
+/// A range of batches. Each `begin()` starts a pass over the next epoch. The batches depend on the seed and
+/// the epoch but not on the threads, and a batch that you keep never changes. Writing to the data during a
 /// pass needs `num_threads = 0`.
 class DataLoader {
  public:
@@ -91,27 +91,30 @@ class DataLoader {
 
   /// `data` is a `TensorDict`, a `TensorDataset`, a pointer to a `Dataset`, or a view of those.
   explicit DataLoader(DataView data, LoaderOptions options = {});
-  /// A stream has its own order, so the options hold neither `shuffle` nor a sampler.
+  /// Loads from a stream. A stream has its own order, so the options must set neither `shuffle` nor a
+  /// sampler.
   explicit DataLoader(std::shared_ptr<const Stream> stream, LoaderOptions options = {});
   DataLoader(DataLoader&&) noexcept;
   DataLoader& operator=(DataLoader&&) noexcept;
   ~DataLoader();
 
-  /// This rank's batches in a whole epoch. Throws `ArgumentError` for a stream without a length.
+  /// Returns the number of batches that this rank gets in a whole epoch. Throws `ArgumentError` for a stream
+  /// without a length.
   std::int64_t size() const;
   std::uint64_t seed() const noexcept;
   /// Sets the epoch of the next pass.
   void set_epoch(std::int64_t epoch);
 
-  /// Counts the batches that the latest pass has handed over. After its last, it is the next epoch's start.
+  /// Returns the state after the batches that the latest pass has handed over. After the last batch, that is
+  /// the start of the next epoch.
   LoaderState state_dict() const;
   /// Makes the next pass go on from `state`, with its seed, on any number of ranks. Throws `ArgumentError`
   /// for the state of another dataset or order, and `FileFormatError` for another version.
   void load_state_dict(const LoaderState& state);
 
-  /// Each field's stages, and where they run.
+  /// Describes each field's stages and where they run.
   std::string explain() const;
-  /// Of the latest pass.
+  /// Returns the timings and counts of the latest pass.
   LoaderStats stats() const;
 
   Iterator begin();
@@ -123,8 +126,8 @@ class DataLoader {
   std::unique_ptr<State> state_;
 };
 
-/// One pass. It may outlive its loader, and destroying it stops its threads. What a dataset or a transform
-/// throws comes out of `begin()` or `++`, at the batch it belongs to.
+/// One pass over the loader. It may outlive the loader, and destroying it stops its threads. An exception
+/// from a dataset or a transform comes out of `begin()` or `++`, at the batch that it belongs to.
 class DataLoader::Iterator {
  public:
   using value_type = TensorDict;

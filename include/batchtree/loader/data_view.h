@@ -17,11 +17,11 @@ namespace batchtree {
 
 struct Source;
 
-/// Rows that a loader can read: a whole dataset, or what the functions below make of other views. It copies
-/// no data, and each pass sees the data as it is then.
+/// The rows that a loader can read: a whole dataset, or the result of a function such as `subset` or
+/// `concat`. A view copies no data, and each pass sees the data as it is then.
 class DataView {
  public:
-  /// The rows along the first batch axis.
+  /// Views the rows along the first batch axis.
   DataView(const TensorDict& data);
   DataView(const TensorDataset& data) : DataView(data.to_dict()) {}
   DataView(std::shared_ptr<const Dataset> data);
@@ -38,55 +38,57 @@ class DataView {
   std::function<Source()> open_;
 };
 
-/// The rows at `indices`, of which negative ones count from the end. One that is out of range throws
-/// `OutOfRangeError` when it is read.
+/// Views the rows at `indices`, of which negative ones count from the end. An index that is out of range
+/// throws `OutOfRangeError` when its row is read.
 DataView subset(const DataView& data, std::vector<std::int64_t> indices);
 
-/// The rows of each view in turn. Throws unless their fields agree in order, key, dtype and shape.
+/// Joins the rows of the views. Throws unless their fields agree in order, key, dtype and shape.
 DataView concat(const std::vector<DataView>& views);
 
-/// Disjoint random subsets with these lengths, which must add up to that of `data`. No rows are listed, so
-/// the length does not matter to time or memory.
+/// Splits `data` into disjoint random subsets with these lengths, which must add up to its length. No list of
+/// rows is made, so time and memory do not grow with the dataset.
 std::vector<DataView> random_split(const DataView& data, const std::vector<std::int64_t>& lengths,
                                    std::uint64_t seed);
 
 /// What a window does where it would reach out of its episode.
 enum class WindowPad : std::uint8_t {
-  /// There is no such window.
+  /// The window is left out.
   none,
-  /// It repeats the episode's first or last row, and a mask `<key>_is_pad` tells where.
+  /// The window repeats the episode's first or last row, and a mask `<key>_is_pad` tells where.
   edge,
 };
 
-/// An episode ends wherever any of these says so, and then also at the borders of a `concat`. Each pass reads
-/// them afresh.
+/// Says where windows start and where episodes end. An episode ends wherever any of the options marks an end.
+/// If any is given, episodes also end at the borders of a `concat`. Each pass reads the marks afresh.
 struct WindowOptions {
-  /// From one window's start to the next, counted afresh in each episode.
+  /// The distance from one window's start to the next, counted afresh in each episode.
   std::int64_t stride = 1;
-  /// A boolean for each row, true on the last of an episode; or rising integers, each one past such a row.
+  /// Holds either a boolean for each row, which is true on the last row of an episode, or increasing integers
+  /// that are each one past such a row.
   std::optional<Tensor> ends{};
-  /// Fields of such flags, which may also be 0 and 1.
+  /// The fields that flag the last row of an episode, as booleans or as 0 and 1.
   std::vector<Key> end_keys{};
-  /// A number or a string for each row, which changes where an episode begins.
+  /// Holds an episode id for each row, as a number or a string. An episode begins where the id changes.
   std::optional<Tensor> episodes{};
-  /// A field of such ids.
+  /// The field that holds each row's episode id.
   std::optional<Key> episode_key{};
   WindowPad pad = WindowPad::none;
 };
 
-/// Every stretch of `length` consecutive rows that lies within one episode. A batch of them has the batch
-/// shape [N, length], and a window has one set of random draws. Ragged text and bytes become tensors of
-/// strings.
+/// Views every stretch of `length` consecutive rows that lies within one episode. A batch of windows has the
+/// batch shape [N, length], and the rows of a window share their random draws. Ragged text and bytes become
+/// tensors of strings.
 DataView windows(const DataView& data, std::int64_t length, const WindowOptions& options = {});
 
-/// The rows that a window takes of one field, or of all those of a nested dict, counted from its own row.
+/// The rows that a window takes from one field, or from every field of a nested dict. The offsets count from
+/// the window's own row.
 struct FieldOffsets {
   Key key;
   std::vector<std::int64_t> offsets;
 };
 
-/// Windows that read only these rows. A batch has the batch shape [N], and each of these fields has an axis
-/// for its offsets after the first. The others are taken at offset 0.
+/// Views windows that read only the rows at `offsets`. A batch has the batch shape [N], and each listed field
+/// gains a second axis for its offsets. The other fields are taken at offset 0.
 DataView windows(const DataView& data, const std::vector<FieldOffsets>& offsets,
                  const WindowOptions& options = {});
 

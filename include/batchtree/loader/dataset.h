@@ -9,13 +9,14 @@
 
 namespace batchtree {
 
-/// One field of one item, so `shape` and `format` have no batch axis.
+/// Describes one field of one item, so `shape` and `format` have no batch axis.
 struct FieldInfo {
   Key key;
   DType dtype;
   Shape shape{};
   Format format = Format::unspecified;
-  /// Whether an item has a first axis of any length before `shape`. A batch then has a `Ragged` of numbers.
+  /// Whether an item has a first axis of any length before `shape`. A batch then holds the field as a
+  /// `Ragged`.
   bool ragged = false;
 };
 
@@ -28,11 +29,11 @@ class Dataset {
   virtual std::int64_t length() const = 0;
   virtual std::vector<FieldInfo> fields() const = 0;
 
-  /// One tensor for each field, in their order.
+  /// Returns one tensor for each field, in the order of `fields()`.
   virtual std::vector<Tensor> item(std::int64_t index) const = 0;
 
-  /// The items stacked along a new first axis. Override it if reading many at once is faster. A dataset
-  /// with a ragged field is read through `item` alone.
+  /// Returns the items stacked along a new first axis. Override it if reading many at once is faster. A
+  /// dataset with a ragged field is read only through `item`.
   virtual std::vector<Tensor> read_batch(std::span<const std::int64_t> indices) const;
 };
 

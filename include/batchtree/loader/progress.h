@@ -9,7 +9,7 @@
 
 namespace batchtree {
 
-/// A stretch of an epoch, from `position` on, that one number of ranks has shared out.
+/// A stretch of an epoch, starting at `position`, during which the number of ranks stayed the same.
 struct Stint {
   std::int64_t position = 0;
   std::int64_t world_size = 1;
@@ -17,56 +17,58 @@ struct Stint {
   bool operator==(const Stint&) const = default;
 };
 
-/// Where a loader stands. It is the same on every rank, and any number of ranks can resume from it.
+/// Says how far a loader has come. The state is the same on every rank, and any number of ranks can resume
+/// from it.
 struct LoaderState {
   static constexpr int kVersion = 1;
 
   int version = kVersion;
-  /// Absent if nothing has needed one.
+  /// The seed is absent if nothing random has needed one.
   std::optional<std::uint64_t> seed{};
   std::int64_t epoch = 0;
-  /// How much of the epoch's order all ranks together have been handed.
+  /// The number of positions in the epoch's order that all ranks together have been handed.
   std::int64_t position = 0;
 
-  // What the position is a position in.
+  // The members below identify the order that `position` refers to.
 
   /// The sampler's name.
   std::string order{};
   std::int64_t rows = 0;
   std::uint64_t fingerprint = 0;
-  /// A hash of all of a subset's indices, or 0.
+  /// A hash of all of a subset's indices, or 0 if the data is not a subset.
   std::uint64_t subset = 0;
 
-  /// What a `Stream::Cursor` gave as its state.
+  /// The text that `Stream::Cursor::state` returned.
   std::optional<std::string> own_state{};
-  /// Those of this epoch, if its order depends on the number of ranks.
+  /// The stints of this epoch, which are kept if its order depends on the number of ranks.
   std::vector<Stint> stints{};
 
   bool operator==(const LoaderState&) const = default;
 };
 
-/// The JSON of Python's `state_dict()`. An integer that a double cannot hold is written as a string. Throws
-/// `ArgumentError` for text that is not UTF-8.
+/// Returns the state as the JSON of Python's `state_dict()`. An integer that a double cannot hold is written
+/// as a string. Throws `ArgumentError` for text that is not UTF-8.
 std::string to_json(const LoaderState& state);
-/// Throws `ArgumentError`, naming what is missing or wrong, and `FileFormatError` for another version.
+/// Parses the output of `to_json`. Throws `ArgumentError`, naming what is missing or wrong, and
+/// `FileFormatError` for another version.
 LoaderState loader_state_from_json(std::string_view text);
 
 /// Where the time of a pass went.
 struct LoaderStats {
-  /// Those handed over.
+  /// The number of batches that were handed over.
   std::int64_t batches = 0;
-  /// Between getting one batch and asking for the next: the loop's own work.
+  /// The time between getting one batch and asking for the next, which is the loop's own work.
   double loop_seconds = 0;
-  /// Between asking for a batch and getting it. The next three are parts of it.
+  /// The time between asking for a batch and getting it. The next three members are parts of it.
   double wait_seconds = 0;
-  /// Until the rows had been read and had been through their leading ops.
+  /// The time spent waiting for rows to be read and taken through their leading ops.
   double read_seconds = 0;
-  /// In functions and the ops after them, by field.
+  /// The time spent in callables and the ops after them, for each field.
   std::map<std::string, double> step_seconds{};
   double batch_transform_seconds = 0;
-  /// In reading rows and running leading ops, added over all threads.
+  /// The time spent reading rows and running leading ops, summed over all threads.
   double prepare_seconds = 0;
-  /// The rows that `OnError::skip` has left out.
+  /// The number of rows that `OnError::skip` has left out.
   std::int64_t skipped = 0;
 };
 

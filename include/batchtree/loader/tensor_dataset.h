@@ -10,7 +10,7 @@
 
 namespace batchtree {
 
-/// Tensors that share their first axis.
+/// A dataset of tensors whose first axis indexes the rows.
 class TensorDataset final : public Dataset {
  public:
   /// Without names the fields are called "0", "1" and so on. Throws `LengthError` if the tensors differ
@@ -19,7 +19,7 @@ class TensorDataset final : public Dataset {
 
   const std::vector<std::string>& names() const noexcept { return dict_.names(); }
   std::vector<Tensor> tensors() const;
-  /// Over the same memory.
+  /// Returns the fields as a dict that shares their memory.
   TensorDict to_dict() const { return dict_.copy(); }
 
   std::int64_t length() const override { return dict_.length(); }
@@ -31,7 +31,7 @@ class TensorDataset final : public Dataset {
   TensorDict dict_;
 };
 
-/// The dict of `leaves` with one batch axis, under the rules and with the errors of `TensorDataset`.
+/// Makes a dict of `leaves` with one batch axis, with the same rules and errors as `TensorDataset`.
 TensorDict dict_of_fields(const std::vector<Leaf>& leaves, const std::vector<std::string>& names);
 
 }  // namespace batchtree

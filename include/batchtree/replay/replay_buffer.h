@@ -13,22 +13,24 @@ namespace batchtree {
 
 class StepStore;
 
-/// Gives that many bytes, aligned for any dtype.
+/// A function that allocates `nbytes`, aligned for any dtype.
 using StepMemory = std::function<std::shared_ptr<void>(std::int64_t nbytes)>;
 
 struct ReplayOptions {
-  /// If given, each `add` has a step from that many environments, along a leading axis.
+  /// If set, each `add` takes one step from each of this many environments, along a leading axis.
   std::optional<std::int64_t> envs{};
-  /// The fields of which any one marks an episode's last step. With none, episodes never end.
+  /// A step is the last of its episode if any of these fields is true. If the list is empty, episodes never
+  /// end.
   std::vector<Key> ends{Key("done")};
   /// If given, steps are drawn in proportion to their priority to this power.
   std::optional<double> alpha{};
   std::uint64_t seed = 0;
-  /// Where the steps are kept, if not in the process's own memory. See `mapped_in` in io/replay_files.h.
+  /// Allocates the memory for the steps, in place of the process's own. See `mapped_in` in io/replay_files.h.
   StepMemory memory{};
 };
 
-/// Returns over `steps` steps, or as many as there are before the episode or the buffer ends.
+/// The options of n-step returns, which sum the rewards of `steps` steps, or fewer if the episode or the
+/// buffer ends sooner.
 struct NStep {
   std::int64_t steps = 1;
   double gamma = 0.99;
@@ -41,29 +43,32 @@ struct NStep {
 struct SampleOptions {
   /// Makes each row a slice of this many steps of one episode. Slices are uniform over their valid starts.
   std::optional<std::int64_t> length{};
-  /// Gives a field, or those of a nested dict, an axis of the steps at these distances. The edge repeats.
+  /// Gives a field, or every field of a nested dict, an axis with the steps at these offsets. Offsets past an
+  /// edge of the episode repeat the step at that edge.
   std::vector<FieldOffsets> offsets{};
   std::optional<NStep> n_step{};
   /// The steps of a slice, and the frames of a field with offsets, share one set of random draws.
   std::vector<FieldTransform> transforms{};
   std::optional<Device> device{};
-  /// The exponent of the weights, which is 1 if absent.
+  /// The exponent of the importance weights. The default is 1.
   std::optional<double> beta{};
 };
 
-/// The tensors have the batch's shape.
+/// A batch drawn from a replay buffer. `index`, `weight` and `discount` have the batch shape.
 struct ReplaySample {
   TensorDict batch{};
-  /// On the host: how many steps were added before each.
+  /// The number of steps that were added before each sampled step. This tensor is always on the host.
   Tensor index{};
-  /// Corrects for the priorities. It is 1 for the least likely step in the buffer.
+  /// The importance weight, which corrects for the priorities. It is 1 for the least likely step in the
+  /// buffer.
   Tensor weight{};
-  /// With `n_step`: gamma to the number of steps that were summed.
+  /// With `n_step`, this holds gamma to the power of the number of steps that were summed.
   Tensor discount{};
 };
 
-/// The latest `capacity` steps, to draw batches from. It is a handle, which several threads may use at once.
-/// The draws depend only on the seed and on the calls so far, and a batch that is kept never changes.
+/// Keeps the latest `capacity` steps, and draws batches from them. A buffer is a handle, which several
+/// threads may use at once. The draws depend only on the seed and on the calls so far, and a batch that you
+/// keep never changes.
 class ReplayBuffer {
  public:
   explicit ReplayBuffer(std::int64_t capacity, ReplayOptions options = {});
@@ -71,20 +76,22 @@ class ReplayBuffer {
   std::int64_t capacity() const;
   std::int64_t size() const;
 
-  /// The first step fixes the keys, dtypes and shapes. Later values are cast, unless that would do more than
-  /// round a float. These throw for what does not fit, naming the field, and then add nothing.
+  /// Adds one step. The first step fixes the keys, dtypes and shapes. Later values are cast, unless that
+  /// would do more than round a float. For a value that does not fit, `add` and `extend` throw, naming the
+  /// field, and add nothing.
   void add(const TensorDict& step) const;
-  /// Many steps along the first axis, before that of the environments.
+  /// Adds many steps, which lie along the first axis. The axis of the environments, if any, comes second.
   void extend(const TensorDict& steps) const;
 
   /// Draws with replacement. Throws `ArgumentError` if there is nothing to draw.
   ReplaySample sample(std::int64_t batch_size, const SampleOptions& options = {}) const;
 
-  /// One priority for each of a sample's `index`, or one for all. Steps that have since been overwritten are
-  /// passed over. Throws `ArgumentError` for one that is negative or not finite, and then changes nothing.
+  /// Sets the priorities of the steps in a sample's `index`, from one value for each or one for all. Steps
+  /// that have since been overwritten are skipped. A priority that is negative or not finite throws
+  /// `ArgumentError` and changes nothing.
   void update_priority(const Tensor& index, const Tensor& priority) const;
 
-  // For the library and its bindings.
+  // The members below are for the library and its bindings.
 
   explicit ReplayBuffer(std::shared_ptr<StepStore> store);
   const StepStore& store() const { return *store_; }

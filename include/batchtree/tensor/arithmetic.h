@@ -4,8 +4,9 @@
 
 #include "batchtree/tensor/tensor.h"
 
-/// Elementwise work and reductions, with torch's broadcasting and type promotion. A narrow integer takes
-/// part as its carrier, so int4 + int4 is int8. Bad shapes throw `ShapeError` and bad dtypes `DTypeError`.
+/// Elementwise arithmetic and reductions follow torch's broadcasting and type promotion. A narrow integer
+/// takes part as its carrier, so int4 + int4 is int8. Bad shapes throw `ShapeError`, and bad dtypes throw
+/// `DTypeError`.
 namespace batchtree {
 
 DType promote_types(DType a, DType b);
@@ -14,17 +15,19 @@ DType result_type(const Operand& a, const Operand& b);
 Tensor operator+(const Operand& a, const Operand& b);
 Tensor operator-(const Operand& a, const Operand& b);
 Tensor operator*(const Operand& a, const Operand& b);
-/// Integers divide to float32.
+/// Dividing integers gives float32.
 Tensor operator/(const Operand& a, const Operand& b);
 Tensor operator-(const Tensor& a);
 
-/// In place. The result must have `a`'s shape and be of no higher kind: a float does not go into an integer.
+/// The compound operators work in place. The result must have the shape of `a` and be of no higher kind, so a
+/// float cannot be added into an integer.
 const Tensor& operator+=(const Tensor& a, const Operand& b);
 const Tensor& operator-=(const Tensor& a, const Operand& b);
 const Tensor& operator*=(const Tensor& a, const Operand& b);
 const Tensor& operator/=(const Tensor& a, const Operand& b);
 
-/// Boolean tensors; `equal` compares wholes. Strings have the first two.
+/// The comparisons return boolean tensors, whereas `equal` compares whole tensors. Strings support only `==`
+/// and `!=`.
 Tensor operator==(const Operand& a, const Operand& b);
 Tensor operator!=(const Operand& a, const Operand& b);
 Tensor operator<(const Operand& a, const Operand& b);
@@ -36,11 +39,11 @@ Tensor sqrt(const Tensor& a);
 Tensor log(const Tensor& a);
 Tensor exp(const Tensor& a);
 Tensor abs(const Tensor& a);
-/// At least one bound is given. NaN stays.
+/// Clamps the values to the bounds, of which at least one must be given. NaN stays NaN.
 Tensor clip(const Tensor& a, const std::optional<Operand>& min, const std::optional<Operand>& max);
 
 struct ReduceOptions {
-  /// Empty means all.
+  /// The axes to reduce. If this is empty, all axes are reduced.
   Dims axes{};
   bool keepdim = false;
 };
@@ -49,12 +52,12 @@ struct ReduceOptions {
 Tensor sum(const Tensor& a, const ReduceOptions& options = {});
 /// The mean of integers is float32.
 Tensor mean(const Tensor& a, const ReduceOptions& options = {});
-/// NaN wins. They throw `ShapeError` if a reduced axis is empty.
+/// `min` and `max` propagate NaN. They throw `ShapeError` if a reduced axis is empty.
 Tensor min(const Tensor& a, const ReduceOptions& options = {});
 Tensor max(const Tensor& a, const ReduceOptions& options = {});
 
-/// The first index along `axis` at which `a` has the value in `extremes`, a `min` or `max` with that axis
-/// kept.
+/// Returns the first index along `axis` at which `a` has the value in `extremes`, which is the result of
+/// `min` or `max` with that axis kept.
 Tensor index_of(const Tensor& a, const Tensor& extremes, int axis);
 
 }  // namespace batchtree

@@ -12,11 +12,12 @@ namespace batchtree {
 /// Makes `name` a device for as long as the process lives. Throws `ArgumentError` if the name is taken.
 void register_backend(const std::string& name, std::shared_ptr<const Backend> backend);
 
-/// Those that have a device, in alphabetical order. "cpu" is always there. Asking may start CUDA's driver.
+/// Lists the backends that have a device, in alphabetical order. "cpu" is always among them. The call may
+/// start CUDA's driver.
 std::vector<std::string> available_backends();
 
-/// Throws `ArgumentError` if there is no such backend, or it has no such device, and `DeviceError` if its
-/// driver cannot be reached.
+/// Returns the backend of `device`. Throws `ArgumentError` if there is no such backend or device, and
+/// `DeviceError` if its driver cannot be reached.
 const Backend& backend_for(const Device& device);
 
 }  // namespace batchtree

@@ -4,22 +4,24 @@
 
 #include "batchtree/tensor/tensor.h"
 
-/// What only the "cuda" backend can do. All work on a tensor there is queued on its device's legacy default
-/// stream. These throw `ArgumentError` for a device of another backend.
+/// These functions are for the "cuda" backend, and throw `ArgumentError` for a device of another backend. All
+/// work on a CUDA tensor is queued on its device's legacy default stream.
 namespace batchtree {
 
-/// Makes `stream`, a `cudaStream_t` of the tensor's device, wait for the work queued on the tensor so far.
-/// Once dropped, its memory serves again only after every stream of the device has finished with it.
+/// Makes `stream`, a `cudaStream_t` of the tensor's device, wait for the work queued on the tensor so far. It
+/// also calls `share_across_streams`.
 void use_on_stream(const Tensor& tensor, std::uintptr_t stream);
-/// The second half of that alone, for a caller that does its own waiting.
+/// Keeps the tensor's memory from being reused until every stream of the device has finished with it. Use it
+/// in place of `use_on_stream` if you synchronise the streams yourself.
 void share_across_streams(const Tensor& tensor);
 
-/// A tensor of numbers on the host, contiguous and in memory that is page-locked for `device`. One that is
-/// pinned already is returned as it is.
+/// Copies a numeric host tensor into contiguous memory that is page-locked for `device`. A tensor that is
+/// already pinned is returned as it is.
 Tensor pin_memory(const Tensor& tensor, const Device& device = "cuda");
 bool is_pinned(const Tensor& tensor);
 
-/// Frees the device and pinned memory that is kept for reuse, which waits for the devices that have any.
+/// Frees the device memory and pinned memory that are kept for reuse. The call waits for each device that has
+/// any.
 void empty_gpu_cache();
 
 }  // namespace batchtree

@@ -11,13 +11,15 @@ namespace batchtree {
 struct NewAxis {};
 struct Ellipsis {};
 
-/// One place in an index. A tensor holds integers, or is a boolean mask.
+/// One term of an index. A tensor holds integers or is a boolean mask.
 using Index = std::variant<std::int64_t, Slice, NewAxis, Ellipsis, Tensor>;
 
-/// torch's indexing: a view, unless an index tensor makes it a copy. Throws `OutOfRangeError`.
+/// Indexes by torch's rules. The result is a view unless an index is a tensor. Throws `OutOfRangeError` for
+/// an index that is out of range.
 Tensor index(const Tensor& tensor, const std::vector<Index>& indices);
 
-/// Writes `value`, broadcast and cast, to what `index` would read. Of repeated indices the last wins.
+/// Writes `value`, broadcast and cast, to what `index` would read. If an index is repeated, the last write
+/// wins.
 void assign(const Tensor& tensor, const std::vector<Index>& indices, const Operand& value);
 
 }  // namespace batchtree

@@ -7,8 +7,8 @@
 
 #include "batchtree/tensor/indexing.h"
 
-/// Views and indices that are worked out once for a shape, and then applied to any tensor whose shape begins
-/// with it. The axes after those stay as they are. Another tensor throws `ShapeError`.
+/// The views and indices here are worked out once for a shape, and then applied to any tensor whose shape
+/// begins with it. The tensor's later axes stay as they are. A tensor of any other shape throws `ShapeError`.
 namespace batchtree {
 
 /// A view, built up axis by axis. Callers have checked the axes and positions.
@@ -21,7 +21,7 @@ class Restride {
   /// Drops `axis`, staying at `position` on it.
   void fix(int axis, std::int64_t position) { starts_[axis] = position; }
 
-  // Each of these adds the next axis of the result.
+  // `keep` and `stretch` each add the next axis of the result.
 
   void keep(int axis) { add(axis, from_[axis], 1); }
   void keep(int axis, const Range& range) {
@@ -33,14 +33,14 @@ class Restride {
 
   const Shape& from() const noexcept { return from_; }
   const Shape& shape() const noexcept { return shape_; }
-  /// For each axis of the result, the axis that it comes from, or -1.
+  /// Gives the source axis of each axis of the result, or -1 for a new axis.
   const Dims& sources() const noexcept { return sources_; }
 
   bool is_identity() const;
 
   Tensor operator()(const Tensor& tensor) const;
 
-  /// The same view as integers, slices and new axes. It must not reorder or broadcast axes.
+  /// Returns the same view as integers, slices and new axes. The view must not reorder or broadcast axes.
   std::vector<Index> as_index() const;
 
  private:
@@ -59,12 +59,13 @@ class Restride {
 /// An index under torch's rules. An ellipsis stands only for axes of `from`.
 class Selection {
  public:
-  /// Throws `OutOfRangeError`.
+  /// Throws `OutOfRangeError` for an index that does not fit `from`.
   Selection(const Shape& from, std::span<const Index> indices);
 
-  /// What replaces `from`.
+  /// The shape that replaces `from` in the result.
   const Shape& shape() const noexcept { return is_basic() ? view_.shape() : picks_->result_shape; }
-  /// For each axis of `shape()`, the one axis of `from` that it runs along, or -1.
+  /// Gives, for each axis of `shape()`, the axis of `from` that it runs along, or -1 if there is no single
+  /// one.
   const Dims& sources() const noexcept { return is_basic() ? view_.sources() : picks_->sources; }
   /// Whether it has no index tensors, and so gives views.
   bool is_basic() const noexcept { return picks_ == nullptr; }
@@ -72,18 +73,19 @@ class Selection {
   Tensor read(const Tensor& tensor) const { return is_basic() ? view_(tensor) : gather(tensor); }
   /// Throws what `write` would, and changes nothing.
   void check_write(const Tensor& tensor, const Tensor& value) const;
-  /// Broadcasts and casts. Of repeated positions the last wins.
+  /// Writes `value`, broadcast and cast. If a position is repeated, the last write wins.
   void write(const Tensor& tensor, const Tensor& value) const;
 
-  // For other frameworks, whose rules differ where integers and index tensors meet.
+  // The members below serve other frameworks, whose rules differ where integers and index tensors meet.
 
-  /// The part that is a view.
+  /// Returns the part of the index that is a view.
   const Restride& view() const noexcept { return view_; }
-  /// The rest, for the result of `view()`: whole slices, and int64 tensors of one shape.
+  /// Returns the rest of the index, to apply to the result of `view()`. It consists of whole slices and int64
+  /// tensors of one shape.
   std::vector<Index> picks() const;
   /// The whole index as one int64 tensor of `shape()` for each axis of `from`.
   std::vector<Index> coordinates() const;
-  /// Where a binding may keep its own form of the index from one array to the next.
+  /// A binding may cache its own form of the index here, to reuse it for the next array.
   std::shared_ptr<void>& translation() const noexcept { return translation_; }
 
  private:
@@ -95,7 +97,7 @@ class Selection {
     /// Row-major positions among `axes`, and the shape that they are arranged in.
     std::vector<std::int64_t> positions;
     Shape shape;
-    /// Where that shape stands in the result.
+    /// The axis of the result at which `shape` begins.
     int place = 0;
     bool takes_whole_rows = false;
     Shape result_shape;

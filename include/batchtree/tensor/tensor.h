@@ -27,24 +27,24 @@ class Rows;
 struct FormatOptions {
   /// If false, the axes are only relabelled.
   bool transpose = true;
-  /// Lets a tensor of another rank take the format if it describes axes: a list with a value for each
-  /// axis, or several such in a row, is reordered, and a single axis index is remapped. Anything else
-  /// throws `ShapeError`.
+  /// Lets a tensor whose rank does not fit the format take it, if the tensor's values describe axes. A list
+  /// with a value for each axis, or several such lists in a row, is reordered, and a single axis index is
+  /// remapped. Anything else throws `ShapeError`.
   bool enforce = false;
 };
 
-/// What `Tensor::conform` must give. What is absent may be anything.
+/// The properties that the result of `Tensor::conform` must have. An absent one may be anything.
 struct Requirements {
   std::optional<DType> dtype{};
   std::optional<Device> device{};
   bool contiguous = false;
 };
 
-/// real = (quantized - zero_point) * scale.
+/// The parameters of `real = (quantized - zero_point) * scale`.
 struct Quantization {
   PerChannel scale;
   PerChannel zero_point = 0.0;
-  /// The axis of a value for each channel. By default it is the format's channel axis.
+  /// The axis along which per-channel values apply. The default is the format's channel axis.
   std::optional<int> axis{};
 };
 
@@ -53,20 +53,22 @@ struct Quantization {
 /// view of a packed tensor may start inside a byte.
 class Tensor {
  public:
-  /// An undefined tensor, until `resize` gives it a shape. Reading or converting it throws `ArgumentError`.
+  /// Makes a tensor that is undefined until `resize` gives it a shape. Reading or converting an undefined
+  /// tensor throws `ArgumentError`.
   Tensor() = default;
   explicit Tensor(DType dtype, Format format = Format::unspecified);
 
-  /// Throws `ShapeError` if the view reaches outside `storage`, and `ArgumentError` if that is misaligned.
+  /// Views `storage`. Throws `ShapeError` if the view reaches outside it, and `ArgumentError` if it is
+  /// misaligned.
   Tensor(std::shared_ptr<Storage> storage, DType dtype, const Shape& shape, const Strides& strides,
          std::int64_t offset = 0);
 
-  /// The memory of these two is allocated when it is first used.
+  /// `empty` and `zeros` allocate their memory when it is first used.
   static Tensor empty(const Shape& shape, DType dtype, const Device& device = {});
   static Tensor zeros(const Shape& shape, DType dtype, const Device& device = {});
 
-  /// Views host memory that the caller has. `data` points to element [0, 0, ...] and is aligned for the
-  /// dtype, whose range holds every value. `keep_alive`, if given, is released with the last view.
+  /// Views the caller's host memory. `data` points to element [0, 0, ...] and is aligned for the dtype, and
+  /// every value must lie in the dtype's range. `keep_alive`, if given, is released with the last view.
   static Tensor from_memory(void* data, DType dtype, const Shape& shape, const Strides& strides,
                             std::shared_ptr<void> keep_alive = nullptr, bool writable = true);
 
@@ -119,7 +121,7 @@ class Tensor {
   }
 
   bool defined() const noexcept { return storage_ != nullptr; }
-  /// Throws `ArgumentError` if it is not.
+  /// Throws `ArgumentError` if the tensor is undefined.
   void check_defined() const {
     if (!storage_) refuse_undefined();
   }
@@ -127,31 +129,32 @@ class Tensor {
   Format format() const noexcept { return format_; }
   const Shape& shape() const noexcept { return shape_; }
   const Strides& strides() const noexcept { return strides_; }
-  /// From the start of the storage.
+  /// The number of elements from the start of the storage to the first element of the view.
   std::int64_t offset() const noexcept { return offset_; }
   const std::shared_ptr<Storage>& storage() const noexcept { return storage_; }
   const Device& device() const { return defined_storage().device(); }
   int rank() const noexcept { return shape_.size(); }
   std::int64_t size(int axis) const { return shape_[resolve_axis(axis, rank())]; }
   std::int64_t numel() const { return defined() ? element_count(shape_) : 0; }
-  /// Of a contiguous copy. For strings it leaves out the text.
+  /// The size of a contiguous copy. For strings it leaves out the text.
   std::int64_t nbytes() const;
-  /// The elements that the storage has room for; 0 until it is allocated.
+  /// The number of elements that the storage has room for, which is 0 until it is allocated.
   std::int64_t capacity() const noexcept;
   bool is_contiguous() const;
-  /// False once a foreign owner has shrunk the storage under this view.
+  /// Returns false if another framework has shrunk the storage so that this view reaches past its end.
   bool fits_storage() const;
 
-  /// Where the format has this axis, or -1.
+  /// Returns the index of `axis` in the format, or -1 if the format lacks it.
   int axis_index(Axis axis) const noexcept;
-  /// Its size, or 1 if the format has no such axis.
+  /// Returns the size of `axis`, or 1 if the format lacks it.
   std::int64_t axis_size(Axis axis) const noexcept;
-  /// The format if it names this tensor's own axes, which an enforced one does not.
+  /// Returns the format if it names this tensor's own axes, and `unspecified` if it was only enforced.
   Format axes_format() const noexcept { return fits_rank(format_, rank()) ? format_ : Format::unspecified; }
 
-  // Elements. A bad coordinate throws `OutOfRangeError`, and missing ones at the end are 0.
+  // The next functions access elements. A bad coordinate throws `OutOfRangeError`, and missing coordinates at
+  // the end count as 0.
 
-  /// In elements from element [0, 0, ...], by the strides.
+  /// Returns how many elements lie in memory between element [0, 0, ...] and the one at `coordinates`.
   std::int64_t storage_index(const Dims& coordinates) const;
   /// The address of the byte that holds element [0, 0, ...].
   std::byte* data() const {
@@ -167,8 +170,9 @@ class Tensor {
     return {reinterpret_cast<T*>(data()), static_cast<std::size_t>(numel())};
   }
 
-  /// `T` is the dtype's own type or `std::string`; its carrier's if it is narrow, and float for 16-bit
-  /// floats. Another throws `DTypeError`. Storing in a narrow dtype saturates.
+  /// `get` reads one element and `set` writes one. `T` is the dtype's own type, `std::string` for strings,
+  /// the carrier's type for a narrow dtype, and float for 16-bit floats. Any other type throws `DTypeError`.
+  /// Storing in a narrow dtype saturates.
   template <class T>
   T get(const Dims& coordinates) const {
     if constexpr (Element<T>) {
@@ -186,7 +190,8 @@ class Tensor {
   /// Every element of a string tensor, in order.
   std::vector<std::string> strings() const;
 
-  // Views. A negative axis or index counts from the end. The format follows the axes while it has a name.
+  // The next functions return views. A negative axis or index counts from the end. The format follows the
+  // axes, as long as a format with the resulting letters exists.
 
   Tensor select(int axis, std::int64_t index) const;
   Tensor row(std::int64_t index) const { return select(0, index); }
@@ -195,64 +200,71 @@ class Tensor {
   Tensor unsqueeze(int axis) const;
   /// Broadcasts without copying. A size of -1 keeps the axis as it is.
   Tensor expand(const Shape& shape) const;
-  /// What lies at the leading `coordinates`, with as many axes fewer.
+  /// Views the part at the leading `coordinates`, dropping one axis for each coordinate.
   Tensor extract(const Dims& coordinates) const;
-  /// The box of `shape` that begins at `start`.
+  /// Views the box of `shape` that begins at `start`.
   Tensor extract(const Dims& start, const Shape& shape) const;
   /// Relabels the axes without moving them. A format of another rank is ignored.
   Tensor with_format(Format format) const;
-  /// The same elements under `shape`, which has no -1. Empty if that takes a copy, or their number differs.
+  /// Views the same elements under `shape`, which must not contain -1. Returns nothing if that needs a copy,
+  /// or if the number of elements differs.
   std::optional<Tensor> try_view(const Shape& shape) const;
-  /// The same bytes as another dtype. If its size differs, so does that of the last axis.
+  /// Views the same bytes as another dtype. If the element size differs, the size of the last axis changes to
+  /// match.
   Tensor view(DType dtype) const;
 
-  // These return the tensor itself, or a view, when nothing has to be copied.
+  // The next functions return the tensor itself, or a view, when nothing has to be copied.
 
-  /// One size may be -1. A change of rank resets the format. Packed rows that end inside a byte are copied.
+  /// Gives the elements another shape, of which one size may be -1. A change of rank resets the format.
+  /// Packed rows that end inside a byte are copied.
   Tensor reshape(const Shape& shape) const;
   Tensor contiguous() const { return is_contiguous() ? *this : clone(); }
-  /// Floats round to nearest even. Float to integer truncates, saturates and sends NaN to 0. Integers wrap
-  /// into 8, 16, 32 and 64 bits and saturate into other widths. Complex to real drops the imaginary part.
+  /// Converts the values to `dtype`. Floats round to nearest even. Float to integer truncates, saturates and
+  /// sends NaN to 0. Integers wrap into 8, 16, 32 and 64 bits and saturate into other widths. Complex to real
+  /// drops the imaginary part.
   Tensor to(DType dtype) const;
   Tensor to(const Device& target) const;
   /// Transposes into contiguous memory. If either format is unspecified, the axes are only relabelled.
   Tensor to_format(Format format, const FormatOptions& options = {}) const;
 
-  /// This tensor if it meets the requirements. Otherwise `scratch`, which is overwritten with the converted
-  /// values and keeps its memory if that is of the right dtype and device and has the room.
+  /// Returns this tensor if it meets the requirements. Otherwise it writes the converted values to `scratch`
+  /// and returns that. `scratch` keeps its memory if that has the right dtype and device and is large enough.
   const Tensor& conform(const Requirements& requirements, Tensor& scratch) const;
 
-  // These always return fresh, contiguous memory.
+  // The next functions always return fresh, contiguous memory.
 
   Tensor clone() const;
   Tensor gather(std::span<const std::int64_t> rows) const;
   Tensor gather(const Rows& rows) const;
-  /// Tiles, as torch's does. More counts than axes add leading axes.
+  /// Tiles the tensor, as `torch.Tensor.repeat` does. Extra counts add leading axes.
   Tensor repeat(const Dims& counts) const;
-  /// round(x / scale) + zero_point, with halves going to even, saturated into an integer dtype.
+  /// Computes `round(x / scale) + zero_point`, with halves going to even, and saturates it into an integer
+  /// dtype.
   Tensor quantize(DType dtype, const Quantization& quantization) const;
-  /// To float32.
+  /// Computes `(x - zero_point) * scale` as float32.
   Tensor dequantize(const Quantization& quantization) const;
 
-  // Writes, which every view of the elements sees. They throw `ArgumentError` if the memory is read-only,
-  // and `ShapeError` if the view is expanded.
+  // The next functions write to the elements, which every view of them sees. They throw `ArgumentError` if
+  // the memory is read-only, and `ShapeError` if the view is expanded.
 
-  /// Broadcasts, casts, and moves between devices. `source` may overlap this tensor. As in torch, a plain
-  /// number that an ordinary dtype cannot hold throws `ArgumentError`.
+  /// Copies `source` into this tensor, broadcasting, casting and moving between devices as needed. The two
+  /// may overlap. As in torch, a plain number that an ordinary dtype cannot hold throws `ArgumentError`.
   const Tensor& copy_(const Operand& source) const;
   const Tensor& copy_(const Tensor& source) const;
   const Tensor& zero_() const;
 
-  /// Gives this handle another shape, and strides if they are given. The storage stays if it has the room,
-  /// and is otherwise new and uninitialised. Without strides, the same number of elements keep their values.
+  /// Gives this handle another shape, and other strides if they are given. The storage is kept if it is large
+  /// enough, and is otherwise new and uninitialised. If no strides are given and the number of elements is
+  /// the same, the values are kept.
   void resize(const Shape& shape, const std::optional<Strides>& strides = std::nullopt);
 
-  // A slot for a gradient, which copies made later share and derived tensors lack. There is no autograd.
+  // Whether the tensor has a gradient. The gradient is only a slot, since there is no autograd. Copies made
+  // later share it, and derived tensors have none.
 
   bool has_grad() const noexcept { return grad_ != nullptr; }
-  /// Zeros of this tensor's shape, dtype, format and device until one is set.
+  /// Returns the gradient. Until one is set, that is zeros of this tensor's shape, dtype, format and device.
   const Tensor& grad();
-  /// An undefined tensor empties the slot. Throws `ShapeError` for another shape.
+  /// Sets the gradient, or removes it if `grad` is undefined. Throws `ShapeError` if the shapes differ.
   void set_grad(const Tensor& grad);
 
  private:
@@ -266,15 +278,15 @@ class Tensor {
     check_defined();
     return *storage_;
   }
-  /// With strides from `view_strides`.
+  /// The strides must come from `view_strides`.
   Tensor with_layout(const Shape& shape, const Strides& strides) const;
   Tensor copy_as(DType dtype, const Device& target) const;
   void check_flat_access(DType dtype, bool writes) const;
   Tensor element(const Dims& coordinates, DType as) const;
-  /// The start of a derived tensor: the same view, without the gradient.
+  /// Returns the same view without the gradient, as the start of a derived tensor.
   Tensor alias() const;
 
-  // The short members first, so that most tensors are read from two cache lines.
+  // The short members come first, so that most tensors are read from two cache lines.
   std::shared_ptr<const Tensor> grad_;
   std::shared_ptr<Storage> storage_;
   std::int64_t offset_ = 0;
@@ -302,14 +314,14 @@ class Operand {
 /// Whether dtype, shape, device and every value agree. NaN equals nothing.
 bool equal(const Tensor& a, const Tensor& b);
 
-/// Join along a new axis, or an existing one. Different dtypes are promoted.
+/// `stack` joins tensors along a new axis, and `cat` along an existing one. Different dtypes are promoted.
 Tensor stack(std::span<const Tensor> tensors, int axis = 0);
 Tensor cat(std::span<const Tensor> tensors, int axis = 0);
 
-/// As "Tensor(shape=[2, 3], dtype=float32, format=nc)".
+/// Returns a summary such as `Tensor(shape=[2, 3], dtype=float32, format=nc)`.
 std::string describe(const Tensor& tensor);
 
-/// The values, abbreviated if there are over a thousand. Floats have `precision` significant digits.
+/// Formats the values, abbreviated if there are over a thousand. Floats have `precision` significant digits.
 std::string to_string(const Tensor& tensor, int precision = 6);
 std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
 

@@ -7,20 +7,22 @@
 
 #include "batchtree/transforms/image_ops.h"
 
-/// torchvision's policies of augmentation, with its changes, magnitudes and signs. Each row draws its own.
-/// They take 1 or 3 channels: uint8, treated as torchvision treats a PIL image, or floats from 0 to 1.
+/// These ops are torchvision's augmentation policies, with the same changes, magnitudes and signs. Each row
+/// draws its own changes. The ops take 1 or 3 channels of floats from 0 to 1, or of uint8, which they treat
+/// as torchvision treats a PIL image.
 namespace batchtree::transforms {
 
 struct AugmentOptions {
   Interpolation interpolation = Interpolation::nearest;
-  /// For what a shear, a shift or a turn uncovers: one value, one for each channel, or none for zeros.
+  /// Fills the area that a shear, a shift or a rotation uncovers. It holds one value, one for each channel,
+  /// or none for zeros.
   std::vector<double> fill{};
   std::string stream{};
 };
 
 struct RandAugmentStrength {
   std::int64_t num_ops = 2;
-  /// Which of the bins, counting from 0.
+  /// The index of the magnitude among the bins, counting from 0.
   std::int64_t magnitude = 9;
   std::int64_t num_magnitude_bins = 31;
 };
@@ -30,7 +32,7 @@ struct RandAugment : Transform {
   explicit RandAugment(const RandAugmentStrength& strength = {}, const AugmentOptions& options = {});
 };
 
-/// Makes one of those changes, at a random magnitude from a wider range.
+/// Makes one change of the kinds that `RandAugment` has, at a random magnitude from a wider range.
 struct TrivialAugmentWide : Transform {
   explicit TrivialAugmentWide(std::int64_t num_magnitude_bins = 31, const AugmentOptions& options = {});
 };

@@ -45,16 +45,16 @@ class BatchTransform {
 namespace transforms {
 
 struct MixOptions {
-  /// The shares come from the beta distribution with this for both parameters.
+  /// Both parameters of the beta distribution from which the mixing ratio is drawn.
   double alpha = 1;
-  /// Needed unless the labels are already one-hot or soft.
+  /// The number of classes, which is needed unless the labels are already one-hot or soft.
   std::optional<std::int64_t> num_classes{};
   /// The fields to mix.
   Key images = "image";
   Key labels = "label";
 };
 
-/// Blends each row with the one before it, and their labels alike, with one share for the batch.
+/// Blends each image with the one before it, and their labels likewise, with one ratio for the whole batch.
 class MixUp {
  public:
   explicit MixUp(MixOptions options = {});

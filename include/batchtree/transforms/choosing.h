@@ -6,8 +6,8 @@
 
 #include "batchtree/transforms/ops.h"
 
-/// The ops that choose among other ops, for each row anew. They work on the CPU. What they hold must be ops;
-/// a function goes in a `PerRow`.
+/// These ops choose among other ops, separately for each row. They run on the CPU. They can hold only ops, so
+/// wrap a function in `PerRow`.
 namespace batchtree::transforms {
 
 /// Applies all of `transform` with probability `p`.

@@ -6,18 +6,18 @@
 
 #include "batchtree/transforms/ops.h"
 
-/// The ops that change the colours of images of 1 or 3 channels, on the CPU, a row at a time. On uint8 they
-/// give what torchvision gives for a PIL image, and on floats from 0 to 1 what it gives for a tensor.
+/// These ops change the colours of images with 1 or 3 channels, on the CPU, a row at a time. On uint8 they
+/// match torchvision's result for a PIL image, and on floats from 0 to 1 its result for a tensor.
 namespace batchtree::transforms {
 
 struct Grayscale : Transform {
-  /// 1 or 3.
+  /// `num_output_channels` must be 1 or 3.
   explicit Grayscale(std::int64_t num_output_channels = 1);
 };
 
-// These change a row with probability `p`.
+// The random ops below change each row with probability `p`.
 
-/// Keeps the number of channels.
+/// Converts an image to grey, and keeps its number of channels.
 struct RandomGrayscale : Transform {
   explicit RandomGrayscale(double p = 0.1, const RandomOptions& options = {});
 };
@@ -31,7 +31,7 @@ struct RandomSolarize : Transform {
   explicit RandomSolarize(double threshold, double p = 0.5, const RandomOptions& options = {});
 };
 
-/// Keeps the highest 0 to 8 `bits`.
+/// Keeps the highest `bits` bits of each value. `bits` is from 0 to 8.
 struct RandomPosterize : Transform {
   explicit RandomPosterize(std::int64_t bits, double p = 0.5, const RandomOptions& options = {});
 };
@@ -46,7 +46,7 @@ struct RandomEqualize : Transform {
   explicit RandomEqualize(double p = 0.5, const RandomOptions& options = {});
 };
 
-/// A factor of 0 smooths, 1 changes nothing, and more sharpens.
+/// Adjusts the sharpness. A factor of 0 smooths, 1 changes nothing, and more than 1 sharpens.
 struct RandomAdjustSharpness : Transform {
   explicit RandomAdjustSharpness(double sharpness_factor, double p = 0.5, const RandomOptions& options = {});
 };
@@ -57,7 +57,7 @@ struct GaussianBlurOptions {
   std::string stream{};
 };
 
-/// Takes any number of channels, and mirrors the image at its borders. The kernel's sides are odd.
+/// Blurs an image with any number of channels, mirroring it at its borders. The kernel's sides must be odd.
 struct GaussianBlur : Transform {
   explicit GaussianBlur(const Size& kernel_size, const GaussianBlurOptions& options = {});
 };

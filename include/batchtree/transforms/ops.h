@@ -13,9 +13,9 @@
 
 #include "batchtree/transforms/transform.h"
 
-/// Ops with the names and meanings of torchvision's v2 transforms. A constructor throws `ArgumentError` for
-/// arguments that suit no data. A field's format says where its channels, height and width are. Without
-/// one, height and width are last, and a batch's channels are axis 1 at rank 2 and axis -3 from rank 4.
+/// These ops have the names and meanings of torchvision's v2 transforms. A constructor throws `ArgumentError`
+/// for arguments that suit no data. A field's format says where its channels, height and width are. Without a
+/// format, height and width are last, and a batch's channels are axis 1 at rank 2 and axis -3 from rank 4.
 namespace batchtree::transforms {
 
 /// An integer or a float. As in torch, a float promotes an integer tensor to float32.
@@ -33,7 +33,7 @@ struct Size {
   std::int64_t height, width;
 };
 
-/// Negative padding crops.
+/// The padding on each side of an image. A negative amount crops.
 struct Padding {
   Padding(std::int64_t all) : Padding(all, all) {}
   Padding(std::int64_t sides, std::int64_t ends) : Padding(sides, ends, sides, ends) {}
@@ -56,17 +56,17 @@ struct ToDtype : Transform {
 };
 
 struct NormalizeOptions {
-  /// The axis of the channels in the tensor that is given: in a loader, the batch.
+  /// The channel axis of the tensor that the op is given, which in a loader is the whole batch.
   std::optional<int> axis{};
 };
 
-/// (x - mean) / std on the values as they are. Integers become float32. It warns once if unscaled uint8
-/// meets a `std` below 1.
+/// Computes `(x - mean) / std` without scaling the values first. Integers become float32. It warns once if
+/// unscaled uint8 meets a `std` below 1.
 struct Normalize : Transform {
   Normalize(const PerChannel& mean, const PerChannel& std, const NormalizeOptions& options = {});
 };
 
-/// Integers to float32, as (x - zero_point) * scale. A packed field is unpacked by the same kernel.
+/// Converts integers to float32, as `(x - zero_point) * scale`. The same kernel unpacks a packed field.
 struct Dequantize : Transform {
   explicit Dequantize(const PerChannel& scale, const PerChannel& zero_point = 0.0,
                       const NormalizeOptions& options = {});
@@ -77,11 +77,11 @@ struct Clip : Transform {
 };
 
 struct ToFormatOptions {
-  /// Needed unless the field has a format.
+  /// The format of the input, which is needed unless the field has one.
   Format source = Format::unspecified;
 };
 
-/// Reorders the axes. The leading "n" may be left out or in: on a batch, chw and nchw mean the same.
+/// Reorders the axes. The leading "n" is optional: on a batch, chw and nchw mean the same.
 struct ToFormat : Transform {
   explicit ToFormat(Format format, const ToFormatOptions& options = {});
 };
@@ -95,13 +95,13 @@ struct Pad : Transform {
   explicit Pad(const Padding& padding, const PadOptions& options = {});
 };
 
-/// Pads where the crop is larger than the image.
+/// Crops the middle of an image, padding it where the crop is larger than the image.
 struct CenterCrop : Transform {
   explicit CenterCrop(const Size& size, const PadOptions& options = {});
 };
 
 struct RandomOptions {
-  /// Ops of one kind with the same name here make the same draws for a row, whatever their fields.
+  /// Ops of the same kind with the same stream name make the same draws for a row, even in different fields.
   std::string stream{};
 };
 
@@ -127,10 +127,10 @@ struct RandomVerticalFlip : Transform {
 
 struct RandomErasingOptions {
   double p = 0.5;
-  /// The bounds of the rectangle's share of the area, and of its height over its width.
+  /// `scale` bounds the rectangle's share of the area, and `ratio` bounds its height over its width.
   std::array<double, 2> scale{0.02, 0.33};
   std::array<double, 2> ratio{0.3, 3.3};
-  /// If absent, standard normal numbers.
+  /// The value that fills the rectangle. If it is absent, the fill is standard normal noise.
   std::optional<PerChannel> value = PerChannel(0.0);
   std::string stream{};
 };
@@ -143,27 +143,28 @@ struct RandomErasing : Transform {
 struct GaussianNoiseOptions {
   double mean = 0;
   double sigma = 0.1;
-  /// To [0, 1].
+  /// Whether the result is clipped to [0, 1].
   bool clip = true;
   std::string stream{};
 };
 
-/// Adds normal numbers to floats, or to uint8, whose whole range counts as 1.
+/// Adds Gaussian noise to floats or to uint8. The whole range of uint8 counts as 1.
 struct GaussianNoise : Transform {
   explicit GaussianNoise(const GaussianNoiseOptions& options = {});
 };
 
-/// Integers to int64 with a last axis of `num_classes`.
+/// One-hot encodes integers as int64, along a new last axis of size `num_classes`.
 struct OneHot : Transform {
   explicit OneHot(std::int64_t num_classes);
 };
 
-/// Puts the channels first if the format has them last. Throws for rows that seem to, but have no format.
+/// Puts the channels first if the format has them last. Throws for rows that look channels-last but have no
+/// format.
 struct ToImage : Transform {
   ToImage();
 };
 
-/// `ToImage`, and then uint8 as float32 from 0 to 1.
+/// Applies `ToImage`, and then converts uint8 to float32 from 0 to 1.
 struct ToTensor : Transform {
   ToTensor();
 };

@@ -12,7 +12,7 @@ enum class Side : std::uint8_t { right, left };
 
 struct PadSequenceOptions {
   Number value = 0;
-  /// Longer rows lose their ends, and no batch is wider.
+  /// Rows that are longer than this lose their ends, and no batch is wider.
   std::optional<std::int64_t> max_length{};
   std::int64_t multiple_of = 1;
   /// Where the padding goes.

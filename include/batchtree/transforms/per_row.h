@@ -9,9 +9,10 @@
 namespace batchtree::transforms {
 
 struct PerRowOptions {
-  /// Whether its results have one shape even where its rows vary. If not, ragged rows stay ragged.
+  /// Whether the function's results all have one shape even if the rows vary. If not, ragged rows stay
+  /// ragged.
   bool gives_one_shape = false;
-  /// Ops of one kind and stream get the same key for a row, in whichever field they stand.
+  /// `PerRow` ops with the same stream name get the same key for a row, even in different fields.
   std::string stream{};
 };
 

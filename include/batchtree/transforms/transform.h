@@ -30,12 +30,12 @@ class Transform {
   explicit Transform(const std::vector<Transform>& parts);
   explicit Transform(Step step) : steps_{std::move(step)} {}
 
-  /// In a loader `function` runs on the iterating thread, in the order of the batches. It must keep the
-  /// number of rows.
+  /// Wraps a callable, which must keep the number of rows. A loader runs it on the iterating thread, in the
+  /// order of the batches.
   template <class F>
     requires(!std::derived_from<F, Transform> && std::is_invocable_r_v<Tensor, F&, const Tensor&>)
   Transform(F function)
-      // Shared, so that a function's state lasts from one pass to the next.
+      // The function is shared, so that its state lasts from one pass to the next.
       : steps_{Function([shared = std::make_shared<F>(std::move(function))](const Leaf& leaf) {
           return Leaf(Tensor((*shared)(leaf.tensor())));
         })} {}
@@ -43,13 +43,14 @@ class Transform {
   const std::vector<Step>& steps() const noexcept { return steps_; }
   bool is_random() const noexcept;
 
-  /// Treats `sample` as one row, with one draw for all of it. Without a seed, each call draws afresh.
+  /// Transforms `sample` as one row, with one draw for all of it. Without a seed, each call draws afresh.
   Tensor operator()(const Tensor& sample, std::optional<std::uint64_t> seed = std::nullopt) const;
 
-  /// Draws for each row of `batch`, as a loader with this seed does for its first field in epoch 0.
+  /// Transforms each row of `batch` with its own draws, as a loader with this seed does for its first field
+  /// in epoch 0.
   Tensor batched(const Tensor& batch, std::optional<std::uint64_t> seed = std::nullopt) const;
-  /// The same for rows that vary in size. Throws `DTypeError` unless an op, such as `PadSequence`, gives them
-  /// one.
+  /// Transforms rows that vary in size. Throws `DTypeError` unless an op, such as `PadSequence`, gives them
+  /// one size.
   Tensor batched(const Ragged& rows, std::optional<std::uint64_t> seed = std::nullopt) const;
 
  private:
