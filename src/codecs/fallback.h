@@ -7,14 +7,14 @@
 #include "batchtree/tensor/tensor.h"
 #include "codecs/image.h"
 
-/// A decoder of the host's, such as Pillow, for the files that ours lack or refuse.
+/// The fallback is a decoder of the host's, such as Pillow, for the files that our decoders lack or refuse.
 namespace batchtree::codecs {
 
 struct FallbackRequest {
-  /// As a `Canvas` has them, or 0 for the stored ones.
+  /// The number of channels, as in a `Canvas`, or 0 to keep the stored ones.
   int channels;
   bool upright;
-  /// Divides the sides, rounding up.
+  /// The sides are divided by this, rounding up.
   int reduction;
   std::int64_t max_pixels;
 };
@@ -25,10 +25,10 @@ using FallbackResult = std::variant<Tensor, std::string>;
 /// Any thread may call the decoder. Set it before other threads use the library.
 void set_fallback_decoder(FallbackResult (*decoder)(Bytes file, const FallbackRequest& request));
 
-/// With no decoder, the reason is empty.
+/// If no decoder is set, the result is an empty reason.
 FallbackResult try_fallback(Bytes file, const FallbackRequest& request);
 
-/// For a handler of `refusal`. If the decoder gives nothing either, it throws with both reasons.
+/// Call this while handling `refusal`. If the fallback fails too, it throws with both reasons.
 Tensor fall_back(Bytes file, const FallbackRequest& request, const FileFormatError& refusal);
 
 }  // namespace batchtree::codecs

@@ -13,7 +13,7 @@ namespace {
 
 using Rgba = std::array<std::uint8_t, 4>;
 
-// The next two round as Pillow does.
+// The next two functions round as Pillow does.
 
 Rgba from_inverted_cmyk(const Rgba& inks) {
   const auto channel = [&](int ink) {
@@ -59,7 +59,7 @@ bool decode(Bytes file, const ImageHeader& header, const DecodeOptions& options,
   const bool suits_reader =
       options.unchanged || canvas.channels > 2 || (canvas.channels == 1 && !header.has_color);
   if (suits_reader && !header.is_cmyk) return read(file, options, canvas);
-  // Not zeroed, so that only the pages of the region are touched.
+  // The buffer is not zeroed, so that only the pages of the region are touched.
   const auto wide = std::make_unique_for_overwrite<Rgba[]>(canvas.height * canvas.width);
   const bool is_certain =
       read(file, options, {reinterpret_cast<std::byte*>(wide.get()), canvas.height, canvas.width, 4});

@@ -7,7 +7,7 @@
 #include "batchtree/core/dtype.h"
 #include "batchtree/core/error.h"
 
-/// JPEG, PNG and WebP files to pixels. What a file is comes from its bytes. A bad one throws
+/// These functions decode JPEG, PNG and WebP files, which they tell apart by their bytes. A bad file throws
 /// `FileFormatError`.
 namespace batchtree::codecs {
 
@@ -23,7 +23,7 @@ struct Box {
   std::int64_t right() const { return left + width; }
 };
 
-/// A file that asks for more work than is allowed, which no other decoder should be asked to do either.
+/// Thrown for a file that asks for more work than is allowed. No other decoder should be tried on it either.
 class LimitError : public FileFormatError {
  public:
   using FileFormatError::FileFormatError;
@@ -34,7 +34,7 @@ enum class Codec : std::uint8_t { jpeg, png, webp };
 struct ImageHeader {
   std::int64_t height = 0;
   std::int64_t width = 0;
-  /// As stored, so 1 for a palette.
+  /// The number of stored channels, which is 1 for a palette.
   int channels = 0;
   DType dtype = DType::uint8;
   Codec codec = Codec::jpeg;
@@ -42,10 +42,10 @@ struct ImageHeader {
   bool is_cmyk = false;
 };
 
-/// Reads no pixels.
+/// Reads the header without decoding any pixels.
 ImageHeader read_header(Bytes file);
 
-/// EXIF's number, from 1 to 8, from wherever Pillow would take it.
+/// Returns the EXIF orientation, from 1 to 8, looking wherever Pillow would.
 int read_orientation(Bytes file, const ImageHeader& header);
 
 /// Where pixels go: `height` lines of `width` pixels, each of `channels` values.
@@ -62,11 +62,11 @@ struct DecodeOptions {
   /// Keeps the header's channels and dtype. Otherwise 1 to 4 channels mean grey, grey and alpha, RGB and
   /// RGBA, in uint8.
   bool unchanged = false;
-  /// For a JPEG: 2, 4 or 8 divide its sides, rounding up.
+  /// A JPEG's sides may be divided by 2, 4 or 8, rounding up.
   int reduction = 1;
 };
 
-/// Returns false if the file leaves pixels open, which each decoder then guesses in its own way.
+/// Returns false if the file leaves some pixels undefined, which each decoder then guesses in its own way.
 bool decode(Bytes file, const ImageHeader& header, const DecodeOptions& options, const Canvas& canvas);
 
 }  // namespace batchtree::codecs

@@ -17,7 +17,7 @@
 namespace batchtree::codecs {
 namespace {
 
-// Each scan of a progressive file is a pass over the image, and a few bytes can ask for another.
+// Each scan of a progressive file costs a sweep over the image, and a few bytes can ask for another.
 constexpr int kMaxScans = 500;
 // Colour is interpolated between blocks, so the edges of a cropped scanline differ from the whole one's.
 constexpr std::int64_t kCropMargin = 4;
@@ -35,7 +35,8 @@ class JpegReader {
   JpegReader& operator=(const JpegReader&) = delete;
   ~JpegReader() { jpeg_destroy_decompress(&info); }
 
-  /// Reads the header and calls `work`, whose frame an error skips, so it must hold nothing to destroy.
+  /// Reads the header and calls `work`. An error jumps over the frame of `work`, so that must hold nothing
+  /// with a destructor.
   template <class Work>
   void read(Bytes file, const Work& work, bool keeps_metadata = false) {
     if (setjmp(exit_) != 0) {
@@ -61,7 +62,8 @@ class JpegReader {
     std::longjmp(of(common).exit_, 1);
   }
 
-  // After these the library would make up pixels. Other warnings are of harmless things, such as stray bytes.
+  // Stops at the warnings after which libjpeg would make up pixels. The others are harmless, such as stray
+  // bytes.
   static void judge_warning(j_common_ptr common, int level) {
     const int code = common->err->msg_code;
     const jpeg_decompress_struct& info = of(common).info;
@@ -95,8 +97,8 @@ bool reaches_its_end(const jpeg_decompress_struct& info) {
   return rest.rfind("\xFF\xD9") != std::string_view::npos;
 }
 
-// The library then smooths each block by its neighbours, in a way that depends on the crop and on its
-// version.
+// If later scans are missing, libjpeg smooths each block by its neighbours, in a way that depends on the crop
+// and on its version.
 bool lacks_later_scans(const jpeg_decompress_struct& info) {
   constexpr int kSmoothedCoefficients = 10;
   for (int component = 0; info.coef_bits != nullptr && component < info.num_components; ++component) {
@@ -110,7 +112,7 @@ bool lacks_later_scans(const jpeg_decompress_struct& info) {
 void read_scanlines(jpeg_decompress_struct& info, const Box& region, const Canvas& canvas) {
   auto left = static_cast<JDIMENSION>(std::max<std::int64_t>(region.left - kCropMargin, 0));
   auto width = static_cast<JDIMENSION>(std::min(region.right() + kCropMargin, canvas.width) - left);
-  // The library interpolates otherwise in a strip of a few pixels.
+  // libjpeg interpolates differently in a strip that is only a few pixels wide.
   if (width > 2 * kCropMargin && width < canvas.width) {
     jpeg_crop_scanline(&info, &left, &width);
   } else {

@@ -4,7 +4,7 @@
 #include <csetjmp>
 #include <cstdio>
 
-// It needs <cstdio> first.
+// jpeglib.h needs <cstdio> first.
 #include <jpeglib.h>
 
 #include "codecs/metadata.h"

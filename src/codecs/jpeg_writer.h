@@ -7,7 +7,7 @@
 
 namespace batchtree {
 
-/// A JPEG file's content, from uint8 of shape [height, width, channels] with 1 or 3 channels. `exif` has no
+/// Encodes uint8 of shape [height, width, channels], with 1 or 3 channels, as a JPEG file. `exif` has no
 /// prefix.
 std::string encode_jpeg(const Tensor& pixels, int quality, std::string_view exif = {});
 

@@ -12,7 +12,7 @@ std::optional<std::uint64_t> exif_orientation(std::string_view tiff) {
   while (tiff.starts_with(kExifPrefix)) tiff.remove_prefix(kExifPrefix.size());
   const bool is_little_endian = tiff.starts_with("II");
   if (!is_little_endian && !tiff.starts_with("MM")) return std::nullopt;
-  // 0 beyond the end.
+  // A number beyond the end reads as 0.
   const auto number = [&](std::uint64_t at, std::uint64_t size) {
     std::uint64_t value = 0;
     for (std::uint64_t i = 0; i < size && at + size <= tiff.size(); ++i)
@@ -38,7 +38,7 @@ std::optional<std::uint64_t> exif_orientation(std::string_view tiff) {
   return found;
 }
 
-// It is written as an attribute or as an element.
+// XMP writes the orientation as an attribute or as an element.
 std::uint64_t xmp_orientation(std::string_view xmp) {
   constexpr std::string_view kName = "tiff:Orientation";
   for (std::size_t at = xmp.find(kName); at != std::string_view::npos; at = xmp.find(kName, at + 1)) {
@@ -57,7 +57,7 @@ int orientation_in(const Metadata& metadata) {
 }
 
 std::string exif_with_orientation(int orientation) {
-  // The header, a directory of one entry that holds one short, and no further directory.
+  // These bytes are the TIFF header and a directory with one entry of type short. No other directory follows.
   std::string tiff("II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0", 18);
   tiff += static_cast<char>(orientation);
   return tiff.append(7, '\0');

@@ -9,13 +9,13 @@ inline constexpr std::string_view kExifPrefix("Exif\0\0", 6);
 
 /// What a file says about its pixels.
 struct Metadata {
-  /// With or without its prefix.
+  /// The EXIF data may or may not have its prefix.
   std::string exif{};
   std::string xmp{};
 };
 
-/// From 1 to 8: EXIF's, or else XMP's. It is 1, upright, if they have none or are damaged, since the pixels
-/// may still be sound.
+/// Returns the orientation, from 1 to 8, that EXIF or else XMP gives. Missing or damaged metadata gives 1
+/// (upright), since the pixels may still be sound.
 int orientation_in(const Metadata& metadata);
 
 /// EXIF data, without the prefix, that holds only this orientation.

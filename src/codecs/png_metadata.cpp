@@ -10,7 +10,7 @@
 namespace batchtree::codecs {
 namespace {
 
-// Pillow's limit too.
+// Pillow has the same limit.
 constexpr std::size_t kLongestPngText = std::size_t{1} << 20;
 
 struct PngText {

@@ -26,7 +26,8 @@ class PngReader {
   PngReader& operator=(const PngReader&) = delete;
   ~PngReader() { png_destroy_read_struct(&png, &info, nullptr); }
 
-  /// Reads the header and calls `work`, whose frame an error skips, so it must hold nothing to destroy.
+  /// Reads the header and calls `work`. An error jumps over the frame of `work`, so that must hold nothing
+  /// with a destructor.
   template <class Work>
   void read(Bytes file, const Work& work) {
     if (info == nullptr) throw std::bad_alloc();
@@ -81,7 +82,7 @@ void clip_to_bytes(png_structp png, png_row_infop row, png_bytep values) {
 
 void ask_for_channels(png_structp png, png_infop info, int channels, bool& has_clipped) {
   png_set_expand(png);
-  // Pillow keeps the upper 8 of 16 bits, except that it takes plain grey for numbers.
+  // Pillow keeps the upper 8 of 16 bits, except for plain grey, which it clips at 255.
   if (png_get_bit_depth(png, info) == 16 && png_get_color_type(png, info) == PNG_COLOR_TYPE_GRAY) {
     png_set_read_user_transform_fn(png, clip_to_bytes);
     png_set_user_transform_info(png, &has_clipped, 8, channels);

@@ -7,7 +7,7 @@
 
 namespace batchtree {
 
-/// A PNG file's content, from uint8 of shape [height, width, channels] with 1 to 4 channels.
+/// Encodes uint8 of shape [height, width, channels], with 1 to 4 channels, as a PNG file.
 std::string encode_png(const Tensor& pixels, std::string_view exif = {});
 
 }  // namespace batchtree

@@ -5,7 +5,8 @@
 #include "codecs/image.h"
 #include "codecs/metadata.h"
 
-/// What image.h needs of each format. They make grey only of grey, and leave CMYK as Adobe stores it.
+/// These are the functions that image.h needs for each file format. They produce grey only from grey, and
+/// leave CMYK as Adobe stores it.
 namespace batchtree::codecs {
 
 inline std::string_view as_text(Bytes bytes) {
@@ -14,7 +15,7 @@ inline std::string_view as_text(Bytes bytes) {
 
 ImageHeader read_jpeg_header(Bytes file);
 Metadata read_jpeg_metadata(Bytes file);
-/// To 1, 3 or 4 channels.
+/// The canvas has 1, 3 or 4 channels.
 bool decode_jpeg(Bytes file, const DecodeOptions& options, const Canvas& canvas);
 
 ImageHeader read_png_header(Bytes file);
@@ -23,7 +24,7 @@ bool decode_png(Bytes file, const DecodeOptions& options, const Canvas& canvas);
 
 ImageHeader read_webp_header(Bytes file);
 Metadata read_webp_metadata(Bytes file);
-/// To 3 or 4 channels. Of an animation, the first frame.
+/// The canvas has 3 or 4 channels. An animation gives its first frame.
 bool decode_webp(Bytes file, const DecodeOptions& options, const Canvas& canvas);
 
 }  // namespace batchtree::codecs

@@ -51,7 +51,7 @@ void decode_still(const WebPData& data, const Box& region, const Canvas& canvas)
   WebPDecoderConfig config;
   if (WebPInitDecoderConfig(&config) == 0)
     fail<FileFormatError>("libwebp is not of the version that was built with");
-  // The library starts at an even pixel.
+  // libwebp starts a crop at an even pixel.
   const auto start = [](std::int64_t wanted) {
     return std::max<std::int64_t>(wanted - kWebpCropMargin, 0) / 2 * 2;
   };

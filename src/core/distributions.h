@@ -4,13 +4,14 @@
 
 #include "batchtree/core/random.h"
 
-/// Distributions as functions of a key. The standard library's differ between its implementations.
+/// These distributions are functions of a key. The standard library's are not used because they differ
+/// between its implementations.
 namespace batchtree {
 
-/// Standard normal numbers: `out[i]` is that of `key.at(first + i)`.
+/// Fills `out` with standard normal numbers, drawing `out[i]` from `key.at(first + i)`.
 void fill_normal(RandomKey key, std::int64_t first, std::span<float> out);
 
-/// From the beta distribution with both parameters `alpha`, which is positive.
+/// Draws from the beta distribution whose parameters are both `alpha`, which must be positive.
 double symmetric_beta(RandomKey key, double alpha);
 
 }  // namespace batchtree

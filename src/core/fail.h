@@ -15,7 +15,8 @@ template <class E, class... Args>
   throw E(fmt::format(message, std::forward<Args>(args)...));
 }
 
-/// `work()`, with `context` before the message of what it throws. That is text, or a function that gives it.
+/// Returns `work()`, and puts `context` before the message of anything that it throws. The context is text,
+/// or a function that gives text.
 template <class Context, class Work>
 decltype(auto) with_context(const Context& context, const Work& work) {
   try {

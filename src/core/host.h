@@ -3,7 +3,7 @@
 #include <functional>
 #include <string>
 
-/// What the library must know of a language that calls it, and that its threads may call back.
+/// The host is the language that calls the library, and that the library's threads may call back.
 namespace batchtree {
 
 /// Runs `wait`, which waits for the library's threads, without the lock that they need to call the host.
@@ -11,10 +11,10 @@ void outside_host(const std::function<void()>& wait);
 /// Call it before other threads use the library.
 void set_host_unlocker(void (*unlocked)(const std::function<void()>& wait));
 
-/// A second base of an error that the host's code has raised, whose message is only the context.
+/// An error that the host's code has raised also derives from this. Its `what()` then holds only the context.
 struct HostFault {
   std::string cause;
-  /// Whether it is no fault of the row, as an interrupt is not.
+  /// Whether the error, like an interrupt, is no fault of the row and so must not be skipped.
   bool is_fatal;
 };
 

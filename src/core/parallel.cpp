@@ -33,7 +33,7 @@ void share_out(std::int64_t count, std::int64_t elements, int (*most_threads)(),
     work(0, count);
     return;
   }
-  // A few ranges each, so that a thread that starts late or loses its core does not hold up the rest.
+  // Each thread gets a few ranges, so that one that starts late or loses its core does not hold up the rest.
   const std::int64_t length = std::max<std::int64_t>(1, count / (4 * threads));
   std::atomic<std::int64_t> next = 0;
   std::atomic<bool> has_failed = false;

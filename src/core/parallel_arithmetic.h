@@ -6,7 +6,8 @@
 
 namespace batchtree {
 
-/// `parallel_for` on no more threads than the host framework allows, or else than `OMP_NUM_THREADS`.
+/// Works like `parallel_for`, on no more threads than the host framework allows, or else than
+/// `OMP_NUM_THREADS`.
 void parallel_arithmetic(std::int64_t count, std::int64_t elements,
                          const std::function<void(std::int64_t, std::int64_t)>& work);
 

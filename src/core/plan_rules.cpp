@@ -23,7 +23,7 @@ bool can_multiply(const Standardize& op, bool exact_division) {
   });
 }
 
-// As in torchvision, it gives up after ten that do not fit.
+// As in torchvision, it gives up after ten boxes that do not fit.
 Box draw_box(const Erase& erase, std::int64_t height, std::int64_t width, RandomKey row) {
   if (!row.at(erase.stream).at(0).chance(erase.probability)) return {};
   RandomKey key = row.at(erase.stream).at(1);

@@ -70,7 +70,7 @@ static std::optional<FileIdentity> identity_at(int file, const char* path) {
   struct statx status{};
   if (statx(file, path, AT_EMPTY_PATH, STATX_INO | STATX_BTIME, &status) != 0) return std::nullopt;
   if ((status.stx_mask & STATX_BTIME) == 0) return FileIdentity{status.stx_ino};
-  // It is only compared, so it may wrap.
+  // The time is only compared, so it may wrap.
   const auto birth =
       static_cast<std::uint64_t>(status.stx_btime.tv_sec) * 1'000'000'000 + status.stx_btime.tv_nsec;
   return FileIdentity{status.stx_ino, static_cast<std::int64_t>(birth)};

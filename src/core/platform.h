@@ -14,7 +14,7 @@ namespace batchtree::platform {
 /// The cores that a thread may run on. Where threads cannot be pinned, that is all of them.
 class Affinity {
  public:
-  /// Of the calling thread, or of another process.
+  /// Reads the affinity of the calling thread, or of another process.
   explicit Affinity(pid_t process = 0);
 
   int core_count() const;
@@ -38,11 +38,11 @@ std::optional<Cgroups> cgroups();
 /// Asks for this memory to be on huge pages, if the system has them.
 void prefer_huge_pages(void* data, std::size_t size);
 
-/// Whether this process has written to any page of these bytes of a copy-on-write mapping. If the system
-/// will not say, it has.
+/// Whether this process has written to any page in this range of a copy-on-write mapping. If the system
+/// cannot tell, the answer is true.
 bool has_private_changes(const std::byte* data, std::int64_t size);
 
-/// Has the disk start on a range of a file, without waiting for it.
+/// Starts writing a range of a file to the disk, without waiting for it.
 void start_write_back(int file, std::int64_t offset, std::int64_t size);
 
 /// Gives an empty file `size` bytes of the disk. Returns 0, or the number of the error.

@@ -20,7 +20,8 @@ std::int64_t usable_memory();
 /// ancestors. They are mounted under `root`.
 std::optional<int> cgroup_cores(const std::filesystem::path& membership, const std::filesystem::path& root);
 
-/// Differs between a process and its forked child, which inherits objects but none of their threads.
+/// Returns a number that differs between a process and its forked child, which inherits objects but none of
+/// their threads.
 std::uint64_t fork_generation();
 
 /// A process-wide lock for short sections. `fork` waits for it, so a child never finds it held.

@@ -13,7 +13,7 @@ namespace {
 // Leaves room to multiply by an element's size and to add offsets without overflow.
 constexpr std::int64_t kMaxElements = std::int64_t{1} << 56;
 
-// `per_byte` is a power of two.
+// Rounds `count` elements up to whole bytes. `per_byte` must be a power of two.
 std::int64_t whole_bytes(std::int64_t count, int per_byte) {
   return (count + per_byte - 1) & -std::int64_t{per_byte};
 }
@@ -33,7 +33,7 @@ Dims Dims::spliced(int axis, int count, const Dims& others) const {
   const int added = others.size_;
   const int kept = std::max(size_ - axis - count, 0);
   result.resize(axis + added + kept);
-  // One loop, which the compiler does not turn into three calls to memcpy.
+  // This is one loop so that the compiler does not turn it into three calls to memcpy.
   for (int i = 0; i < axis + added + kept; ++i)
     result.values_[i] = i < axis           ? values_[i]
                         : i < axis + added ? others.values_[i - axis]

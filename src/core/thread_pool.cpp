@@ -70,7 +70,7 @@ struct PoolThread::Worker {
   Inheritance inheritance;
 };
 
-// It is never destroyed and its threads are detached, so exit waits for nothing.
+// The pool is never destroyed and its threads are detached, so exit waits for nothing.
 struct PoolThread::Pool {
   static Pool& get() {
     static constinit std::atomic<Pool*> latest = nullptr;
@@ -102,7 +102,8 @@ struct PoolThread::Pool {
 
   const std::uint64_t generation = fork_generation();
   const std::size_t most_idle = std::max(8U, std::thread::hardware_concurrency());
-  // The parent's pool has no threads here and its locks may be held, so it is only kept.
+  // In a forked child, the parent's pool has no threads and its locks may be held, so it is kept but never
+  // used.
   Pool* inherited = nullptr;
   std::atomic<int> working = 0;
   std::mutex mutex;

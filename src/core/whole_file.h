@@ -9,8 +9,8 @@ namespace batchtree {
 
 inline constexpr std::int64_t kLargestWholeFile = std::int64_t{1} << 30;
 
-/// Reads a file into the memory that `make_room` gives for its size. Throws `FileError`, or
-/// `FileFormatError` for one that is too large or no regular file.
+/// Reads a file into the memory that `make_room` gives for its size. Throws `FileError`, or `FileFormatError`
+/// if the file is too large or is not a regular file.
 void read_whole_file(const std::string& path,
                      const std::function<std::byte*(std::int64_t nbytes)>& make_room);
 

@@ -25,7 +25,7 @@ class RecordLayout {
     };
     std::int64_t widest = 1;
     for (const Leaf& leaf : leaves) widest = std::max(widest, alignment_of(leaf));
-    // The widest elements first, which leaves no gaps.
+    // Placing the widest elements first leaves no gaps.
     for (std::int64_t alignment = widest; alignment > 0; alignment /= 2) {
       for (std::size_t i = 0; i < leaves.size(); ++i) {
         if (alignment_of(leaves[i]) != alignment) continue;
@@ -69,7 +69,7 @@ TensorDict consolidate(const TensorDict& dict, BlockLayout layout) {
   // Laid out by fields, the whole dict is one record.
   const Shape records = layout == BlockLayout::rows ? source.batch_shape() : Shape();
   const RecordLayout places(source.leaves(), records, layout == BlockLayout::rows ? 1 : kFieldAlignment);
-  // Zeros, so that the gaps and the spare bits of packed rows are.
+  // The block starts as zeros, so that the gaps and the spare bits of packed rows are defined.
   const Tensor block = Tensor::zeros({places.nbytes()}, DType::uint8);
   std::size_t count = 0;
   TensorDict result = with_context("consolidate", [&] {

@@ -19,7 +19,7 @@ std::vector<std::string> first_axis_names(const TensorDict& dict, int count) {
   return names;
 }
 
-// `dict` with the names that `parent` has for the axes that they share.
+// Returns `dict` with the names that `parent` has for the axes that they share.
 TensorDict named_like(const TensorDict& parent, const TensorDict& dict, const Path& path) {
   const std::vector<std::string> wanted = parent.axis_names();
   std::vector<std::string> names = dict.axis_names();
@@ -37,7 +37,8 @@ TensorDict named_like(const TensorDict& parent, const TensorDict& dict, const Pa
 TensorDict conformed_dict(const TensorDict& parent, const Path& path, TensorDict dict, bool moves_to_device) {
   const Node& node = *parent.node();
   if (dict.node()->holds(node)) fail<ArgumentError>("set: {}: a TensorDict cannot hold itself", path());
-  // The dicts that it was once in may be gone, as when each step of a rollout is the last one's "next".
+  // The recorded depth may be too large, because former holders may be gone, as when each step of a rollout
+  // is the last one's "next".
   check_depth(dict.node()->fits_at(node.depth + 1) || dict.node()->fits_at(parent.node()->true_depth() + 1),
               path);
   if (!dict.batch_shape().starts_with(node.batch_shape)) {
@@ -71,7 +72,8 @@ void set_below(const TensorDict& parent, std::span<const std::string> rest, cons
 }  // namespace
 
 TensorDict::TensorDict(const Shape& batch_shape) {
-  // Held here too, so the first `put` copies it. Never destroyed, since dicts may outlive statics.
+  // This extra reference makes the first `put` copy the names. It is never destroyed, since dicts may outlive
+  // statics.
   static const auto* const no_names = new std::shared_ptr(std::make_shared<Names>());
   element_count(batch_shape);
   node_ = std::make_shared<Node>(batch_shape, *no_names, nullptr);
@@ -122,7 +124,8 @@ TensorDict TensorDict::dict_at(const Key& key) const {
 
 TensorDict child_of(const TensorDict& parent, const Path& path) {
   const Node& above = *parent.node();
-  // Counted by the path, since a dict that is being built is not yet among the entries of those above it.
+  // The depth is counted along the path, since a dict that is being built is not yet an entry of those above
+  // it.
   int length = 0;
   for (const Path* step = &path; step != nullptr; step = step->parent) ++length;
   check_depth(length < kMaxNesting, path);
@@ -157,7 +160,7 @@ void share(const TensorDict& holder, std::string_view name, TensorDict::Value&& 
 
 void store(const TensorDict& parent, std::string_view name, TensorDict::Value&& value) {
   if (const auto* nested = std::get_if<TensorDict>(&value)) {
-    // Checked again, because conforming a guest may have let other code rearrange the dicts.
+    // This is checked again, because conforming a guest may have let other code rearrange the dicts.
     if (nested->node()->holds(*parent.node())) fail<ArgumentError>("set: a TensorDict cannot hold itself");
     if (nested->node()->has_axis_names() && !parent.node()->has_axis_names())
       TensorDict(parent).set_axis_names(first_axis_names(*nested, parent.batch_shape().size()));

@@ -27,7 +27,7 @@ bool can_ship(const Leaf& leaf, const Device& device) {
          gpu_arrays().can_land(leaf.origin().kind, device);
 }
 
-// It crosses with its axes in the order of its memory, and keeps that layout, as it would in torch.
+// The tensor is copied with its axes in memory order, and keeps that layout on the GPU, as it would in torch.
 void stage_in(std::byte* place, const Tensor& tensor) {
   const Tensor ordered = tensor.permute(layout_order(tensor));
   if (!ordered.is_contiguous()) {
@@ -103,7 +103,8 @@ cuda::Stream stream_of_view(const Leaf& leaf, const Tensor& view) {
 }
 
 TensorDict ship(const TensorDict& dict, const Device& device) {
-  // Asked only for a leaf that could go, since a framework may have the device where the backend has none.
+  // The GPU is looked up only once a leaf could be shipped, since a framework may have the device where the
+  // backend has none.
   const cuda::Gpu* gpu = nullptr;
   const TensorDict source = dict.copy();
   std::vector<Leaf> leaves = source.leaves();

@@ -25,32 +25,34 @@ class GpuArrays {
  public:
   virtual ~GpuArrays() = default;
 
-  /// False if such arrays must get to `device` through their framework.
+  /// Returns false if arrays of this kind must get to `device` through their framework.
   virtual bool can_land(std::uint8_t /*kind*/, const Device& /*device*/) const { return true; }
-  /// Contiguous, and of an unpacked dtype.
+  /// Allocates a contiguous array. The dtype must not be packed.
   virtual Landing land(std::uint8_t kind, const Shape& shape, DType dtype, Format format,
                        const Device& device) const;
 
   /// The leaf's elements, if they are on a GPU where its kernels can read them. A guest's are borrowed, and
   /// valid until its framework next runs users' code.
   virtual std::optional<Tensor> view(const Leaf& leaf) const;
-  /// Whether a `view` that was taken earlier holds again now.
+  /// Whether a `view` that was taken earlier is still valid.
   virtual bool still_has(const Leaf& /*leaf*/, const Tensor& /*view*/) const { return true; }
-  /// For a leaf with a `view`: the stream on which it is being used.
+  /// Returns the stream on which a leaf is being used. The leaf must have a `view`.
   virtual cuda::Stream stream_of(const Leaf& /*leaf*/, const Device& /*device*/) const {
     return cuda::kDefaultStream;
   }
 };
 
 const GpuArrays& gpu_arrays();
-/// Call it before other threads use the library, with an object that outlives them. It returns the last one.
+/// Call it before other threads use the library, with an object that outlives them. It returns the previous
+/// object.
 const GpuArrays& set_gpu_arrays(const GpuArrays& arrays);
 
-/// `stream_of` for a leaf whose `view` is about to be read. Throws `ShapeError` unless it `still_has` it.
+/// Returns `stream_of` a leaf whose `view` is about to be read. Throws `ShapeError` if the view is no longer
+/// valid.
 cuda::Stream stream_of_view(const Leaf& leaf, const Tensor& view);
 
-/// `dict` with its tensors of unpacked numbers moved from the host to `device`, if that is a GPU, in one
-/// transfer for each `kShipmentBytes`. It leaves alone the rest, and any that are larger.
+/// If `device` is a GPU, moves the host tensors of unpacked numbers in `dict` there, in one transfer for each
+/// `kShipmentBytes`. Other leaves, and tensors larger than that, are left alone.
 TensorDict ship(const TensorDict& dict, const Device& device);
 inline constexpr std::int64_t kShipmentBytes = std::int64_t{1} << 27;
 

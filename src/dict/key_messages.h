@@ -9,13 +9,13 @@
 /// How errors name fields.
 namespace batchtree {
 
-/// `work()`, with the field's name before the message of what it throws.
+/// Returns `work()`, and puts the field's name before the message of anything that it throws.
 template <class Work>
 decltype(auto) in_field(const Key& key, const Work& work) {
   return with_context([&] { return "field " + to_string(key); }, work);
 }
 
-/// The first of these keys or names, with commas between them and "..." for the rest.
+/// Lists the first few keys or names, with commas between them and "..." for the rest.
 template <class Keys>
 std::string first_keys(const Keys& keys) {
   constexpr std::size_t kShown = 20;

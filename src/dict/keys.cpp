@@ -32,7 +32,7 @@ TensorDict selected(const TensorDict& dict, std::span<const Parts> keys, bool st
       for (const std::string& part : key.subspan(1)) whole = whole.child(part);
       fail<MissingKeyError>("select: {} is not in the TensorDict", to_string(whole));
     }
-    // For a deeper key, something only holds its place.
+    // A deeper key gets a placeholder for now, which keeps its place in the order.
     share(result, key.front(), key.size() > 1 ? TensorDict::Value() : TensorDict::Value(*value));
     if (key.size() > 1) deeper.push_back(key);
   }
@@ -159,7 +159,7 @@ TensorDict unflatten_keys(const TensorDict& dict, std::string_view separator) {
   if (separator.empty()) fail<ArgumentError>("unflatten_keys: the separator is empty");
   TensorDict result = empty_like(dict);
   const TensorDict own = dict.copy();
-  // Plain names first, so that the others go into the nested dicts that are there.
+  // Plain names go first, so that joined names can go into the nested dicts that already exist.
   for (const bool is_joined : {false, true}) {
     for_each_entry(own, nullptr, [&](const Path& path, std::size_t, const TensorDict::Value& value) {
       if ((path.name.find(separator) != std::string_view::npos) != is_joined) return;

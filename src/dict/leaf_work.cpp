@@ -105,7 +105,7 @@ void check_assign(const Leaf& target, const Selection& selection, const Leaf& va
   const Shape shape = both[0].shape();
   const int rank = selection.view().from().size();
   Shape given = both[1].shape();
-  // A row that holds one value takes the further axes of another as lists.
+  // If each row of the target holds one object, the value's further axes become lists in those rows.
   if (!both[0].is_array() && shape.size() == rank)
     given = given.first(std::min(given.size(), selection.shape().size()));
   check_assignable(given, shape.spliced(0, rank, selection.shape()));

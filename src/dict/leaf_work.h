@@ -5,19 +5,20 @@
 
 #include "batchtree/dict/leaf.h"
 
-/// Work on several leaves at once. The first guest among them does it, and otherwise the library.
+/// These functions work on several leaves at once. The first guest among the leaves does the work, or the
+/// engine if there is none.
 namespace batchtree {
 
 Leaf join(std::span<const Leaf* const> parts, int axis, bool stacks);
 Leaf compute(const Pointwise& function, std::span<const Leaf> operands);
 
-// A check throws what the write would, as far as can be told beforehand. A write returns what takes the
-// target's place if that cannot change in place. A number passes a value that is not an array by.
+// A check throws what the write would, as far as can be foreseen. A write returns a replacement for a target
+// that cannot change in place. Assigning a number skips a target that is not an array.
 
 void check_assign(const Leaf& target, const Selection& selection, const Leaf& value);
 std::optional<Leaf> assign(const Leaf& target, const Selection& selection, const Leaf& value);
-/// The check for `update`, whose first operand is the target. If only doing the work could tell, it returns
-/// the result, to be assigned instead.
+/// Checks an `update`, whose first operand is the target. If the only way to check is to do the work, it
+/// returns the result, which the caller assigns instead.
 std::optional<Leaf> prepare_update(const Pointwise& function, std::span<const Leaf> operands);
 std::optional<Leaf> update(const Pointwise& function, std::span<const Leaf> operands);
 

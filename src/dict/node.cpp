@@ -100,7 +100,7 @@ void Node::reserve(std::size_t count) {
 void Node::put(std::string_view name, Value&& value) {
   ++changes;
   if (Value* existing = find(name)) {
-    // Released last, because releasing a foreign array can run code that reads this dict.
+    // The old value is released last, because releasing a foreign array can run code that reads this dict.
     const Value replaced = std::exchange(*existing, std::move(value));
     return;
   }
@@ -164,7 +164,8 @@ void Node::hang_in(const std::shared_ptr<Node>& holder) {
     parent = holder;
     return;
   }
-  // Tidied only when it would have to grow, so that a dict shared by very many costs no more than that.
+  // The list is tidied only when it would have to grow, which keeps the amortised cost low for a dict with
+  // many holders.
   if (other_parents.size() == other_parents.capacity()) {
     const std::vector<std::shared_ptr<Node>> living = holders();
     other_parents.assign(living.begin(), living.end());

@@ -20,16 +20,16 @@ struct Path {
   Key key() const {
     return parent == nullptr ? Key(std::string(name)) : parent->key().child(std::string(name));
   }
-  /// As a context for `with_context`.
+  /// This makes a path usable as a context for `with_context`.
   std::string operator()() const { return to_string(key()); }
 };
 
 /// What removing an entry does about the order of the others.
 enum class Reordering : std::uint8_t {
-  /// It moves them up, in time that grows with their number.
+  /// The later entries move up at once, in time that grows with their number.
   now,
-  /// It takes constant time, and whoever next lists them puts them in order. So not even reading is safe on
-  /// two threads at once, which suits only a binding with a lock of its own.
+  /// Removal takes constant time, and whoever next lists the entries puts them in order. Not even reading is
+  /// then safe on two threads at once, so this suits only a binding with a lock of its own.
   later,
 };
 
@@ -38,21 +38,21 @@ class Names {
  public:
   static constexpr std::size_t kAbsent = SIZE_MAX;
 
-  /// By position, which is the order they were added in unless they are shuffled.
+  /// Returns the names by position, which is the order they were added in unless they are shuffled.
   const std::vector<std::string>& in_order() const noexcept { return in_order_; }
   std::size_t position_of(std::string_view name) const noexcept;
   void reserve(std::size_t count) { in_order_.reserve(count); }
   void add(std::string_view name);
   void remove(std::size_t position);
 
-  /// Whether there have been so many that they are hashed.
+  /// Whether there have been so many names that they are hashed.
   bool are_many() const noexcept { return !positions_.empty(); }
   bool are_shuffled() const noexcept { return !ranks_.empty(); }
-  /// `remove` for one of many. The last takes its place, which shuffles them.
+  /// Removes one of many names in constant time. The last name takes its place, which shuffles them.
   void swap_out(std::size_t position);
   /// The positions, in the order that the names were added in.
   std::vector<std::size_t> order() const;
-  /// Takes `order()`, and ends the shuffle.
+  /// Ends a shuffle, given the result of `order()`.
   void arrange(const std::vector<std::size_t>& order);
 
  private:
@@ -61,16 +61,16 @@ class Names {
   };
 
   std::vector<std::string> in_order_;
-  /// Empty while there are so few that a search is quicker.
+  /// The map is empty while there are so few names that a search is quicker.
   std::unordered_map<std::string, std::size_t, Hash, std::equal_to<>> positions_;
-  /// While they are shuffled, a number for each that is greater the later it was added.
+  /// While the names are shuffled, each has a rank, which is greater the later it was added.
   std::vector<std::size_t> ranks_;
   std::size_t next_rank_ = 0;
 };
 
-/// What most dicts do without, and derived dicts inherit.
+/// The properties that most dicts do without, and that derived dicts inherit.
 struct Traits {
-  /// Empty, or one for each batch axis.
+  /// The list is empty, or has a name for each batch axis.
   std::vector<std::string> axis_names{};
   std::optional<Device> device{};
   /// What a binding presents this level as, such as a user's class.
@@ -84,24 +84,24 @@ struct TensorDict::Node {
       : batch_shape(shape), names(std::move(own_names)), traits(std::move(own_traits)) {}
 
   Shape batch_shape;
-  /// Shared with the dicts derived from this one, and copied before a change.
+  /// The names are shared with the dicts derived from this one, and are copied before a change.
   std::shared_ptr<Names> names;
   std::vector<Value> values;
-  /// Null if there are none.
+  /// This is null if the dict has no traits.
   std::shared_ptr<const Traits> traits;
-  /// More than that of any dict that holds this one, which bounds every walk of the tree.
+  /// The depth exceeds that of any dict that holds this one, which bounds every walk of the tree.
   int depth = 0;
   /// Counts the changes to `values`, so that code that has called a guest can tell if there was one.
   std::uint32_t changes = 0;
   bool is_locked = false;
   bool is_consolidated = false;
-  /// Where a binding last mapped it from. The text is empty for shared memory.
+  /// The folder from which a binding last mapped the dict. The text is empty for shared memory.
   std::shared_ptr<const std::string> mapped_folder;
-  /// The dicts that it has been stored in, some of which may have let it go. Most have only the one.
+  /// The dicts that this one has been stored in, some of which may have let it go. Most dicts have only one.
   std::weak_ptr<Node> parent;
   std::vector<std::weak_ptr<Node>> other_parents;
-  /// For a part from `split` or `unbind`, the same level of the next, so that a binding can make the arrays
-  /// of several at once. Their entries may have changed since.
+  /// In a part from `split` or `unbind`, this points to the same level of the next part, so that a binding
+  /// can make the arrays of several parts at once. Their entries may have changed since.
   struct NextPart {
     std::weak_ptr<Node> node{};
     int axis = 0;
@@ -114,19 +114,20 @@ struct TensorDict::Node {
     const std::size_t position = names->position_of(name);
     return position == Names::kAbsent ? nullptr : &values[position];
   }
-  /// `find`, for a name that is likely to be at `position`.
+  /// Works like `find`, but is faster if the name is at `position`.
   Value* find(const std::string& name, std::size_t position) noexcept {
     const std::vector<std::string>& own = names->in_order();
     return position < own.size() && (&own[position] == &name || own[position] == name) ? &values[position]
                                                                                        : find(name);
   }
 
-  // These check nothing.
+  // These three change the entries without checking locks or shapes.
   void reserve(std::size_t count);
   void put(std::string_view name, Value&& value);
   Value take(std::string_view name, Reordering reordering);
 
-  /// Due before anything that depends on the order of the entries, or shares `names`. It may move them.
+  /// Call this before anything that depends on the order of the entries or shares `names`. It may move the
+  /// entries.
   void restore_order() {
     if (names->are_shuffled()) unshuffle();
   }
@@ -145,7 +146,7 @@ struct TensorDict::Node {
   bool fits_at(int new_depth) const;
   /// Records that `holder` has it as an entry.
   void hang_in(const std::shared_ptr<Node>& holder);
-  /// The dicts that have it as an entry now, of those that are `wanted`.
+  /// Returns the dicts that hold this one now, keeping only those that are `wanted`.
   std::vector<std::shared_ptr<Node>> holders(const std::function<bool(const Node&)>& wanted = nullptr) const;
   /// Lowers `depth` to what its holders make it now, and returns it.
   int true_depth();
@@ -170,20 +171,21 @@ void share(const TensorDict& holder, std::string_view name, TensorDict::Value&& 
 /// Stores what `conformed` gave.
 void store(const TensorDict& parent, std::string_view name, TensorDict::Value&& value);
 
-/// `TensorDict::erase` and `rename_key`, which reorder at once.
+/// These are `TensorDict::erase` and `rename_key` with a choice of when to reorder. The public ones reorder
+/// at once.
 TensorDict::Value erase(const TensorDict& dict, const Key& key, Reordering reordering);
 void rename_key(TensorDict dict, const Key& from, const Key& to, Reordering reordering);
 
 /// An empty dict to hang in `parent` at `path`, with its batch shape, axis names and device.
 TensorDict child_of(const TensorDict& parent, const Path& path);
 
-/// `set_batch_shape` for a dict at `path`.
+/// Sets the batch shape of a nested dict, whose `path` goes into the errors.
 void set_batch_shape(const TensorDict& dict, const Shape& batch_shape, const Path* path);
 
 /// Makes `dict`, and its nested dicts that `other` has too, hold what `other` does.
 void become(const TensorDict& dict, const TensorDict& other);
 
-/// Whether any leaf at any level passes `test`, which calls no guest's framework.
+/// Whether `test` is true of any leaf at any level. The test must not call a guest's framework.
 bool any_leaf(const TensorDict& dict, const std::function<bool(const Leaf&)>& test);
 
 }  // namespace batchtree

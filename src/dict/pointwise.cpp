@@ -13,7 +13,7 @@ namespace {
 /// An operand at one level: a dict, or a leaf that meets every leaf below.
 struct Side {
   TensorDict::Value value;
-  /// Whether that leaf lines up with their first axes and not their last.
+  /// Whether that leaf lines up with the first axes of the leaves below, rather than their last.
   bool leads = false;
 };
 
@@ -29,7 +29,7 @@ const TensorDict& first_dict(std::span<const Side> sides) {
   fail<ArgumentError>("no operand is a TensorDict");
 }
 
-// The operands under one batch shape.
+// Brings the operands to one batch shape.
 std::vector<Side> sides_of(const Pointwise& function, std::vector<TensorDict::Value> operands) {
   if (std::ssize(operands) != function.arity)
     fail<ArgumentError>("expected {} operands but got {}", function.arity, operands.size());
@@ -150,7 +150,8 @@ TensorDict pointwise(std::string_view name, std::vector<TensorDict::Value> opera
       return result;
     };
     const TensorDict result = Zip(absent, false, combine)(sides);
-    // As in tensordict, the lock is not passed on when a tensor takes part, but for `where`'s condition.
+    // As in tensordict, the result is not locked when a tensor takes part, unless that is `where`'s
+    // condition.
     const bool keeps_lock = name == "where" ? std::holds_alternative<Leaf>(sides[2].value)
                                             : std::ranges::none_of(sides, &Side::leads);
     return keeps_lock ? with_lock_of(first_dict(sides), result) : result;
@@ -168,7 +169,7 @@ void pointwise_(std::string_view name, std::vector<TensorDict::Value> operands) 
       fail<ShapeError>("a result of batch shape {} cannot be stored in {}",
                        to_string(first_dict(sides).batch_shape()), to_string(target.batch_shape()));
     }
-    // By the leaf's place in the walk.
+    // The results that checking has already computed, by the leaf's place in the walk.
     std::map<std::size_t, Leaf> prepared;
     for (const bool only_checks : {true, false}) {
       std::size_t count = 0;

@@ -87,7 +87,7 @@ Ragged Ragged::from_offsets(const Tensor& values, const Tensor& offsets, Content
                      to_string(offsets.shape()));
   }
   Tensor own = offsets.to(Device()).to(DType::int64).contiguous();
-  // An owner may move them, and only the values are followed.
+  // The offsets are copied because their owner may move them, and only the values follow such a move.
   if (own.storage()->owner() != nullptr) own = own.clone();
   std::int64_t previous = 0;
   for (const std::int64_t& offset : own.values<const std::int64_t>()) {

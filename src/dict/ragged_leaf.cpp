@@ -9,8 +9,8 @@
 namespace batchtree {
 namespace {
 
-// The kinds of windows of strings, for each of four contents, lie between those of times and that of a
-// `Ragged`.
+// The `Leaf::Origin::kind` values for windows of strings, in four contents, lie between those of times and
+// that of a `Ragged`.
 constexpr int kKindsOfRows = 8;
 constexpr int kFirstWindowsKind = Ragged::kLeafKind - 4 * kKindsOfRows;
 
@@ -43,7 +43,7 @@ class RaggedGuest final : public Guest {
     if (!shape().starts_with(from)) refuse_shape(from);
     if (from.empty()) return reshape(selection.shape().followed_by(shape()), true);
     if (selection.shape().size() > 1) refuse_shape(selection.shape());
-    // The usual indices take no time for the rows that they pass by.
+    // A slice or an integer takes no time for the rows that it skips.
     const std::vector<Index> view = selection.view().as_index();
     if (selection.is_basic() && view.empty()) return same();
     if (selection.is_basic() && view.size() == 1) {

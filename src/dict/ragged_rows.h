@@ -9,7 +9,7 @@
 
 namespace batchtree {
 
-/// Chosen rows of one or more `Ragged`s that are alike, which outlive it.
+/// A selection of rows from one or more `Ragged`s that are alike. The `Ragged`s must outlive it.
 struct RaggedRows {
   struct Row {
     const Ragged* column;
@@ -19,22 +19,22 @@ struct RaggedRows {
   static RaggedRows all_of(const Ragged& column);
 
   std::int64_t size() const { return std::ssize(rows); }
-  /// The memory of each.
+  /// Returns the memory of each row.
   std::vector<std::span<const std::byte>> spans() const;
-  /// Copied together. Paths stay paths.
+  /// Copies the rows into one `Ragged`. Files are not read, so paths stay paths.
   Ragged gathered() const;
 
-  /// What tells the dtype, the content and the kind, even of no rows.
+  /// The model gives the dtype, the content and the kind, even when there are no rows.
   const Ragged* model;
   std::vector<Row> rows{};
-  /// What messages call each row, if not its index.
+  /// The number that error messages give each row. If this is empty, they use the row's index.
   std::span<const std::int64_t> numbers{};
 };
 
-/// The memory of each row as a string.
+/// Copies the memory of each row into a tensor of strings.
 Tensor strings_of(const Ragged& rows);
-/// Those as windows of `length` frames, a second batch axis that a `Ragged` cannot have. The leaf's
-/// `Origin::kind` keeps the content and the kind of the rows.
+/// Returns the rows as strings in windows of `length` frames, a second batch axis that a `Ragged` cannot
+/// have. The leaf's `Origin::kind` keeps the content and the kind of the rows.
 Leaf string_windows(const Ragged& frames, std::int64_t length);
 bool is_string_windows(const Leaf& leaf) noexcept;
 /// The reverse of `string_windows`.

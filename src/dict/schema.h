@@ -4,7 +4,7 @@
 
 namespace batchtree {
 
-/// The leaves of `batch` under the keys, the order, the names and the formats of `model`. Throws, naming the
+/// Returns the leaves of `batch` with the keys, order, axis names and formats of `model`. Throws, naming the
 /// field, unless the two have the same keys and their rows have the same dtypes and shapes.
 TensorDict arranged_like(const TensorDict& model, const TensorDict& batch);
 

@@ -7,11 +7,11 @@
 namespace batchtree {
 namespace {
 
-// Clear of the kinds that the bindings and `Ragged` use.
+// The range of time kinds stays clear of the kinds that the bindings and `Ragged` use.
 constexpr std::size_t kFirstTimeKind = 64;
 constexpr auto kTimeUnits =
     std::to_array<std::string_view>({"Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns", "ps", "fs", "as"});
-// A point in time and a duration for each unit.
+// Each unit has two kinds: a point in time and a duration.
 constexpr std::size_t kTimeKinds = 2 * kTimeUnits.size();
 
 std::string numbered_time(std::size_t number) {

@@ -9,7 +9,8 @@ class UnevenRows {
  public:
   virtual ~UnevenRows() = default;
 
-  /// Throws if `value` does not fit the selected rows. False, with nothing checked, if the rows are even.
+  /// Throws if `value` does not fit the selected rows. If the rows all have one shape, it checks nothing and
+  /// returns false.
   virtual bool check_rows(const Selection& selection, const Leaf& value) const = 0;
 };
 

@@ -56,8 +56,8 @@ void link_parts(Node& part, const std::shared_ptr<Node>& next, int axis, bool ke
   }
 }
 
-// `count` views that differ on one axis. A guest makes all its parts in one call, and so one step of its
-// graph.
+// Makes `count` views that differ on one axis. A guest makes all its parts in one call, which is one step of
+// its autograd graph.
 template <class AddAxis, class ForGuest>
 std::vector<TensorDict> parts_along(const TensorDict& dict, int axis, std::int64_t count,
                                     const AddAxis& add_axis, const ForGuest& for_guest) {

@@ -6,15 +6,16 @@
 #include "core/fail.h"
 #include "dict/node.h"
 
-/// The two ways through a dict, which stay safe if a guest's framework changes it on the way.
+/// These are the two ways to walk a dict. Both stay safe if a guest's framework changes the dict on the way.
 namespace batchtree {
 
-/// `visit(path, position, value)` for each entry of one level. `value` is not valid after a call to a guest.
+/// Calls `visit(path, position, value)` for each entry of one level. `value` is not valid after a call to a
+/// guest.
 template <class Visit>
 void for_each_entry(const TensorDict& dict, const Path* parent, const Visit& visit) {
   const std::shared_ptr<Node> node = dict.node();
   node->restore_order();
-  // While they are held here, adding or removing an entry gives the node other names.
+  // Holding the names forces a change of keys to copy them, which is how the loop notices one.
   const std::shared_ptr<Names> names = node->names;
   for (std::size_t i = 0; i < names->in_order().size(); ++i) {
     if (node->names != names) fail<LockedError>("the TensorDict's keys changed during the operation");
@@ -27,7 +28,8 @@ struct Rebatch {
   /// `leading` takes the place of this many first axes.
   int replaced;
   const Shape& leading;
-  /// For each axis of `leading`, the axis whose name it takes, or -1. Null if none keeps its name.
+  /// Gives, for each axis of `leading`, the axis whose name it takes, or -1. It is null if no axis keeps its
+  /// name.
   const Dims* sources = nullptr;
 };
 
@@ -49,7 +51,8 @@ struct MadeInPlace {
 template <class Make>
 MadeInPlace(Make) -> MadeInPlace<Make>;
 
-/// The same keys over `change(leaf)`, which must fit the new batch shape.
+/// Returns a dict with the same keys and `change(leaf)` for each leaf. The results must fit the new batch
+/// shape.
 template <class Change>
 TensorDict map_dict(const TensorDict& dict, const Rebatch& rebatch, const Change& change,
                     const Path* parent = nullptr, int depth = 0) {
@@ -72,13 +75,13 @@ TensorDict map_dict(const TensorDict& dict, const Rebatch& rebatch, const Change
   return TensorDict(std::move(to));
 }
 
-/// The same, under the same batch shape.
+/// This overload keeps the batch shape.
 template <class Change>
 TensorDict map_dict(const TensorDict& dict, const Change& change) {
   return map_dict(dict, {0, Shape()}, change);
 }
 
-/// `result`, locked if `source` is.
+/// Locks `result` if `source` is locked, and returns it.
 inline TensorDict with_lock_of(const TensorDict& source, TensorDict result) {
   if (source.is_locked()) result.lock();
   return result;

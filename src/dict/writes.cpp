@@ -16,7 +16,8 @@ class Writer {
  public:
   enum class Mode : std::uint8_t { replace, write_or_insert, write_or_skip, write_or_allocate };
 
-  /// To allocate, the selection's own shape takes the place of a value's first `value_axes` axes.
+  /// When a new leaf is allocated, the shape that the selection indexes replaces the value's first
+  /// `value_axes` axes.
   Writer(const Selection& selection, Mode mode, int value_axes = 0)
       : selection_(selection), mode_(mode), value_axes_(value_axes) {}
 
@@ -133,7 +134,7 @@ void check_batch_shapes_agree(const TensorDict& target, const TensorDict& source
                    to_string(source.batch_shape()));
 }
 
-// `value` under the batch shape that it is assigned to. A single record stays as it is, and broadcasts.
+// Brings `value` to the batch shape that it is assigned to. A single record stays as it is, and broadcasts.
 TensorDict lined_up(const TensorDict& value, const Shape& wanted) {
   const Shape own = value.batch_shape();
   if (own == wanted) return value;

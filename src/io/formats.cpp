@@ -19,7 +19,7 @@
 namespace batchtree::io {
 namespace {
 
-// Enough for every signature, and no more than the shortest valid file.
+// This is enough for every signature, and no more than the shortest valid file.
 constexpr std::int64_t kSignatureBytes = 12;
 
 std::string extension_of(const fs::path& path) {
@@ -92,12 +92,12 @@ std::string_view name(FileKind kind) {
 
 FileKind kind_of_content(const Bytes& content) {
   const std::string_view text = content.text();
-  // First, since the length that it begins with may look like any signature.
+  // safetensors comes first, since the length that it begins with may look like any signature.
   if (is_safetensors(content)) return FileKind::safetensors;
   if (text.starts_with(kNpySignature)) return FileKind::npy;
-  // It begins with a name, which may be any of the signatures that follow.
+  // A tar begins with a name, which may look like any of the signatures below.
   if (is_tar(content)) return FileKind::tar;
-  // Its data may begin like any of the short signatures.
+  // The data of a consolidated file may begin like any of the short signatures.
   if (is_consolidated(content)) return FileKind::consolidated;
   if (is_zip(content)) return FileKind::npz;
   if (is_gzip(content)) return FileKind::gzip;

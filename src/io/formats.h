@@ -6,7 +6,7 @@
 #include "io/base/bytes.h"
 #include "io/base/document.h"
 
-/// Which reader or writer a path goes to.
+/// The kind of a file decides which reader or writer it goes to.
 namespace batchtree::io {
 
 enum class FileKind : std::uint8_t {
@@ -19,7 +19,7 @@ enum class FileKind : std::uint8_t {
   tar,
   memmap,
   consolidated,
-  // Read in other ways than as a document.
+  // The kinds from here on are not read as a document.
   dataset,
   parquet,
   arrow_file,
@@ -31,15 +31,16 @@ std::string_view name(FileKind kind);
 FileKind kind_of_content(const Bytes& content);
 FileKind kind_of_path(const fs::path& path);
 
-/// `path` is only for telling what a file of no known kind was meant to be.
+/// `path` serves only to guess what a file of no known kind was meant to be.
 Document read_content(const Bytes& content, const fs::path& path);
 
 Document load_document(const fs::path& path, Access access);
-/// A file that is nothing but values, as a flat array.
+/// Reads a file without a header as one flat array.
 Document load_raw(const fs::path& path, Access access, DType dtype, bool is_big_endian = false);
 void save_document(const Document& document, const fs::path& path, const SaveOptions& options);
 
-/// Such a file has no extension of its own, and its first array may look like a file of any other kind.
+/// A consolidated file needs its own entry point, since it has no extension and its first array may look like
+/// a file of any other kind.
 Document load_consolidated(const fs::path& path);
 /// Returns what it saved, mapped so that writes reach the file.
 Document save_consolidated(const Document& document, const fs::path& path,

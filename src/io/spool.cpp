@@ -13,7 +13,7 @@ fs::path Spool::file_of(std::size_t field, std::string_view part) const {
 }
 
 void Spool::add(std::size_t field, std::string_view part, const Tensor& values) const {
-  // It is opened each time, since a table may have more columns than a process may have open files.
+  // The file is opened each time, since a table may have more columns than a process may have open files.
   const fs::path path = file_of(field, part);
   const Descriptor file(path, O_WRONLY | O_CREAT | O_APPEND, "write");
   write_dense(values, [&](std::string_view bytes) { write_all(file, bytes, path); });
@@ -39,7 +39,7 @@ void Spool::append(const TensorDict& batch) {
     } else if (leaves[i].tensor().dtype() == DType::string) {
       fields_[i].strings.push_back(leaves[i].tensor());
     } else if (is_packed(leaves[i].tensor().dtype()) && leaves[i].shape().size() == 1) {
-      // Its batches would meet within a byte.
+      // A flat packed field is stored unpacked, because its batches would meet within a byte.
       add(i, "values", leaves[i].tensor().to(carrier(leaves[i].tensor().dtype())));
     } else {
       add(i, "values", leaves[i].tensor());

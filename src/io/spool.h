@@ -11,16 +11,16 @@ namespace batchtree::io {
 /// Joins batches into one dict that may be larger than memory, through a scratch file for each field.
 class Spool {
  public:
-  /// Throws unless it has the fields of the first batch.
+  /// Throws unless the batch has the same fields as the first.
   void append(const TensorDict& batch);
-  /// All the rows, streamed. At least one batch must have been appended.
+  /// Returns all the rows, as streamed mappings. At least one batch must have been appended.
   TensorDict joined() const;
 
  private:
   struct Field {
-    /// Along the first axis of a ragged field's values.
+    /// The length so far of a ragged field's values, along their first axis.
     std::int64_t items = 0;
-    /// A tensor of strings cannot be mapped.
+    /// Strings stay in memory, because a tensor of strings cannot be mapped.
     std::vector<Tensor> strings;
   };
 

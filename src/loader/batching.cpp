@@ -16,7 +16,7 @@ Batching::Batching(std::int64_t batch_size, bool drop_last, const Shard& shard, 
     fail<ArgumentError>("DataLoader: shard needs 0 <= rank < world_size <= 2^31 but got ({}, {})", shard.rank,
                         shard.world_size);
   }
-  // Any step beyond the longest order acts alike.
+  // All steps longer than the longest order act alike, so the size is capped before it can overflow.
   step_size_ =
       batch_size > kMaxPositions / shard.world_size ? kMaxPositions + 1 : batch_size * shard.world_size;
 }

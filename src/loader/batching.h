@@ -33,11 +33,12 @@ class Batching {
   /// The positions that a full step covers.
   std::int64_t step_size() const { return step_size_; }
 
-  /// This rank's part of a step, counted from its start, when `remaining` positions are left. It may be
-  /// empty, and padding takes it past `remaining`.
+  /// Returns this rank's part of a step, counted from the step's start, when `remaining` positions are left.
+  /// The part may be empty, and padding may take it past `remaining`.
   Share share(std::int64_t remaining) const { return share_of(shard_.rank, remaining); }
 
-  /// This rank's batches and rows in `positions`, and the batches of the rank that has most.
+  /// These count this rank's batches, this rank's rows, and the batches of the rank that has most, in an
+  /// order of `positions`.
   std::int64_t batch_count(std::int64_t positions) const { return batches_of(shard_.rank, positions); }
   std::int64_t row_count(std::int64_t positions) const;
   std::int64_t step_count(std::int64_t positions) const { return batches_of(0, positions); }
@@ -56,18 +57,18 @@ class Batching {
 /// The rows of each of a rank's batches, as a function of the seed, the epoch and the batch's number.
 class Epoch {
  public:
-  /// The batches from `start.position` on.
+  /// The epoch covers the batches from `start.position` on.
   Epoch(const Batching& batching, const Sampler& sampler, const LoaderState& start);
 
   std::int64_t batch_count() const { return batching_.batch_count(positions_ - start_); }
 
   std::int64_t batch_size() const { return batching_.batch_size(); }
-  /// Null unless the order follows chunks, and so has a run of rows for each rank.
+  /// Returns null unless the order follows chunks, and so has a run of rows for each rank.
   const ChunkOrder* by_chunks() const { return by_chunks_.get(); }
 
-  // These take a batch from 0 to `batch_count() - 1`.
+  // The functions below take a batch number from 0 to `batch_count() - 1`.
 
-  /// Counted in rows, even if the sampler makes the batches.
+  /// The positions count rows, even if the sampler makes the batches.
   Share positions(std::int64_t batch) const;
   std::vector<std::int64_t> rows(std::int64_t batch) const;
   /// How far all ranks together have come once each has had this batch, and whether that ends the epoch.
@@ -80,7 +81,8 @@ class Epoch {
   std::int64_t start_;
   Sampler::Order order_;
   std::shared_ptr<const ChunkOrder> by_chunks_;
-  /// Empty unless the sampler makes the batches, and then the other members count those.
+  /// This is empty unless the sampler makes the batches. In that case `positions_` and `start_` count
+  /// batches.
   std::vector<std::int64_t> bounds_;
 };
 

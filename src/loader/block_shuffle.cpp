@@ -9,7 +9,8 @@
 namespace batchtree::samplers {
 namespace {
 
-// Several times what the operating system reads around a page, so that little of what it reads is unwanted.
+// A block is several times what the operating system reads around a page, so that little of what it reads is
+// unwanted.
 constexpr std::int64_t kBlockBytes = std::int64_t{2} << 20;
 
 std::int64_t divided_up(std::int64_t count, std::int64_t size) { return (count + size - 1) / size; }
@@ -20,11 +21,11 @@ class BlockOrder {
       : rows_(rows),
         block_rows_(options.block_rows),
         whole_blocks_(rows / block_rows_),
-        // So that the blocks have other borders in each epoch, and other rows are left over at the end.
+        // The rotation gives the blocks other borders in each epoch, and leaves other rows over at the end.
         rotation_(key.named("rotation").below(rows)),
         blocks_(whole_blocks_, key.named("blocks")),
         key_(key.named("groups")) {
-    // Groups of about one size, since a small last one would hardly be mixed.
+    // The groups have about one size, since a small last one would hardly be mixed.
     const std::int64_t blocks = std::max<std::int64_t>(divided_up(rows, block_rows_), 1);
     group_rows_ = divided_up(blocks, divided_up(blocks, options.mixed_blocks)) * block_rows_;
   }

@@ -27,14 +27,14 @@ class BlockNumbers {
       for (std::int64_t i = 0; part->chunks && i < part->chunks->count(); ++i)
         nbytes_.push_back(part->chunks->info(i).nbytes);
     }
-    // For the rows that are out of range, whose batches will say so.
+    // An extra block takes the rows that are out of range, whose batches will report the error.
     nbytes_.push_back(0);
   }
 
   std::int64_t count() const { return std::ssize(nbytes_); }
   std::int64_t nbytes(std::int64_t number) const { return nbytes_[number]; }
 
-  /// Of where the row begins, or ends.
+  /// Returns the block in which the row begins or, with `at_end`, in which it ends.
   std::int64_t of(std::int64_t row, bool at_end = false) {
     try {
       source_.locate(row, places_.data());
@@ -47,7 +47,8 @@ class BlockNumbers {
                                                    : place.row / block_rows(*source_.parts[place.part]));
   }
 
-  /// A wrong guess only has some chunks read more than once.
+  /// Guesses from a sample whether the rows are already sorted by block. A wrong guess only has some chunks
+  /// read more than once.
   bool seem_to_rise() {
     constexpr std::int64_t kProbes = 2048;
     const std::int64_t step = std::max<std::int64_t>(source_.length / kProbes, 2);

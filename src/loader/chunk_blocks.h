@@ -19,7 +19,7 @@ struct ChunkTotals {
   std::int64_t total_bytes = 0;
   std::int64_t own_bytes = 0;
   std::uint64_t layout = 0;
-  /// The least that any has.
+  /// These are the smallest values among the caches.
   std::int64_t budget = INT64_MAX;
   std::int64_t mixed_bytes = INT64_MAX;
 };
@@ -27,7 +27,7 @@ struct ChunkTotals {
 /// A source's rows, sorted by the chunk in which they begin.
 struct ChunkBlocks {
   struct Block {
-    /// Where its rows are in that order.
+    /// Where the block's rows are in the sorted order.
     std::int64_t first;
     std::int64_t count;
     std::int64_t nbytes;
@@ -40,7 +40,7 @@ struct ChunkBlocks {
   std::int64_t row_at(std::int64_t place) const { return listed.empty() ? place : listed[place]; }
 
   std::vector<Block> blocks;
-  /// Empty if the rows are in that order as they stand.
+  /// The rows in sorted order. The list is empty if they are sorted already.
   std::vector<std::int64_t> listed;
 };
 

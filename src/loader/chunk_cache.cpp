@@ -19,7 +19,7 @@ namespace {
 constexpr std::int64_t kMostChunks = std::int64_t{1} << 26;
 constexpr std::int64_t kMostMixedBytes = std::int64_t{512} << 20;
 
-// A large size is often meant for the disk.
+// A large size is often meant for the disk, so it is capped at a share of the memory.
 std::int64_t memory_budget(std::int64_t asked) {
   if (asked < 1) fail<ArgumentError>("cache_bytes must be positive, not {}", asked);
   const std::int64_t usual = ChunkOptions().cache_bytes;
@@ -43,7 +43,7 @@ std::vector<std::int64_t> checked_starts(std::span<const ChunkInfo> infos) {
   return starts;
 }
 
-/// So that one kernel can read the rows of every chunk.
+/// Makes each row contiguous, so that one kernel can read the rows of every chunk.
 Leaf laid_out_plainly(const Leaf& leaf) {
   if (ragged_in(leaf) != nullptr) return leaf;
   const Tensor tensor = leaf.to_tensor().to(Device());
@@ -54,7 +54,7 @@ Leaf laid_out_plainly(const Leaf& leaf) {
   return leaf.derived(copy.with_format(tensor.axes_format()));
 }
 
-/// Copies, since a view would keep the whole chunk alive.
+/// The result is a copy, since a view would keep the whole chunk alive.
 TensorDict without_rows(const TensorDict& rows) {
   return map_dict(rows.gather(std::span<const std::int64_t>()), laid_out_plainly);
 }
@@ -97,7 +97,8 @@ ChunkCache::~ChunkCache() {
 std::unique_lock<std::mutex> ChunkCache::lock(std::vector<Held>& dropped) {
   std::unique_lock locked(fork_safe_mutex());
   if (std::exchange(fork_generation_, fork_generation()) == fork_generation()) return locked;
-  // The parent's threads are not here to finish reading, to stop waiting, or to let go of what they hold.
+  // In a forked child, the parent's threads are not there to finish reading, to stop waiting, or to let go of
+  // what they hold.
   std::ignore = std::exchange(was_read_, std::make_unique<std::condition_variable>()).release();
   for (std::int64_t chunk = 0; chunk < count(); ++chunk) {
     Entry& entry = entries_[chunk];

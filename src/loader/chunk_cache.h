@@ -35,7 +35,7 @@ class ChunkCache {
   /// A hash of the chunks' sizes.
   std::uint64_t layout() const { return layout_; }
 
-  /// Of all the chunks, and the part of that which is not mapped.
+  /// The size of all the chunks, and the part of that which is not mapped.
   std::int64_t total_bytes() const { return total_bytes_; }
   std::int64_t own_bytes() const { return own_bytes_; }
   std::int64_t budget() const { return budget_; }
@@ -43,9 +43,9 @@ class ChunkCache {
   std::int64_t mixed_bytes() const { return mixed_bytes_; }
 
   /// Reads the chunk, or waits for the thread that is reading it. A failure is not remembered. Once
-  /// `is_too_late` is set it begins no read, and gives null.
+  /// `is_too_late` is set, it begins no read and returns null.
   Held get(std::int64_t chunk, const std::atomic<bool>* is_too_late = nullptr);
-  /// The same, but null instead of waiting.
+  /// Works like `get`, but returns null instead of waiting.
   Held get_unless_busy(std::int64_t chunk, const std::atomic<bool>* is_too_late = nullptr);
   /// Sets `found[i]` for each of `chunks` that is in memory.
   void find(std::span<const std::int64_t> chunks, std::span<Held> found);
@@ -59,13 +59,14 @@ class ChunkCache {
  private:
   struct Entry {
     Held part;
-    /// What it counts for, from when its reading begins.
+    /// The size that counts against the budget, from when the chunk's reading begins.
     std::int64_t nbytes = 0;
     bool is_being_read = false;
     std::list<std::int64_t>::iterator in_uses;
   };
 
-  /// Letting go of a chunk may need the host's lock, so that must wait until this one is released.
+  /// Freeing a chunk may need the host's lock, so chunks wait in `dropped` until the cache's lock is
+  /// released.
   std::unique_lock<std::mutex> lock(std::vector<Held>& dropped);
   void drop(std::int64_t chunk, std::vector<Held>& dropped);
   void make_room(std::vector<Held>& dropped);
@@ -86,7 +87,7 @@ class ChunkCache {
 
   // `fork_safe_mutex` guards these.
   std::vector<Entry> entries_;
-  /// The chunks in memory, from the one that was used longest ago.
+  /// The chunks in memory, least recently used first.
   std::list<std::int64_t> uses_;
   std::int64_t nbytes_ = 0;
   std::uint64_t fork_generation_;

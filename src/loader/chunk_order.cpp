@@ -38,7 +38,8 @@ std::vector<ChunkBlocks::Block> shuffled_blocks(std::span<const ChunkBlocks::Blo
   return shuffled;
 }
 
-/// The first piece of each group. They are of about one size, since a small last one would hardly be mixed.
+/// Returns the first piece of each group. The groups have about one size, since a small last one would hardly
+/// be mixed.
 std::vector<std::size_t> group_firsts(std::span<const std::int64_t> sizes, std::int64_t most) {
   std::int64_t left = 0;
   for (const std::int64_t size : sizes) left += size;
@@ -150,7 +151,7 @@ void ChunkOrder::find_legs(std::span<const Stint> stints, std::int64_t rank) {
       span = {span.first + count, span.count - count};
     }
   }
-  // Each takes up to 48 KiB.
+  // Each tabulated shuffle takes up to 48 KiB.
   constexpr std::size_t kMostTabulated = 256;
   if (legs_.size() > kMostTabulated) return;
   for (Leg& leg : legs_) leg.shuffle = shuffle_of(leg.group).tabulated();
@@ -196,7 +197,7 @@ std::optional<ChunkOrder::Stage> ChunkOrder::stage(std::int64_t first) const {
   if (done_ + first >= own_rows_) return std::nullopt;
   const Leg& leg = leg_at(done_ + first);
   Stage stage{leg.first_own + leg.span.count - done_, {}};
-  // A few rows may miss most of their group's chunks.
+  // A few rows may miss most of their group's chunks, so they are listed exactly.
   constexpr std::int64_t kFewRows = 1024;
   if (stage.end - first <= kFewRows) {
     stage.samples.resize(stage.end - first);

@@ -13,7 +13,8 @@
 
 namespace batchtree {
 
-/// `samplers::by_chunks`. An `Epoch` asks it for one rank's rows instead of dealing out one order.
+/// The sampler of `samplers::by_chunks`. An `Epoch` asks it for one rank's rows instead of dealing out one
+/// order.
 class ChunkSampler final : public Sampler {
  public:
   explicit ChunkSampler(DataView data) : data_(std::move(data)) {}
@@ -36,17 +37,18 @@ class ChunkOrder {
   /// `start` has the position, and the stints that led there.
   ChunkOrder(const Source& source, RandomKey key, const LoaderState& start, const Shard& shard);
 
-  /// Writes this rank's rows from its `first` after the start on. Past its last, it repeats a recent one.
+  /// Writes this rank's rows from number `first` on, counted from the start. Past its last row, it repeats a
+  /// recent one.
   void read(std::int64_t first, std::span<std::int64_t> out) const;
 
   /// The rows that come from one group.
   struct Stage {
-    /// Counted as for `read`.
+    /// Where the stage ends, counted as `first` is in `read`.
     std::int64_t end;
-    /// Rows that lie in all the chunks that they do.
+    /// A few rows that between them touch every chunk of the stage.
     std::vector<std::int64_t> samples;
   };
-  /// The one that has the row at `first`, if there is such a row.
+  /// Returns the stage that has the row at `first`, if there is such a row.
   std::optional<Stage> stage(std::int64_t first) const;
 
  private:
@@ -77,7 +79,7 @@ class ChunkOrder {
   /// Where each group begins in the line, and then its end.
   std::vector<std::int64_t> groups_;
   std::vector<Leg> legs_;
-  /// This rank's rows in its stint, and those of them before the start.
+  /// The number of this rank's rows in its stint, and how many of them come before the start.
   std::int64_t own_rows_ = 0;
   std::int64_t done_ = 0;
 };

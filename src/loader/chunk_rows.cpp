@@ -118,7 +118,7 @@ std::vector<ChunkId> chunks_under(const Source& source, std::span<const std::int
     try {
       source.locate(row, places.data());
     } catch (const OutOfRangeError&) {
-      // Its batch will say so.
+      // The row's batch will report the error.
       continue;
     }
     for (const Place& place : places) {

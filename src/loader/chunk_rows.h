@@ -19,11 +19,13 @@ struct ChunkId {
 
 ChunkId chunk_at(const Source& source, const Place& place);
 
-/// The chunks that hold `rows`, in their order and each once. A row that is out of range has none.
+/// Lists the chunks that hold `rows`, each once and in the order of the rows. A row that is out of range has
+/// none.
 std::vector<ChunkId> chunks_under(const Source& source, std::span<const std::int64_t> rows);
 
-/// Reads the chunks in which `places` lie, and returns parts in memory, at least one, to which it changes
-/// them. Where a cache has no room for all of those chunks, a part has only a copy of the rows.
+/// Reads the chunks in which `places` lie, returns them as at least one part in memory, and rewrites `places`
+/// to refer to those parts. Where a cache has no room for all the chunks, a part holds only a copy of the
+/// wanted rows.
 std::vector<std::shared_ptr<const Part>> hold_chunks(const Source& source, std::span<Place> places);
 
 }  // namespace batchtree

@@ -36,7 +36,7 @@ void Consignment::send_if_small() {
     shipment_->send();
     is_sent_ = true;
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
-    // There may be room by the time that it is asked for.
+    // There may be room by the time that the batch is asked for.
   }
 }
 

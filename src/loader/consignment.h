@@ -18,30 +18,30 @@ namespace batchtree {
 class Consignment {
  public:
   struct Item {
-    /// Under a courier its plan is a plain copy.
+    /// Under a courier, this kernel's plan is a plain copy.
     std::shared_ptr<const GpuPass> pass;
-    /// If not, they are on the device already.
+    /// If false, the rows are already on the device.
     bool carries_rows;
   };
 
-  /// It goes by `courier` unless that is null.
+  /// The fields go by `courier`, or through `gpu` if the courier is null.
   Consignment(const cuda::Gpu* gpu, const Courier* courier, std::vector<Item> items, std::int64_t rows,
               Draws draws);
 
   const GpuPass& pass(std::size_t item) const { return *items_[item].pass; }
   /// Where to write the rows that an item carries.
   std::byte* rows(std::size_t item) const;
-  /// The host memory that it takes.
+  /// The host memory that the consignment takes.
   std::int64_t nbytes() const { return nbytes_; }
 
-  /// For the thread that has filled it.
+  /// The thread that has filled the consignment calls this.
   void send_if_small();
-  /// For the iterating thread, which may have to wait for the device. It does nothing the second time.
+  /// The iterating thread calls this, and may have to wait for the device. A second call does nothing.
   void send();
 
-  /// Only through the backend.
+  /// There is a shipment only when the fields go through the backend.
   cuda::Shipment& shipment() { return *shipment_; }
-  /// Only under a courier, once it has been sent: a leaf for each item.
+  /// Returns a leaf for each item. It needs a courier, and the consignment must have been sent.
   std::vector<Leaf> unpack_crate() const { return courier_->unpack(crate_, contents_); }
 
  private:

@@ -35,11 +35,11 @@ class Courier {
   /// Several threads may call it at once.
   virtual Crate crate(std::int64_t nbytes) const = 0;
 
-  // These two are for the iterating thread.
+  // Only the iterating thread calls `send` and `unpack`.
 
   /// Queues the copy, beside whatever the loop has queued.
   virtual void send(Crate& crate) const = 0;
-  /// Arrays that the loop may use at once, and that have no part in the crate.
+  /// Returns arrays that the loop may use at once, and that share no memory with the crate.
   virtual std::vector<Leaf> unpack(const Crate& crate, std::span<const Content> contents) const = 0;
 };
 

@@ -54,7 +54,7 @@ struct DataLoader::State {
     stream_finish(stream->fields(), transforms);
   }
 
-  /// Absent for a stream.
+  /// A stream has no source.
   std::optional<Source> source() const { return data ? std::optional(Source(*data)) : std::nullopt; }
 
   LoaderState now(const std::optional<Source>& rows) const {
@@ -67,7 +67,7 @@ struct DataLoader::State {
             .stints = batching.stints_under(*sampler)};
   }
 
-  /// Those of an epoch, if they are known.
+  /// Returns the number of positions in an epoch, if that is known.
   std::optional<std::int64_t> positions() const {
     return data ? sampler->count(data->length()) : stream->length();
   }
@@ -77,7 +77,7 @@ struct DataLoader::State {
                                     Destination{*batch_transform ? std::nullopt : device});
   }
 
-  /// It has one of these two.
+  /// A loader has either `data` or `stream`.
   std::optional<DataView> data;
   std::shared_ptr<const Stream> stream;
   Batching batching;
@@ -85,7 +85,7 @@ struct DataLoader::State {
   std::uint64_t seed;
   std::optional<int> num_threads;
   std::vector<FieldTransform> transforms;
-  // Shared with the passes, so that its state lasts from one to the next.
+  // The transform is shared with the passes, so that its state lasts from one to the next.
   std::shared_ptr<BatchTransform> batch_transform;
   std::optional<Device> device;
   OnError on_error;
@@ -196,7 +196,8 @@ std::string DataLoader::explain() const {
 LoaderStats DataLoader::stats() const { return state_->schedule.stats(); }
 
 DataLoader::Iterator DataLoader::begin() {
-  // On a copy, so that a pass that cannot start uses up neither an epoch nor a loaded state.
+  // The pass starts on a copy of the schedule, so that one that cannot start uses up neither an epoch nor a
+  // loaded state.
   Schedule schedule = state_->schedule;
   Iterator iterator(std::make_unique<Iterator::State>(*state_, schedule, state_->source()));
   state_->schedule = schedule;
@@ -210,7 +211,7 @@ DataLoader::Iterator& DataLoader::Iterator::operator=(Iterator&&) noexcept = def
 DataLoader::Iterator::~Iterator() = default;
 
 DataLoader::Iterator& DataLoader::Iterator::operator++() {
-  // Dropped first, so that its buffers can serve the batch being made.
+  // The old batch is dropped first, so that its buffers can serve the batch being made.
   batch_ = TensorDict();
   if (!state_) return *this;
   if (state_->pass->next(*state_)) {

@@ -12,7 +12,8 @@
 namespace batchtree {
 namespace {
 
-/// `length` rows, each of which is row `choose(row)` of `data`. `choice` tells this choice from others.
+/// Views `length` rows, each of which is row `choose(row)` of `data`. `choice` is a hash that tells this
+/// selection from others.
 template <class Choose>
 DataView chosen_rows(const DataView& data, std::int64_t length, std::uint64_t choice, Choose choose) {
   return Source::view([data, length, choice, choose = std::make_shared<const Choose>(std::move(choose))] {
@@ -142,7 +143,8 @@ DataView concat(const std::vector<DataView>& views) {
 std::vector<DataView> random_split(const DataView& data, const std::vector<std::int64_t>& lengths,
                                    std::uint64_t seed) {
   const std::int64_t rows = data.length();
-  // Not an epoch's key, or a loader with the same seed would shuffle a split by the same permutation.
+  // This must not be an epoch's key, or a loader with the same seed would shuffle a split by the same
+  // permutation.
   const auto order = std::make_shared<const Permutation>(
       Permutation(rows, RandomKey(seed).named("random_split")).tabulated());
   std::vector<DataView> splits;

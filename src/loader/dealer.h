@@ -23,8 +23,8 @@ struct DealOptions {
   bool are_batches = false;
 };
 
-/// What `Epoch` is to a sampler, for units that can only be read in sequence: it cuts them into steps, and
-/// keeps this rank's share of each.
+/// Does for units that can only be read in sequence what `Epoch` does for a sampler: it cuts them into steps,
+/// and keeps this rank's share of each.
 template <class Unit>
 class Dealer {
  public:

@@ -13,7 +13,7 @@ namespace batchtree {
 
 namespace {
 
-/// For rows that have been staged.
+/// Returns the kernel that finishes rows which have been staged, contiguous and unpacked.
 std::shared_ptr<const GpuPass> unpacking(PlannedOps planned) {
   planned.plan.dtype = unpacked(planned.plan.dtype);
   planned.plan.strides = contiguous_strides(planned.plan.shape);
@@ -39,7 +39,7 @@ bool Delivery::take(std::size_t field, const Pipeline& pipeline) {
   if (destination_.device == Device() && is_on_host && !pipeline.has_functions()) ++arriving_;
   const std::uint8_t own_kind = ragged != nullptr ? ragged->kind() : part.columns[field].origin().kind;
   if (is_time_kind(own_kind)) return false;
-  // A function sees the field as its own kind.
+  // A callable sees the field as its own kind of array.
   const std::uint8_t kind = pipeline.has_functions() ? own_kind : destination_.kind.value_or(own_kind);
 
   if (is_on_host) {
@@ -72,7 +72,7 @@ bool Delivery::can_send(std::uint8_t kind) {
   if (gpu_ != nullptr && device_ != destination_.device) return false;
   device_ = *destination_.device;
   if (destination_.courier) return kind == destination_.courier->kind();
-  // Asked first, since a framework may have the device where the backend cannot start.
+  // `can_land` is asked first, since a framework may have the device where the backend cannot start.
   return gpu_arrays().can_land(kind, device_) && (gpu_ = find_gpu(device_)) != nullptr;
 }
 
@@ -183,7 +183,7 @@ void Delivery::receive(Consignment& consignment, std::int64_t rows, std::span<Le
     addresses.push_back({landing.data, landing.stream});
     fields[cargo.field] = std::move(landing.leaf);
   });
-  // After the allocations, in which a framework may run any code.
+  // The sources are checked after the allocations, in which a framework may run any code.
   for_each_cargo([&](std::size_t i, const Cargo& cargo) {
     if (!cargo.column.defined()) return;
     addresses[i].source_stream = stream_of_view(source_.parts[0]->columns[cargo.field], cargo.column);

@@ -9,10 +9,10 @@ namespace batchtree {
 
 /// Numbers that no `Tensor` can view, because they are misaligned or in the other byte order.
 struct ElementBytes {
-  /// The rows as an ordinary tensor.
+  /// Copies the rows into an ordinary tensor.
   Tensor gather(const Rows& rows) const;
 
-  /// Of uint8, with a last axis for each element's bytes.
+  /// This tensor is uint8, with a last axis for each element's bytes.
   Tensor bytes;
   DType dtype;
   bool is_swapped;
@@ -22,7 +22,7 @@ struct ElementBytes {
 class ElementBytesSource {
  public:
   virtual ~ElementBytesSource() = default;
-  /// Empty unless there is nothing to the guest but its numbers.
+  /// Returns nothing unless the guest is only its numbers.
   virtual std::optional<ElementBytes> element_bytes() const = 0;
 };
 

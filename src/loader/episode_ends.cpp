@@ -94,7 +94,7 @@ Ends ends_of_flags(const Tensor& flags, std::int64_t rows) {
       "{} zeros and then {} ones look like the ids of episodes; give those as `episodes`, or flags as "
       "booleans",
       rows - ones, ones);
-  // Flags come in every dtype, and ids seldom in another.
+  // Flags come in every dtype, but ids are nearly always int64.
   if (flags.dtype() == DType::int64) fail<ArgumentError>("{}", doubt);
   warn("Windows: ends: " + doubt);
   return ends;

@@ -11,16 +11,17 @@ namespace batchtree {
 
 using Ends = std::vector<std::int64_t>;
 
-/// From a boolean for each row, or from such numbers.
+/// Takes a boolean for each row, or the ends themselves.
 Ends ends_as_given(const Tensor& ends, std::int64_t rows);
-/// From a field of flags. It refuses what look like the ids of episodes, or if in doubt warns.
+/// Takes a field of flags. It refuses values that look like the ids of episodes, or warns if in doubt.
 Ends ends_of_flags(const Tensor& flags, std::int64_t rows);
-/// From a number or a string for each row, which changes where an episode begins.
+/// Takes a number or a string for each row, which changes where an episode begins.
 Ends ends_of_ids(const Tensor& ids, std::int64_t rows);
 
-/// Those that the fields named by `options` mark, and the borders of joined views.
+/// Returns the ends that the fields named by `options` mark, and the borders of joined views.
 Ends ends_within(const Source& source, const WindowOptions& options);
-/// Those and the ones that its tensors give. Without either there are none.
+/// Returns `ends_within` and the ends that the tensors of `options` give. If the options name no field and
+/// hold no tensor, there are none.
 Ends episode_ends(const Source& source, const WindowOptions& options);
 
 }  // namespace batchtree

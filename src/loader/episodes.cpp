@@ -6,7 +6,7 @@
 namespace batchtree {
 namespace {
 
-/// How many of the rising `items` have a key of at most `bound`. It has no branch to guess wrong.
+/// Counts the sorted `items` whose key is at most `bound`. The search has no branch to mispredict.
 template <class T, class KeyOf>
 std::size_t count_up_to(std::span<const T> items, std::int64_t bound, const KeyOf& key_of) {
   if (items.empty()) return 0;

@@ -15,11 +15,11 @@ struct Episode {
   std::int64_t first;
   std::int64_t end;
 
-  /// Whether `offset` from `step`, which is in it, is in it too.
+  /// Whether the step at `offset` from `step` is in the episode too. `step` must be in it.
   bool reaches(std::int64_t step, std::int64_t offset) const {
     return offset >= first - step && offset < end - step;
   }
-  /// The step at `offset` from `step`, or the edge that lies before that.
+  /// Returns the step at `offset` from `step`, clamped to the episode.
   std::int64_t at(std::int64_t step, std::int64_t offset) const {
     return step + std::clamp(offset, first - step, end - 1 - step);
   }
@@ -42,7 +42,7 @@ class Episodes {
   /// Forgets the steps before `step`, which is from `first()` to `end()`.
   void drop_before(std::int64_t step);
 
-  /// The episode of a step that it has, in logarithmic time.
+  /// Finds the episode of a step, in logarithmic time. The step must not have been dropped.
   Episode around(std::int64_t step) const;
   /// One past the last step of each finished episode, in rising order.
   std::span<const std::int64_t> ends() const { return std::span(ends_).subspan(dropped_); }
@@ -58,14 +58,15 @@ class Episodes {
 /// on.
 class EpisodeStarts {
  public:
-  /// Both are at least 1. It is empty until it has followed some episodes.
+  /// `length` and `stride` must be at least 1. There are no stretches until `follow` is called.
   explicit EpisodeStarts(std::int64_t length, std::int64_t stride = 1) : length_(length), stride_(stride) {}
 
-  /// Catches up with `episodes`, which are the same each time, in time that grows with what has changed.
+  /// Catches up with `episodes`, which must be the same object each time. The time grows only with what has
+  /// changed.
   void follow(const Episodes& episodes);
 
   std::int64_t size() const { return in_oldest_ + in_whole_ + in_newest_; }
-  /// The first step of a stretch from 0 to `size() - 1`, in logarithmic time.
+  /// Returns the first step of a stretch, in logarithmic time. `stretch` is from 0 to `size() - 1`.
   std::int64_t operator[](std::int64_t stretch) const;
 
  private:
@@ -93,9 +94,8 @@ class EpisodeStarts {
   std::int64_t in_newest_ = 0;
 };
 
-/// Sets to 1 each of `is_last` whose step `flags` marks as the last of an episode, and leaves the others. So
-/// a call for each of several fields joins them. Throws unless `flags` has a boolean, or a 0 or a 1, for
-/// each.
+/// Sets `is_last` to 1 for each step that `flags` marks as the last of an episode, and leaves the rest alone,
+/// so calls for several fields add up. Throws unless `flags` has a boolean, a 0 or a 1 for each step.
 void mark_last_steps(const Tensor& flags, std::span<std::uint8_t> is_last);
 
 }  // namespace batchtree

@@ -7,10 +7,10 @@
 
 namespace batchtree {
 
-/// Such as "on 2 threads".
+/// Returns text such as "on 2 threads".
 std::string where_ops_run(int num_threads);
 
-/// A few lines for each field whose rows come together before its steps.
+/// Returns a few lines for each field whose rows are collated before its steps.
 std::string explain_collated(const Finish& finish, int num_threads);
 
 /// What `explain()` says of a pass.
@@ -18,7 +18,7 @@ struct Explanation {
   std::string order;
   /// Whole lines, about the reader and the fields.
   std::string stages;
-  /// Empty if there is none.
+  /// This is empty if the loader has no batch transform.
   std::string batch_transform{};
   /// Where a batch still has to go at the end, and whether that is true of all its fields.
   std::optional<std::string> moved_to{};

@@ -12,12 +12,12 @@ namespace batchtree {
 struct Finish {
   struct Field {
     Key key;
-    /// As `LoaderStats` spells it.
+    /// The key as `LoaderStats` spells it.
     std::string name;
     Pipeline pipeline;
-    /// Of the fields that its ops add to the batch.
+    /// The keys of the fields that this field's ops add to the batch.
     std::vector<Key> mask_keys;
-    /// Of a batch of it, if the reader's leaf may have none.
+    /// The format of a batch of the field, for a reader whose leaves may have none.
     Format format;
   };
 

@@ -24,12 +24,12 @@ void check_against_fields(std::span<const Tensor> tensors, std::span<const Field
 /// Copies items, one after another, into a leaf for each field.
 class ItemStack {
  public:
-  /// `fields` outlive it.
+  /// `fields` must outlive the stack.
   ItemStack(std::span<const FieldInfo> fields, std::int64_t count);
 
   /// Throws if the item does not fit the fields.
   void add(std::span<const Tensor> item);
-  /// Once there are `count` items.
+  /// Call this once `count` items have been added.
   std::vector<Leaf> leaves() const;
 
  private:
@@ -39,7 +39,7 @@ class ItemStack {
   std::int64_t added_ = 0;
 };
 
-/// Through `Dataset::item`. An error names the item.
+/// Reads the items through `Dataset::item`. An error names the item.
 std::vector<Leaf> read_items(const Dataset& dataset, std::span<const FieldInfo> fields,
                              std::span<const std::int64_t> indices);
 

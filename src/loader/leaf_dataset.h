@@ -12,9 +12,9 @@ namespace batchtree {
 /// A dataset of the library's own that makes a batch's fields whole, so they may be text or bytes.
 class LeafDataset : public Dataset {
  public:
-  /// The fields, none of them nested.
+  /// Returns the fields without rows. None of them is nested.
   virtual TensorDict no_rows() const = 0;
-  /// New tensors and `Ragged`s, in the order of `no_rows()`.
+  /// Returns new tensors and `Ragged`s, in the order of `no_rows()`.
   virtual std::vector<Leaf> read_leaves(std::span<const std::int64_t> rows) const = 0;
 
   std::vector<FieldInfo> fields() const final;

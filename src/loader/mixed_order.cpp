@@ -15,7 +15,7 @@ namespace {
 struct Rounds {
   std::shared_ptr<const Mixing> mixing;
   bool shuffles;
-  /// One for each source.
+  /// There is one sampler for each source.
   std::vector<std::shared_ptr<const Sampler>> samplers{};
 };
 
@@ -61,7 +61,7 @@ class MixedOrder {
     while (!out.empty()) {
       const auto place = static_cast<std::int64_t>(taken % rows);
       const std::span<std::int64_t> run = out.first(std::min<std::int64_t>(std::ssize(out), rows - place));
-      // No training gets as far as the rounds that wrap.
+      // The round's number wraps, but no training gets that far.
       order_of(member, static_cast<std::int64_t>(taken / rows % Mixing::kFirstDrawn))->order(place, run);
       taken += run.size();
       out = out.subspan(run.size());
@@ -79,7 +79,7 @@ class MixedOrder {
     auto made = std::make_shared<const Round>(
         Round{round, samplers_[member]->epoch_order(rows, seeds_.at(member).bits(), round)});
     lock.lock();
-    // The old one is freed once the lock is.
+    // The old round moves to `found`, so that it is freed after the lock is released.
     found = std::exchange(kept, made);
     lock.unlock();
     return made;
@@ -90,7 +90,7 @@ class MixedOrder {
   RandomKey seeds_;
   std::optional<RandomKey> jitter_;
   std::int64_t epoch_;
-  /// The latest of each source, under `fork_safe_mutex()`.
+  /// The latest two rounds of each source, guarded by `fork_safe_mutex()`.
   mutable std::vector<std::array<std::shared_ptr<const Round>, 2>> rounds_;
 };
 

@@ -14,7 +14,7 @@ namespace {
 
 /// Whole numbers that add up to `total`, each within 1 of its share. The largest remainders are rounded up.
 std::vector<std::int64_t> apportioned(std::span<const double> weights, std::int64_t total) {
-  // As integers, scaled by a power of two, so that the shares are exact for any total.
+  // The weights become integers, scaled by a power of two, so that the shares are exact for any total.
   constexpr int kWeightBits = 63;
   int exponent = 0;
   std::frexp(std::ranges::max(weights), &exponent);

@@ -22,7 +22,7 @@ class Mixing {
 
   struct Member {
     std::int64_t rows;
-    /// Given if the source is a mixture too.
+    /// This is set if the source is a mixture too.
     std::shared_ptr<const Mixing> inner{};
   };
 
@@ -36,15 +36,17 @@ class Mixing {
   std::int64_t count(std::int64_t member) const { return first_turns_[member + 1] - first_turns_[member]; }
   /// Whether the first epoch lacks rows that later ones have.
   bool leaves_rows_out() const;
-  /// Of all that decides the rows.
+  /// Hashes everything that decides the rows.
   std::uint64_t hash() const;
 
   bool is_drawn(std::int64_t index) const {
     return index >= kFirstDrawn && index - kFirstDrawn < first_rows_.back();
   }
-  /// The drawn index for an index into a source, which is itself drawn if that is a mixture.
+  /// Converts an index into a source to a drawn index. If the source is a mixture, the index into it is
+  /// itself drawn.
   std::int64_t drawn(const Place& place) const;
-  /// The source, and the index into it. A negative index counts from the end. Throws `OutOfRangeError`.
+  /// Returns the source and the index into it. A negative index counts from the end, and one that is out of
+  /// range throws `OutOfRangeError`.
   Place locate(std::int64_t index) const;
 
   struct MemberTurn {
@@ -68,17 +70,18 @@ class Mixing {
 /// The view whose rows `mixing` chooses from `sources`.
 DataView mixture_of(const std::vector<DataView>& sources, const std::shared_ptr<const Mixing>& mixing);
 
-/// Gives drawn indices, going through each source again and again in the orders of `sampler`. Unless there is
-/// a `mixing` and `sampler` is a permutation, it is `sampler` itself.
+/// Returns a sampler that gives drawn indices, going through each source again and again in the orders of
+/// `sampler`. If there is no `mixing`, or `sampler` is not a permutation, it returns `sampler` itself.
 std::shared_ptr<const Sampler> mixed_sampler(const std::shared_ptr<const Mixing>& mixing,
                                              const std::shared_ptr<const Sampler>& sampler);
 
-/// The same for `samplers::by_chunks` over a mixture: each source has the order of its own chunks or blocks.
+/// Works like `mixed_sampler` for `samplers::by_chunks`: each source has the order of its own chunks or
+/// blocks.
 std::shared_ptr<const Sampler> mixed_by_chunks(const DataView& mixture);
-/// Whether it is one of those two.
+/// Whether `mixed_sampler` or `mixed_by_chunks` made this sampler.
 bool gives_drawn_indices(const Sampler& sampler);
 
-/// For a later epoch that repeats the first epoch of a mixture, which `leaves_rows_out()`.
+/// Warns that a later epoch repeats the first epoch of a mixture that `leaves_rows_out()`.
 void warn_of_held_mixture();
 
 }  // namespace batchtree

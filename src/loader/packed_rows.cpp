@@ -20,9 +20,9 @@ constexpr auto kAddedFields = std::to_array<const char*>({"position_ids", "segme
 struct TokenField {
   std::size_t number;
   Key key;
-  /// It has no rows, and tells the dtype, the item shape and the kind.
+  /// The model has no rows, and gives the dtype, the item shape and the kind.
   Ragged model;
-  /// One element.
+  /// The pad value, as a tensor of one element.
   Tensor pad;
   std::int64_t token_bytes = element_count(model.item_shape()) * item_size(model.dtype());
 };
@@ -31,7 +31,8 @@ Tensor pad_as(DType dtype, const transforms::Number& pad) {
   const double wanted = std::visit([](auto value) { return static_cast<double>(value); }, pad.value);
   const Tensor element =
       std::visit([&](auto value) { return Tensor::from_values({value}).to(dtype); }, pad.value);
-  // A cast would wrap it, and -100 would no longer mark what a loss ignores.
+  // A pad that does not fit is refused, since a cast would wrap it and -100 would no longer mark what a loss
+  // ignores.
   if ((is_integer(dtype) || dtype == DType::boolean) &&
       element.to(DType::float64).values<const double>()[0] != wanted) {
     fail<ArgumentError>("{} cannot hold the pad {}", name(dtype), wanted);
@@ -68,12 +69,12 @@ std::vector<TokenField> token_fields(const Source& source, const PackOptions& op
   return fields;
 }
 
-/// The memory of each of `rows` in a field, which is valid while they live.
+/// Returns the memory of each document in a field, which is valid while `rows` lives.
 std::vector<std::span<const std::byte>> documents_in(const BatchRows& rows, const TokenField& field) {
   return std::get<RaggedRows>(rows.list(field.number)).spans();
 }
 
-/// The tokens before each document, and then them all.
+/// Returns the number of tokens before each document, followed by the total.
 std::vector<std::int64_t> token_starts(const Source& source, std::span<const TokenField> fields,
                                        std::optional<std::int64_t> longest) {
   constexpr std::int64_t kDocumentsAtOnce = 1024;

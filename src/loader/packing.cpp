@@ -86,7 +86,7 @@ void Packing::add_pieces(std::int64_t row, std::vector<Piece>& pieces) const {
   std::int64_t token = row * length_;
   const std::int64_t end = token + std::min(length_, starts_.back() - token);
   for (auto after = starts_.begin(); token < end; ++after) {
-    // A search finds the first document, and later passes over empty ones.
+    // The search finds the first document, and later skips empty ones.
     if (*after <= token) after = std::upper_bound(after, starts_.end(), token);
     const std::int64_t stop = std::min(*after, end);
     pieces.push_back({after - starts_.begin() - 1, token - after[-1], stop - token});

@@ -15,8 +15,8 @@ class Packing {
     std::int64_t count;
   };
 
-  /// `starts` has the tokens before each document, and then them all. Unless `split`, no document is longer
-  /// than `length`.
+  /// `starts` has the number of tokens before each document, followed by the total. Unless `split` is set, no
+  /// document may be longer than `length`.
   Packing(std::vector<std::int64_t> starts, std::int64_t length, bool split);
 
   std::int64_t size() const { return size_; }
@@ -25,14 +25,14 @@ class Packing {
   std::int64_t length_of(std::int64_t document) const { return starts_[document + 1] - starts_[document]; }
   /// The most rows among which neighbouring documents are spread.
   std::int64_t rows_together() const { return rows_together_; }
-  /// Of all that decides the rows.
+  /// Hashes everything that decides the rows.
   std::uint64_t hash() const { return hash_; }
 
-  /// Appends the pieces of a row from 0 to `size() - 1`, none of which is empty.
+  /// Appends the pieces of a row, none of which is empty. `row` is from 0 to `size() - 1`.
   void add_pieces(std::int64_t row, std::vector<Piece>& pieces) const;
 
  private:
-  /// Gives rows of their own to these documents.
+  /// Packs a group of documents into rows that no other group shares.
   void fit(std::span<const std::int64_t> group);
 
   std::vector<std::int64_t> starts_;
@@ -40,7 +40,8 @@ class Packing {
   std::int64_t size_ = 0;
   std::int64_t rows_together_ = 1;
   std::uint64_t hash_;
-  /// Empty if documents are split. Otherwise they stand row after row, beside where each row begins.
+  /// These list the documents of each row in turn, and where each row begins in that list. Both are empty if
+  /// documents are split.
   std::vector<std::int64_t> members_;
   std::vector<std::int64_t> row_starts_;
 };

@@ -22,10 +22,10 @@ struct Part {
   explicit Part(const TensorDict& data);
   explicit Part(std::shared_ptr<const Dataset> data);
 
-  /// Of a column's rows where they lie, or of those that a `Dataset` returns. Absent for a guest,
-  /// which a `Ragged` is.
+  /// Returns the layout of a column's rows where they lie, or of the rows that a `Dataset` returns. A guest,
+  /// such as a `Ragged`, has none.
   std::optional<RowLayout> layout(std::size_t field) const;
-  /// Null for another field.
+  /// Returns null for a field that is not ragged.
   const Ragged* ragged(std::size_t field) const { return ragged_in(columns[field]); }
 
   /// The rows of each field, contiguous and on the host, and an undefined tensor for a guest in memory.
@@ -33,20 +33,20 @@ struct Part {
   std::vector<Leaf> read(std::span<const std::int64_t> rows) const;
 
   std::int64_t length;
-  /// The keys and batch shapes, over leaves that only hold their places if it is a `Dataset`.
+  /// The keys and batch shapes. For a `Dataset`, the leaves are only placeholders.
   TensorDict structure;
   std::vector<Key> keys;
-  /// Those of a `Dataset` have no rows.
+  /// The columns of a `Dataset` have no rows.
   std::vector<Leaf> columns;
-  /// If set, its columns have no rows, and it is the parts which this gives that are read.
+  /// If this is set, the columns have no rows, and the rows are read from the parts that the cache gives.
   std::shared_ptr<ChunkCache> chunks;
   std::shared_ptr<const Dataset> dataset;
   std::vector<FieldInfo> dataset_fields;
-  /// By field, the bytes of guests that hold only numbers. Their columns have no rows.
+  /// The bytes of the guests that hold only numbers, by field. The columns of those fields have no rows.
   std::map<std::size_t, ElementBytes> as_bytes;
-  /// What the `Dataset` reads its rows from, if it is one of ours.
+  /// The source that the `Dataset` reads its rows from, if it is one of the library's own.
   std::shared_ptr<const Source> under;
-  /// About how many of its rows in a row may each read from anywhere in one stretch of that source.
+  /// About how many consecutive rows may each read from anywhere in the same stretch of `under`.
   std::int64_t rows_together = 1;
 };
 

@@ -87,7 +87,8 @@ void ReadAhead::stop() {
   if (!threads_.empty()) outside_host([this] { threads_.clear(); });
 }
 
-// The chunks are let go of here, since a thread that came late to it would leave the cache without room.
+// The chunks are released here and not by the threads, since one that came late would leave the cache without
+// room.
 void ReadAhead::move_on(std::int64_t next) {
   std::vector<std::vector<ChunkCache::Held>> let_go;
   Lock lock(mutex_);
@@ -154,7 +155,8 @@ bool ReadAhead::read_one(Lock& lock) {
   if (!stage->is_over && held) {
     stage->held.push_back(std::move(held));
   } else {
-    // After a failure the others might each take as long to fail, and the loop would wait for them all.
+    // After a failure the stage's other chunks are left unread. Each might take as long to fail, and the loop
+    // would wait for them all.
     stage->begun = stage->chunks.size();
     lock.unlock();
     held.reset();

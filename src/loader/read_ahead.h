@@ -24,7 +24,7 @@ bool warn_of_thrashing(const Source& source, std::span<const std::int64_t> rows)
 /// keeps a failure to itself, since the batch that needs the chunk will try again.
 class ReadAhead {
  public:
-  /// The source and the epoch outlive it. `next` is the loop's next batch.
+  /// The source and the epoch must outlive this object. `next` is the loop's next batch.
   ReadAhead(const Source& source, const Epoch& epoch, std::int64_t next, int num_threads);
   ReadAhead(const ReadAhead&) = delete;
   ReadAhead& operator=(const ReadAhead&) = delete;
@@ -40,7 +40,7 @@ class ReadAhead {
   using Lock = std::unique_lock<std::mutex>;
 
   void work();
-  // Each of these does one piece of work, for which it unlocks, or returns false.
+  // Each of these does one piece of work with the lock released, or returns false if there is none.
   bool forget_used_up(Lock& lock);
   bool read_one(Lock& lock);
   bool look_further(Lock& lock);
@@ -54,8 +54,8 @@ class ReadAhead {
   /// Whether a chunk that the loop has passed would only take memory from then on.
   bool forgets_;
 
-  // Only the thread that is looking uses these: where it has come to, in rows or batches, and what it has
-  // met.
+  // Only the thread that is looking ahead uses these: how far it has come, in rows or batches, and the chunks
+  // that it has met.
   std::int64_t looked_ = 0;
   std::set<ChunkId> met_;
 

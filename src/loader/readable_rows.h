@@ -18,17 +18,18 @@ class ReadableRows {
  public:
   explicit ReadableRows(const Source& source) : source_(source) {}
 
-  /// Throws `NoRowsLeft`.
+  /// Throws `NoRowsLeft` if no row can be read.
   BatchRows operator()(const std::vector<std::int64_t>& asked, const Workplace& place);
 
  private:
-  /// The chunk that has all of the row, if one has.
+  /// Returns the chunk that holds the whole row, if there is one.
   std::optional<ChunkId> only_chunk(std::int64_t row) const;
   /// Gives the rows of broken chunks their faults.
   void mark_broken(std::span<const std::int64_t> rows, std::span<std::string> faults) const;
 
   const Source& source_;
-  /// Why each could not be read, so that it is not tried for each of its rows. `fork_safe_mutex` guards it.
+  /// Why each broken chunk could not be read, so that it is not tried again for each of its rows.
+  /// `fork_safe_mutex` guards the map.
   std::map<ChunkId, std::string> broken_;
 };
 

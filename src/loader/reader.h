@@ -10,14 +10,15 @@ namespace batchtree {
 
 struct Source;
 
-/// Takes a turn to its fields, and those through the ops that lead their steps.
+/// A reader turns a `Turn` into fields, and takes those through the ops that lead their steps.
 class Reader {
  public:
   /// What a pass needs to know to work ahead within its memory.
   struct Demand {
-    /// The most batches that it is of use to have in flight.
+    /// The largest number of batches that is worth having in flight.
     std::int64_t window = 1;
-    /// Of the fields whose size is known beforehand, and whether there are others.
+    /// `row_bytes` is the size of a row in the fields whose size is known beforehand. `varies` says whether
+    /// there are other fields.
     double row_bytes = 0;
     bool varies = true;
   };
@@ -26,13 +27,13 @@ class Reader {
 
   virtual Demand demand(int num_threads) const = 0;
   virtual const Finish& finish_of(const Turn& turn) const = 0;
-  /// What it reads, if that has chunks to be read ahead.
+  /// Returns the reader's source, if that has chunks to be read ahead.
   virtual const Source* chunked_source() const { return nullptr; }
 
-  /// Several threads call it at once, so it touches no guest but a `Ragged`. `made` comes with its masks'
-  /// places.
+  /// Several threads call this at once, so it must touch no guest but a `Ragged`. `made` arrives with places
+  /// for its masks.
   virtual void read(const Turn& turn, const Workplace& place, Prefetcher::Batch& made) const = 0;
-  /// What only the iterating thread can do. It gives a leaf for each field of the finish.
+  /// Does the part that only the iterating thread can do, and returns a leaf for each field of the finish.
   virtual std::vector<Leaf> receive(const Turn& turn, std::int64_t rows, const Workplace& place,
                                     Prefetcher::Batch& made) const = 0;
 };
@@ -40,7 +41,7 @@ class Reader {
 /// Where one field's ops put the masks that they make.
 std::vector<Leaf>& masks_of(Prefetcher::Batch& made, std::size_t field);
 
-/// For fields that were put together elsewhere, as a stream's and a Python dataset's are.
+/// Reads fields that were collated elsewhere, as those of a stream or of a Python dataset are.
 class Collated final : public Reader {
  public:
   /// Unless it `reads_ahead`, a turn is drawn only when the loop asks, and the threads share its rows.

@@ -12,7 +12,7 @@ namespace batchtree {
 /// piece, and a table has the piece in which each run begins.
 class RowFinder {
  public:
-  /// The first row of each piece, and then the length.
+  /// `starts` has the first row of each piece, followed by the total length.
   explicit RowFinder(std::vector<std::int64_t> starts = {0}) : starts_(std::move(starts)) {
     constexpr std::int64_t kRunsPerPiece = 8;
     while (length() >> run_bits_ > kRunsPerPiece * std::ssize(starts_)) ++run_bits_;

@@ -133,7 +133,7 @@ class Weighted final : public Sampler {
   }
 
  private:
-  // The largest is 1, so that their sum is finite.
+  // Scales the weights so that the largest is 1, which keeps their sum finite.
   std::vector<double> scaled_weights() const {
     const Tensor plain = weights_.to(Device()).to(DType::float64).contiguous();
     const std::span<const double> given = plain.values<const double>();

@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::int64_t kWidestMatrix = 1 << 14;
 
-/// The bytes of a row, or 0 unless it is narrow and its values follow each other.
+/// Returns the size of a row, or 0 unless the row is narrow and contiguous.
 std::int64_t narrow_bytes(const Leaf& leaf) {
   if (leaf.guest() != nullptr) return 0;
   const Tensor& column = leaf.tensor();
@@ -43,7 +43,7 @@ void spread(NarrowColumn column, Range rows, std::byte* matrix, std::int64_t str
 
 void fill_matrix(std::span<const NarrowColumn> columns, std::int64_t rows, std::byte* matrix,
                  std::int64_t stride) {
-  // So that the matrix's rows stay in the nearest cache until every column has been written.
+  // The rows go in blocks that stay in the nearest cache until every column has been written.
   const std::int64_t step = std::max<std::int64_t>((std::int64_t{16} << 10) / stride, 16);
   for (std::int64_t first = 0; first < rows; first += step) {
     const Range some{first, std::min(step, rows - first)};
@@ -77,7 +77,7 @@ TensorDict side_by_side(const TensorDict& rows) {
     width += nbytes;
   }
   if (columns.size() < kFewest) return rows;
-  // From the widest elements down, so that each is aligned.
+  // The widest elements go first, so that each is aligned.
   std::ranges::stable_sort(columns, std::greater(), &NarrowColumn::alignment);
   std::vector<std::int64_t> offsets(leaves.size(), -1);
   std::int64_t stride = 0;
@@ -131,7 +131,7 @@ SharedStarts::SharedStarts(std::span<const std::shared_ptr<const Part>> parts,
   starts_.resize(places.size());
   for (std::size_t i = 0; i < places.size(); ++i)
     starts_[i] = leads[places[i].part].of(places[i].row) - leads[0].first;
-  // More would leave the cache before it was read.
+  // A larger prefetch would leave the cache before it was read.
   if (std::ssize(starts_) * leads[0].stride > std::int64_t{4} << 20) return;
   const std::byte* const first = lead->tensor().data() + lowest;
   for (const std::int64_t start : starts_) cpu::prefetch(first + start, leads[0].stride);

@@ -18,19 +18,19 @@ class Sieve {
   /// `faults` are those of the turn's `rows` so far, as in a `Workplace`.
   Sieve(const Turn& turn, std::int64_t rows, std::vector<std::string> faults);
 
-  /// It is valid until the next `sift`.
+  /// The workplace is valid until the next `sift`.
   Workplace workplace(Draws draws, const BufferPool& pool, int threads) {
     return {draws, pool, threads, gaps_, faults_};
   }
 
   /// Whether every row has failed.
   bool is_empty() const;
-  /// If rows have failed since the last call: the others, which are from now on the batch.
+  /// If rows have failed since the last call, this drops them from the batch and returns the rest.
   std::optional<Rows> sift();
 
   std::int64_t rows() const { return rows_; }
   std::int64_t skipped() const { return std::ssize(gaps_); }
-  /// Which of the turn's rows are left, or none if they all are.
+  /// Lists the turn's rows that are left. The list is empty until a row has been dropped.
   std::span<const std::int64_t> kept() const { return kept_; }
 
  private:

@@ -20,7 +20,7 @@ class Mixing;
 struct Place {
   std::int64_t part;
   std::int64_t row;
-  /// Whether it stands in a window for a row outside the episode.
+  /// Whether this row pads a window, in place of one outside the episode.
   bool is_pad = false;
 };
 
@@ -43,7 +43,7 @@ struct Source {
 
   const std::vector<Key>& keys() const { return parts[0]->keys; }
   bool has_windows() const { return window > 0 || frames; }
-  /// Whether its rows are windows that have a place for each frame.
+  /// Whether the rows are windows that have a place for each frame.
   bool is_scattered() const { return has_windows() && !is_run; }
   std::int64_t places_per_row() const {
     if (frames) return std::ssize(frames->offsets);
@@ -54,31 +54,35 @@ struct Source {
     return frames && frames->fields[field].has_axis ? std::ssize(frames->fields[field].places) : window;
   }
 
-  /// `row` as `route` takes it. A negative one counts from the end. Throws `OutOfRangeError`.
+  /// Returns `row` as `route` takes it. A negative row counts from the end, and one that is out of range
+  /// throws `OutOfRangeError`.
   std::int64_t resolve(std::int64_t row) const;
 
   /// Writes `places_per_row()` places. A negative row counts from the end. Throws `OutOfRangeError`.
   void locate(std::int64_t row, Place* places) const;
 
-  /// Of the rows as `BatchRows::gather` finds them. Absent for a guest, and on a GPU.
+  /// Returns the layout of the rows as `BatchRows::gather` finds them. A guest, or a field on a GPU, has
+  /// none.
   std::optional<RowLayout> layout(std::size_t field) const;
-  /// Of the rows where they lie in `column`, which stands for one of the only part's. It is not scattered.
+  /// Returns the layout of the rows where they lie in `column`, which stands for a column of the only part.
+  /// The source must not be scattered.
   RowLayout layout_over(const Tensor& column) const;
 
-  /// Whether it has chunks, or a part that reads from some.
+  /// Whether the source has chunks, or a part that reads from some.
   bool rests_on_chunks() const;
 
-  /// A copy for a view to change, under which a mixture has only the rows of its first epoch.
+  /// Returns a copy for a view to change. In the copy, a mixture has only the rows of its first epoch.
   Source inside_view() const;
 
   /// Adds the parts of `other`, if its fields are like these. The caller sets `length` and `route`.
   void append(const Source& other);
 
-  /// For parts whose memory never moves: notes where it is, so that a batch need not ask each row's part.
+  /// Records where each part's memory is, so that a batch need not ask each row's part. The memory must never
+  /// move.
   void fix_addresses();
 
   Shape batch_shape(std::int64_t rows) const;
-  /// `fields`, one for each key, as a dict like the source's with `rows` rows.
+  /// Puts `fields`, one for each key, into a dict like the source's with `rows` rows.
   TensorDict assemble(std::vector<Leaf> fields, std::int64_t rows) const;
 
   /// A hash of the fields' keys, dtypes and shapes, and of where a few rows lie. It reads no values.
@@ -88,28 +92,29 @@ struct Source {
   std::int64_t length;
   /// The length of a window, or 0 if the rows are not windows or have offsets.
   std::int64_t window = 0;
-  /// Given if they have offsets or padding.
+  /// This is set if the windows have offsets or padding.
   std::shared_ptr<const Frames> frames{};
   /// Whether a window's rows follow each other in one part, so that its first place tells them all. Such a
   /// source is direct.
   bool is_run = false;
-  /// Given if it is a mixture, whose drawn indices are then rows too.
+  /// This is set if the source is a mixture, whose drawn indices are then valid rows too.
   std::shared_ptr<const Mixing> mixing{};
   /// The views that such a mixture draws from.
   std::shared_ptr<const std::vector<DataView>> mixed{};
-  /// Whether it has a mixture inside, some of whose rows it will never give.
+  /// Whether the source has a mixture inside, some of whose rows it will never give.
   bool holds_mixture_back = false;
   /// Whether a kernel can read each stored row where it lies. Otherwise the rows are first copied together.
   bool is_direct = parts[0]->dataset == nullptr && parts[0]->as_bytes.empty();
-  /// Whether any of its parts has them.
+  /// Whether any of the parts has chunks.
   bool has_chunks = false;
-  /// `locate` for a row in range. Empty if the rows are those of the only part.
+  /// Does the work of `locate` for a row that is in range. It is empty if the rows are those of the only
+  /// part.
   std::function<void(std::int64_t row, Place* places)> route{};
-  /// `ends_within` for a subset or a concatenation, which asks the views that it is made of.
+  /// Does the work of `ends_within` for a subset or a concatenation, by asking the views that it is made of.
   std::function<std::vector<std::int64_t>(const WindowOptions&)> inner_ends{};
-  /// A hash of all the indices of the subsets that it is made of, or 0 if there are none.
+  /// A hash of all the indices of the subsets that the source is made of, or 0 if there are none.
   std::uint64_t choice = 0;
-  /// Null, or those of each field in each part.
+  /// The addresses of each field in each part, or null until `fix_addresses` is called.
   std::shared_ptr<const std::vector<std::vector<RowAddresses>>> fixed_addresses{};
 };
 
@@ -131,11 +136,11 @@ class SubsetIndices {
     return listed_.empty() ? static_cast<std::int64_t>(first_ + step_ * static_cast<std::uint64_t>(i))
                            : listed_[i];
   }
-  /// The same for the same indices, however they were given.
+  /// Equal indices hash alike, however they were given.
   std::uint64_t hash() const;
 
  private:
-  // Unsigned, so that absurd indices wrap.
+  // These are unsigned, so that absurd indices wrap instead of overflowing.
   std::uint64_t first_ = 0;
   std::uint64_t step_ = 0;
   std::int64_t count_;

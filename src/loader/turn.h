@@ -16,21 +16,21 @@ namespace batchtree {
 struct Turn {
   /// The position of its first row's draws.
   std::int64_t first = 0;
-  /// The state once it has been handed over.
+  /// The state's position once the batch has been handed over.
   std::int64_t end = 0;
   bool is_last = false;
   Note note{};
 
-  /// For `Gather`.
+  /// The indices that `Gather` reads.
   std::vector<std::int64_t> rows{};
-  /// For `Collated`: the fields that have steps, and those steps.
+  /// The fields that have steps, and those steps, which `Collated` reads.
   std::vector<Leaf> fields{};
   std::shared_ptr<const Finish> finish{};
   /// Whatever else the pass's driver needs to put the batch together.
   std::shared_ptr<void> rest{};
-  /// How many rows those have, or 0 if single rows cannot be left out of them.
+  /// The number of rows in `fields`, or 0 if single rows cannot be left out of them.
   std::int64_t collated_rows = 0;
-  /// The places of the rows that were left out before they were put together, and why each was.
+  /// The places of the rows that were left out before collation, and why each was.
   std::vector<std::int64_t> gaps{};
   std::vector<std::string> faults{};
 
@@ -47,8 +47,9 @@ class Feed {
  public:
   virtual ~Feed() = default;
 
-  /// Nothing at the end. The numbers rise by one from 0, except that after an interrupt the pass goes back to
-  /// `oldest`, the first that has not reached the loop. If it throws, it is asked for the same number again.
+  /// Returns the next turn, or nothing at the end. The numbers rise by one from 0, except that after an
+  /// interrupt the pass goes back to `oldest`, the first that has not reached the loop. If it throws, it is
+  /// asked for the same number again.
   virtual std::optional<Turn> turn(std::int64_t number, std::int64_t oldest) = 0;
 };
 

@@ -7,7 +7,7 @@
 
 namespace batchtree {
 
-/// The offsets from a window's own row that it takes lie from `lowest` to `highest`, and 0 is among them.
+/// The lowest and highest offset that a window takes from its own row. The range includes 0.
 struct WindowReach {
   std::int64_t lowest;
   std::int64_t highest;
@@ -23,9 +23,9 @@ class WindowStarts {
 
   std::int64_t size() const { return starts_.size(); }
   bool pads() const { return pads_; }
-  /// The row at offset 0 of a window from 0 to `size() - 1`.
+  /// Returns the row at offset 0 of a window. `window` is from 0 to `size() - 1`.
   std::int64_t operator[](std::int64_t window) const { return starts_[window] + lead_; }
-  /// What bounds the window at `row`.
+  /// Returns the rows that bound the window at `row`.
   Episode bounds(std::int64_t row) const {
     return pads_ ? episodes_.around(row) : Episode{0, episodes_.end()};
   }

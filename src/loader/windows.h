@@ -8,7 +8,8 @@
 
 namespace batchtree {
 
-/// The windows that `starts` lists, whose reach is that of `offsets`, or if `length` is positive of that.
+/// Views the windows that `starts` lists. They have `length` rows if that is positive, and otherwise the rows
+/// at `offsets`.
 DataView windows_at(const DataView& data, WindowStarts starts, std::int64_t length,
                     const std::vector<FieldOffsets>& offsets);
 

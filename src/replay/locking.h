@@ -6,8 +6,8 @@
 
 namespace batchtree {
 
-/// Calls `work(gate)` with `gate_`, and if it `overwrites` also with `rows_`. Long work, and any waiting, is
-/// done without the host's lock. Short work keeps that, since getting it back may take milliseconds.
+/// Calls `work(gate)` holding `gate_`, and `rows_` too if the work `overwrites`. Long work, and any waiting,
+/// is done without the host's lock. Short work keeps that lock, since getting it back may take milliseconds.
 template <class Work>
 void StepStore::locked(double nbytes, bool overwrites, const Work& work) const {
   constexpr double kLongBytes = 1 << 18;

@@ -20,10 +20,11 @@ double sum_of_line(const double* x) {
   return ((x[0] + x[1]) + (x[2] + x[3])) + ((x[4] + x[5]) + (x[6] + x[7]));
 }
 
-/// Larger for a smaller mass, except that it is 0 for none.
+/// Returns a number that is larger for a smaller mass, except that a mass of 0 gives 0.
 std::uint64_t smallness(double mass) { return 0 - std::bit_cast<std::uint64_t>(mass); }
 
-/// 1 if `point` lies past `mass`, which is then taken off it. A branch would be guessed wrong half the time.
+/// If `point` lies past `mass`, subtracts the mass and returns 1. There is no branch, since it would be
+/// mispredicted half the time.
 std::int64_t passes(double& point, double mass) {
   const std::uint64_t is_past = point >= mass ? 1 : 0;
   point -= std::bit_cast<double>(std::bit_cast<std::uint64_t>(mass) & (0 - is_past));
@@ -114,7 +115,7 @@ void PriorityTree::set(std::span<const std::int64_t> slots, std::span<const doub
       kept += std::exchange(previous, line >> kLineBits) != line >> kLineBits ? 1 : 0;
     }
     line_count = std::exchange(kept, 0);
-    // Few changes alter a least, so this list soon runs out.
+    // Few changes alter a minimum, so this list soon runs out.
     for (std::int64_t i = 0; i < changed_count; ++i) {
       const std::int64_t line = changed[i];
       const std::uint64_t least = least_in_line(below, line);

@@ -13,24 +13,24 @@ namespace batchtree {
 /// always made afresh from its parts, so the tree is a function of the masses alone and nothing drifts.
 class PriorityTree {
  public:
-  /// No sum of these overflows.
+  /// No sum of masses up to this limit overflows.
   static constexpr double kMostMass = 1e280;
 
   /// The masses are 0 at first. Memory is touched only up to the highest slot that has been set.
   explicit PriorityTree(std::int64_t slots);
 
-  /// Each mass is from 0 to `kMostMass`. Of two for one slot, the later stays.
+  /// Each mass must be from 0 to `kMostMass`. If a slot is given twice, the later mass wins.
   void set(std::span<const std::int64_t> slots, std::span<const double> masses);
-  /// Asks memory for what `set` will need of a slot that has been set before.
+  /// Prefetches what `set` will need for a slot that has been set before.
   void prefetch(std::int64_t slot) const;
 
-  /// Up to the highest slot that has been set.
+  /// Returns the masses up to the highest slot that has been set.
   std::span<const double> masses() const { return {levels_[0].sums, static_cast<std::size_t>(used_)}; }
   double total() const;
-  /// The least mass above 0, of which there is one.
+  /// Returns the least mass above 0. There must be one.
   double least() const;
 
-  /// Independent draws in proportion to mass, whose total is above 0.
+  /// Draws slots independently, in proportion to their mass. The total must be above 0.
   void draw(RandomKey key, std::span<std::int64_t> slots) const;
 
  private:
@@ -47,7 +47,7 @@ class PriorityTree {
   void descend(RandomKey key, std::span<std::int64_t> slots) const;
   std::uint64_t least_in_line(std::size_t level, std::int64_t line) const;
 
-  /// From the slots up to a level of one line.
+  /// The levels run from the slots up to a level of one line.
   std::vector<Level> levels_;
   std::int64_t used_ = 0;
   std::vector<std::int64_t> lines_, changed_;

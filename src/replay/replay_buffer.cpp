@@ -54,7 +54,7 @@ struct ReplayBuffer::Readers {
     if (options.device) backend_for(*options.device);
     auto made = std::make_shared<const Compiled>(store, options);
     lock.lock();
-    // The old one is freed once the lock is.
+    // The old reader moves to `found`, so that it is freed after the lock is released.
     found = std::exchange(latest, made);
     lock.unlock();
     return made;

@@ -190,7 +190,8 @@ Leaf SampleReader::lead_copy(std::size_t field, const Leaf& copy, std::int64_t f
   if (transforms_[field].steps().empty())
     return leading.size() == 1 ? copy : copy.derived(copy.tensor().reshape(leading.followed_by(own)));
 
-  // The loader's own windows tell the ops which axis is time. There is one, for a slice's frames too.
+  // The loader's own windows tell the ops which axis is time. A slice's steps and their frames share that one
+  // axis.
   const std::int64_t rows = leading[0], window = element_count(leading.from(1));
   TensorDict stacked(Shape{rows * window});
   stacked.set(layout_->keys[field], copy);
@@ -270,7 +271,7 @@ void SampleReader::add_info(const Drawn& drawn, double beta, Sample& sample) con
   const std::span<float> weights = sample.weight.values<float>();
   if (drawn.rarities.empty()) std::ranges::fill(weights, 1.0F);
   std::ranges::transform(drawn.rarities, weights.begin(), [beta](double rarity) {
-    // The narrower power takes half the time, but its range is short.
+    // The power takes half the time in float32, but tiny values need float64's range.
     return rarity > 1e-30 ? std::pow(static_cast<float>(rarity), static_cast<float>(beta))
                           : static_cast<float>(std::pow(rarity, beta));
   });

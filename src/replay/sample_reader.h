@@ -15,10 +15,10 @@ class SampleReader {
  public:
   struct Sample {
     Shape batch_shape;
-    /// One for each field of the layout, after all its steps.
+    /// There is a leaf for each field of the layout, after all its steps.
     std::vector<Leaf> fields{};
     std::vector<std::pair<Key, Leaf>> masks{};
-    /// As in a `ReplaySample`, on the host, if they were asked for.
+    /// These are as in a `ReplaySample`, but on the host, and are set only if they were asked for.
     Tensor index{}, weight{}, discount{};
   };
 
@@ -35,17 +35,18 @@ class SampleReader {
   bool delivers() const { return delivers_; }
 
   Sample read(std::int64_t rows, std::optional<double> beta, bool with_info) const;
-  /// The fields and the masks, which it takes, as one dict.
+  /// Moves the sample's fields and masks into one dict.
   TensorDict assemble(Sample& sample) const;
 
  private:
   /// Fields that come from the same steps, in one gather.
   struct Take {
     bool is_from_final;
-    /// Empty for the step itself.
+    /// The list is empty if only the step itself is taken.
     std::vector<std::int64_t> offsets;
-    /// Whether they are only copied at first. The frames of a row are apart in the ring and must come
-    /// together to share their draws, and ops that go row by row are too slow to hold up the writers.
+    /// Whether the fields are only copied at first, and transformed later. The frames of a row are apart in
+    /// the ring and must come together to share their draws, and ops that go row by row are too slow to hold
+    /// up the writers.
     bool is_copied;
     std::vector<std::size_t> fields{};
     std::unique_ptr<Gather> gather{};
@@ -55,7 +56,8 @@ class SampleReader {
   std::int64_t steps_summed(const Episode& episode) const { return std::min(n_step_->steps, episode.end); }
   std::vector<std::int64_t> slots_of(const Take& take, const Drawn& drawn) const;
   Tensor returns_of(const Drawn& drawn) const;
-  /// From a row for each step and offset, through the field's leading ops, to the batch's shape.
+  /// Takes a copy with a row for each step and offset through the field's leading ops, and gives it the
+  /// batch's shape.
   Leaf lead_copy(std::size_t field, const Leaf& copy, std::int64_t frames, const Shape& batch_shape,
                  Draws draws, std::vector<Leaf>& masks) const;
   void add_info(const Drawn& drawn, double beta, Sample& sample) const;
@@ -71,7 +73,7 @@ class SampleReader {
   std::vector<Take> takes_;
   bool wants_episodes_;
   bool delivers_ = true;
-  /// What is gathered for each step that is drawn.
+  /// The bytes that are gathered for each step that is drawn.
   double step_bytes_ = 0;
 };
 

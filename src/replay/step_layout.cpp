@@ -53,7 +53,8 @@ Tensor cast_without_loss(const Tensor& values, DType dtype) {
     const std::int64_t infinities = infinities_in(cast);
     is_kept = infinities == 0 || infinities == infinities_in(values);
   } else {
-    // The way back misses a change of sign, and float64 a change in the lowest bits.
+    // Both checks are needed: casting back misses a change of sign, and float64 misses a change in the lowest
+    // bits.
     is_kept = equal(cast.to(given), values) && equal(cast.to(DType::float64), values.to(DType::float64));
   }
   if (!is_kept) {
@@ -86,7 +87,8 @@ StepLayout::StepLayout(const TensorDict& steps, const Shape& leading, std::span<
     });
   }
 
-  // Narrow fields come first, to be asked for together, and larger elements before smaller, to need no gaps.
+  // Narrow fields come first, so that they are prefetched together. Larger elements come before smaller ones,
+  // which leaves no gaps.
   constexpr std::int64_t kNarrow = 512;
   std::vector<Field*> order;
   order.reserve(fields.size());

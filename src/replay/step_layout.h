@@ -16,25 +16,25 @@ struct StepLayout {
   struct Field {
     DType dtype;
     Shape shape;
-    /// Of a batch of it.
+    /// The format of a batch of the field.
     Format format;
-    /// That of a `Leaf::Origin`.
+    /// The field's `Leaf::Origin::kind`.
     std::uint8_t kind;
     std::int64_t nbytes;
     std::int64_t offset = 0;
   };
 
-  /// From steps whose leaves have `leading` axes before their own.
+  /// Takes the layout from steps whose leaves have `leading` axes before their own.
   StepLayout(const TensorDict& steps, const Shape& leading, std::span<const Key> end_keys);
 
-  /// Each field of `steps`, in its dtype, contiguous and on the host. Throws, naming the field, unless they
-  /// have these fields and no others, under the axes of `leading`.
+  /// Returns each field of `steps` in the layout's dtype, contiguous and on the host. Throws, naming the
+  /// field, unless the steps have exactly the layout's fields, under the axes of `leading`.
   std::vector<Tensor> conformed(const TensorDict& steps, const Shape& leading) const;
 
   /// Sets each of `is_last` whose step ends an episode. `values` has where each field's values begin.
   void mark_ends(std::span<const std::byte* const> values, std::span<std::uint8_t> is_last) const;
 
-  /// A field of the first `rows` records in `records`.
+  /// Views one field of the first `rows` records in `records`.
   Leaf column(std::size_t field, const std::shared_ptr<Storage>& records, std::int64_t rows) const;
   /// A dict like a step's, from a leaf for each field.
   TensorDict assemble(std::vector<Leaf> leaves, const Shape& batch_shape) const;
@@ -49,7 +49,8 @@ struct StepLayout {
   std::int64_t record_bytes = 0;
 };
 
-/// `values` in `dtype`. Throws `DTypeError` if that would change one by more than rounding to a float does.
+/// Casts `values` to `dtype`. Throws `DTypeError` if that would change a value by more than rounding to a
+/// float does.
 Tensor cast_without_loss(const Tensor& values, DType dtype);
 
 }  // namespace batchtree

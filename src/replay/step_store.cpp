@@ -99,7 +99,7 @@ void StepStore::write(const TensorDict& steps, bool is_many) {
   if (layout() == nullptr) {
     auto first = std::make_unique<const StepLayout>(steps, leading, options_.ends);
     if (count == 0) return;
-    // Steps that are refused must not fix the fields.
+    // The flags are checked first, because steps that are refused must not fix the fields.
     std::vector<Tensor> flags(first->fields.size(), Tensor::empty({0}, DType::boolean));
     for (const std::size_t field : first->ends)
       flags[field] = steps.leaves()[field].to_tensor().to(Device()).contiguous();
@@ -200,7 +200,8 @@ void StepStore::update_priority(const Tensor& index, const Tensor& priority) {
       fail<ArgumentError>("expected finite priorities of at least 0 but got {} at position {}", priorities[i],
                           i);
     }
-    // The tree's place never changes once there is a step, and this hint overlaps with the power.
+    // The tree's memory never moves once there is a step, so it can be prefetched without the lock while the
+    // power is computed.
     tree_->prefetch(slots[i] % capacity_);
     masses[i] = std::pow(priorities[i], *options_.alpha);
     if (!is_mass(masses[i]))

@@ -28,9 +28,9 @@ struct ReplayState {
   std::int64_t samples = 0;
   /// The highest priority so far, to the power of alpha.
   double highest_mass = 1;
-  /// Without fields until a step has been added.
+  /// The dict has no fields until a step has been added.
   TensorDict steps{};
-  /// With alpha: each slot's priority to that power, as float64.
+  /// If there is an alpha, this holds each slot's priority to that power, as float64.
   Tensor masses{};
 };
 
@@ -39,9 +39,10 @@ struct Drawn {
   RandomKey key{};
   std::vector<std::int64_t> steps{};
   std::vector<std::int64_t> slots{};
-  /// If they were asked for: each step's episode, counted from that step in its own environment.
+  /// Each step's episode, counted from that step in its own environment. It is filled only on request.
   std::vector<Episode> episodes{};
-  /// If they were asked for and there are priorities: the least mass over each step's own.
+  /// The buffer's least mass divided by each step's own. It is filled only on request, and if there are
+  /// priorities.
   std::vector<double> rarities{};
 };
 
@@ -51,7 +52,7 @@ class StepStore {
  public:
   struct Request {
     std::int64_t rows;
-    /// Of a slice, or 0 for single steps.
+    /// The length of a slice, or 0 for single steps.
     std::int64_t length;
     bool wants_episodes;
     bool wants_rarities;
@@ -60,7 +61,8 @@ class StepStore {
   };
 
   StepStore(std::int64_t capacity, ReplayOptions options);
-  /// Throws for a state that no buffer could have had. It calls `copied` with the bytes of each piece.
+  /// Restores a state, calling `copied` with the size of each piece that it copies. Throws for a state that
+  /// no buffer could have had.
   StepStore(const ReplayState& state, const std::function<void(std::int64_t)>& copied);
 
   std::int64_t capacity() const { return capacity_; }
@@ -71,9 +73,9 @@ class StepStore {
   /// The axes that the leaves of one `add` have before their own.
   Shape step_axes() const { return options_.envs ? Shape{lanes()} : Shape(); }
 
-  /// Null until a step has been added, and then always the same.
+  /// Returns null until a step has been added, and from then on the same layout.
   const StepLayout* layout() const { return fixed_layout_; }
-  /// A field of every slot, once there is a layout. Its elements may be read only under `draw`.
+  /// Views one field of every slot. There must be a layout, and the elements may be read only inside `draw`.
   Leaf column(std::size_t field) const { return layout()->column(field, records_, capacity_); }
   /// The slot that is `distance` steps of the same environment from `slot`. Both steps are held.
   std::int64_t slot_at(std::int64_t slot, std::int64_t distance) const {
@@ -81,16 +83,18 @@ class StepStore {
     return slot < 0 ? slot + capacity_ : slot >= capacity_ ? slot - capacity_ : slot;
   }
 
-  /// One step of each environment, or if `is_many` any number along a first axis.
+  /// Adds one step of each environment or, if `is_many`, any number of them along a first axis.
   void write(const TensorDict& steps, bool is_many);
-  /// The same for `count` steps that are known to fit the layout, from where each field's values begin.
+  /// Adds `count` steps that are known to fit the layout. `values` says where each field's values begin.
   void append(std::span<const std::byte* const> values, std::int64_t count);
 
-  /// Calls `read` while no step can be overwritten. It may not have the host's lock, and must not want it.
+  /// Draws steps, and calls `read` while no step can be overwritten. `read` may run without the host's lock,
+  /// and must not take it.
   Drawn draw(const Request& request, const std::function<void(const Drawn&)>& read);
   void update_priority(const Tensor& index, const Tensor& priority);
 
-  /// Calls `use` without the host's lock, while nothing can change. The state is of views.
+  /// Calls `use` without the host's lock, while nothing can change. The state's tensors are views of the
+  /// store.
   void with_state(const std::function<void(const ReplayState&)>& use) const;
 
  private:

@@ -52,7 +52,7 @@ Tensor compare_strings(bool wants_equal, const Tensor& a, const Tensor& b) {
   return result;
 }
 
-// Nothing to promote, broadcast, move or label.
+// Whether the operands need no promoting, broadcasting, moving or labelling.
 bool are_alike(const Operand& a, const Operand& b) {
   const Tensor &x = a.tensor(), &y = b.tensor();
   return x.dtype() == y.dtype() && (x.dtype() == DType::float32 || x.dtype() == DType::float64) &&

@@ -16,7 +16,7 @@ namespace {
 
 using Registry = std::map<std::string, std::shared_ptr<const Backend>>;
 
-// Guarded by `fork_safe_mutex`. Never destroyed, since tensors may outlive statics.
+// `fork_safe_mutex` guards the registry. It is never destroyed, since tensors may outlive statics.
 Registry& registry() {
   static auto* const backends = new Registry{
       {"cpu", std::shared_ptr<const Backend>(std::shared_ptr<void>(), &cpu::backend())},

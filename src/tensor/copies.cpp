@@ -15,7 +15,7 @@ void run_copy(const Tensor& target, const Tensor& source) {
       .map(MapOp::copy, unpacked(target.dtype()), target.shape(), array_of(target), {&input, 1});
 }
 
-// Whatever the strides: the bytes under the view cross, and the same view is taken of them.
+// Copies the bytes under the view to the host and takes the same view of them, so any strides will do.
 Tensor on_host(const Tensor& tensor) {
   if (tensor.device().is_cpu()) return tensor;
   const DType dtype = tensor.dtype();

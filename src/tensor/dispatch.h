@@ -10,7 +10,7 @@
 /// The way from a tensor to its backend's kernels.
 namespace batchtree {
 
-/// Throws `ArgumentError` if the backend has none.
+/// Throws `ArgumentError` if the backend has no kernels.
 const Kernels& kernels_for(const Device& device);
 
 ArrayRef array_of(const Tensor& tensor);
@@ -19,7 +19,7 @@ ArrayRef array_of(const Tensor& tensor);
 RowSource rows_at(const Tensor& tensor, std::span<const std::int64_t> indices, std::int64_t stride);
 /// `tensor` has a first axis, and `indices` are in its range.
 RowSource rows_of(const Tensor& tensor, std::span<const std::int64_t> indices);
-/// The whole tensor as the only row.
+/// Presents the whole tensor as a single row.
 RowSource one_row_of(const Tensor& tensor);
 
 /// Gathers `rows`, each made of the tensor's axes from `first_axis` on, under the axes of `leading`.
@@ -28,14 +28,14 @@ Tensor gather_rows(const Tensor& tensor, const RowSource& rows, int first_axis, 
 /// A contiguous tensor of an unpacked dtype over the start of `memory`, which is large enough.
 Tensor tensor_over(std::shared_ptr<void> memory, const Shape& shape, DType dtype);
 
-/// `copy`, which is fresh and holds elements of `source`, with the table that its strings are in.
+/// Gives `copy`, a fresh tensor that holds elements of `source`, the string table of `source`.
 Tensor with_strings_of(const Tensor& source, Tensor copy);
 
-/// `source`'s strings as numbers in the table of `target`, to which it adds them.
+/// Adds the strings of `source` to the table of `target`, and returns them as entries of that table.
 Tensor in_table_of(const Tensor& target, const Tensor& source);
 
-/// Whether it is one run of plain bytes on the host, and too short to share among threads. Setting up a
-/// kernel for such a tensor would cost more than copying it.
+/// Whether the tensor is one run of plain bytes on the host, and too short to share among threads. Setting up
+/// a kernel for such a tensor would cost more than copying it.
 inline bool is_small_block(const Tensor& tensor) {
   if (!tensor.defined() || !tensor.storage()->is_on_host() || !is_ordinary(tensor.dtype())) return false;
   std::int64_t count = 1;
@@ -45,7 +45,7 @@ inline bool is_small_block(const Tensor& tensor) {
   return count > 0 && count < 2 * kElementsPerThread;
 }
 
-/// With one element standing for each expanded axis.
+/// Returns a view that keeps only one element along each expanded axis.
 Tensor without_repeats(Tensor tensor);
 
 /// Throws `ArgumentError` unless `target` can be written to.
@@ -54,14 +54,14 @@ void check_writable(const Tensor& target);
 /// Throws `ArgumentError` if `value` is a plain number that storing in an ordinary `dtype` would mangle.
 void check_storable(const Operand& value, DType dtype);
 
-/// `input`, or a copy of it if writing to `out` element by element could change it before it is read.
-/// It is broadcast to `out`'s shape.
+/// Returns `input` broadcast to the shape of `out`. It is copied if writing to `out` element by element could
+/// change it before it is read.
 Tensor safe_to_read(const Tensor& input, const Tensor& out);
 
-/// 0, 1, 2, ... along `axis` of `shape`, as int64 with every other axis of size 1.
+/// Returns 0, 1, 2, ... along `axis` of `shape`, as int64 with every other axis of size 1.
 Tensor positions_along(const Shape& shape, int axis);
 
-/// `stack` if `stacks`, else `cat`.
+/// Does the work of `stack` if `stacks` is set, and otherwise of `cat`.
 Tensor join(std::span<const Tensor* const> tensors, int axis, bool stacks);
 
 /// An index tensor as contiguous int64 on the host. Throws `OutOfRangeError` unless it holds integers.

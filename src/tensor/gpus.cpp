@@ -38,7 +38,7 @@ void share_across_streams(const Tensor& tensor) {
 void use_on_stream(const Tensor& tensor, std::uintptr_t stream) {
   tensor.check_defined();
   const cuda::Gpu& gpu = gpu_for("use_on_stream", tensor.device());
-  // First, since it may allocate the memory and queue its clearing.
+  // This comes first, since it may allocate the memory and queue its clearing.
   share_across_streams(tensor);
   // CUDA's and DLPack's other name for the default stream.
   constexpr cuda::Stream kLegacy = 1;

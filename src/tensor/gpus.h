@@ -5,7 +5,8 @@
 
 namespace batchtree {
 
-/// Null unless the device is of a registered GPU backend. It throws if that has no such device.
+/// Returns null unless the device belongs to a registered GPU backend. Throws if that backend has no such
+/// device.
 const cuda::Gpu* find_gpu(const Device& device);
 
 }  // namespace batchtree

@@ -10,8 +10,8 @@ namespace batchtree {
 /// The dtype in which kernels work on values of `dtype`.
 DType compute_dtype(DType dtype);
 
-/// `Kernels::map` on tensors, which broadcast to `out` and may overlap it. An input without axes may be on
-/// any device, and the others are on `out`'s.
+/// Runs `Kernels::map` on tensors, which broadcast to `out` and may overlap it. An input without axes may be
+/// on any device, and the others must be on that of `out`.
 void map_into(const Tensor& out, MapOp op, DType compute, std::initializer_list<Tensor> inputs);
 
 }  // namespace batchtree

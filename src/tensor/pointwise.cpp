@@ -15,7 +15,7 @@
 #include "tensor/promotion.h"
 
 #ifdef __APPLE__
-// Apple's headers declare it only under _REENTRANT.
+// Apple's headers declare lgamma_r only under _REENTRANT.
 extern "C" double lgamma_r(double, int*);
 #endif
 
@@ -86,7 +86,7 @@ Tensor power(Operands x) {
   });
 }
 
-// With the sign of the divisor.
+// The remainder has the sign of the divisor.
 Tensor floored_remainder(Operands x) {
   const DType dtype = result_type(x[0], x[1]);
   const auto floored = [](auto rest, auto b) { return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest; };

@@ -30,12 +30,13 @@ std::string format_element(const Tensor& element, int precision) {
                      format_real(std::abs(value.imag()), precision));
 }
 
-/// Lays the values out as NumPy does. A first pass finds the widest, to which the second aligns them.
+/// Lays the values out as NumPy does. It prints twice: once to find the widest value, and again to align the
+/// rest to it.
 class Printer {
  public:
   Printer(const Tensor& tensor, int precision) : precision_(precision), rank_(tensor.rank()) {
     if (tensor.numel() > kLongest) {
-      // Three at each end of every axis, or fewer where many axes would multiply that.
+      // Three values are shown at each end of every axis, or fewer where many axes would multiply that.
       edge_ = 3;
       while (edge_ > 1 && shown(tensor.shape()) > 10 * kLongest) --edge_;
     }

@@ -4,10 +4,11 @@
 
 namespace batchtree {
 
-/// Boolean, integer, float and complex, from 0 to 3. Throws `DTypeError` for what is not a number.
+/// Returns 0 for boolean, 1 for integer, 2 for float and 3 for complex. Throws `DTypeError` for a dtype that
+/// is not numeric.
 int category_of(DType dtype);
 
-/// float32 for booleans and integers.
+/// Returns float32 for booleans and integers, and any other numeric dtype as it is.
 DType as_float(DType dtype);
 
 }  // namespace batchtree

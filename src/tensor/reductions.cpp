@@ -58,11 +58,11 @@ class Reduction {
   }
 
  private:
-  // In the dtype of `start`, which broadcasts to the results with every axis kept.
+  // Reduces in the dtype of `start`, which broadcasts to the results with every axis kept.
   Tensor run(MapOp op, const Tensor& start) const {
     Shape shape = input_.shape();
     for (int axis = 0; axis < shape.size(); ++axis) shape[axis] = reduced_[axis] ? 1 : shape[axis];
-    // Laid out as the input is, so that both are walked forwards.
+    // The totals are laid out as the input is, so that both are walked forwards.
     const Dims order = memory_order(input_.strides());
     Tensor totals =
         Tensor::empty(shape.permuted(order), start.dtype(), input_.device()).permute(order.inverse());

@@ -8,7 +8,7 @@
 /// The backends by name, whether or not they have a device. Asking starts no driver.
 namespace batchtree {
 
-/// Null if there is none.
+/// Returns null if no backend has this name.
 const Backend* find_backend(const std::string& name);
 
 std::vector<std::string> registered_backends();

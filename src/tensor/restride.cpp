@@ -50,7 +50,8 @@ Tensor Restride::operator()(const Tensor& tensor) const {
   }
   if (grows) {
     element_count(view.shape_);
-    // The stride that torch gives a new axis of size 1, from which its kernels guess a memory format.
+    // A new axis of size 1 gets the stride that torch would give it, because torch's kernels guess a memory
+    // format from that.
     for (int axis = shape_.size() - 1; axis >= 0; --axis) {
       if (steps_[axis] != 0 || shape_[axis] != 1) continue;
       view.strides_[axis] = axis + 1 == view.rank() ? 1 : view.strides_[axis + 1] * view.shape_[axis + 1];

@@ -15,7 +15,7 @@ struct Selection::Term {
   int axis;
   int axis_count;
   bool is_mask;
-  /// Row-major among those axes.
+  /// The positions are row-major among those axes.
   std::vector<std::int64_t> positions;
   Shape shape;
 };

@@ -62,7 +62,7 @@ Tensor in_table_of(const Tensor& target, const Tensor& source) {
   // A table that others read is never changed, and one that is mostly overwritten text is dropped.
   if (table.use_count() != 1 || table->size() > 2 * std::ssize(entries) + 16) {
     auto own = std::make_shared<StringTable>();
-    // Worked out aside, so that running out of memory leaves the target whole.
+    // The entries are rewritten in a copy, so that running out of memory leaves the target whole.
     std::vector<std::int64_t> kept(entries.begin(), entries.end());
     move_entries(kept, table.get(), *own);
     std::ranges::copy(kept, entries.begin());

@@ -1,4 +1,4 @@
-// A tensor's making, its storage and single elements.
+// This file makes tensors, manages their storage and accesses single elements.
 #include "batchtree/tensor/tensor.h"
 
 #include <numeric>
@@ -59,7 +59,7 @@ Tensor Tensor::empty(const Shape& shape, DType dtype, const Device& device) {
   Tensor tensor;
   tensor.strides_ = contiguous_strides(shape, info(dtype).per_byte);
   if (!is_ordinary(dtype)) return allocated(shape, tensor.strides_, dtype, device, false);
-  // It fits its storage by construction, which a dict of many small leaves should not pay to check.
+  // The tensor fits its storage by construction, so a dict of many small leaves need not pay for the check.
   tensor.storage_ =
       std::make_shared<Storage>(backend_for(device), device, element_count(shape) * item_size(dtype), false);
   tensor.shape_ = shape;

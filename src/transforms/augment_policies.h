@@ -7,7 +7,7 @@
 /// the values that torchvision gives them.
 namespace batchtree::augment {
 
-/// Those before `posterize` go either way. Only AutoAugment inverts.
+/// The moves before `posterize` get a random sign. Only AutoAugment uses `invert`.
 enum class Move : std::uint8_t {
   shear_x,
   shear_y,
@@ -29,9 +29,9 @@ using enum Move;
 
 struct PolicyStep {
   Move move;
-  /// Its probability.
+  /// The step's probability, in tenths.
   int tenths;
-  /// Of ten.
+  /// The magnitude's bin, out of ten.
   int bin = 0;
 };
 

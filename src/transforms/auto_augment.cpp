@@ -16,12 +16,12 @@ namespace {
 
 using augment::Move;
 
-// Each one nests a call in a row's work.
+// The number of ops is limited because each nests a call in a row's work.
 constexpr std::int64_t kMostAugmentOps = 100;
 constexpr std::int64_t kMostMagnitudeBins = std::int64_t{1} << 20;
 constexpr std::int64_t kDrawnMoves = static_cast<std::int64_t>(Move::identity) + 1;
 
-/// The strongest of each change.
+/// The strongest magnitude of each change.
 struct AugmentRange {
   double shear;
   /// A shift is so many pixels plus this share of the side.

@@ -25,7 +25,7 @@ Op::Branch branch_of(std::string_view name, const Transform& transform) {
   return branch;
 }
 
-/// All but its `choose`.
+/// Makes an op that has branches. The caller sets its `choose`.
 Op branching_op(std::string_view name, const std::vector<Transform>& transforms) {
   Op op{.name = name, .describe = {}, .reach = Op::Reach::size};
   op.takes_bytes = true;
@@ -51,7 +51,7 @@ Op choosing_op(std::string_view name, const std::vector<Transform>& transforms, 
   return op;
 }
 
-/// For joined datasets that each have their own transform.
+/// Chooses the branch by the row's part, for joined datasets that each have their own transform.
 Op by_part_op(const std::vector<Transform>& transforms, std::vector<std::int64_t> branch_of_part) {
   Op op = branching_op("ByPart", transforms);
   for (const Op::Branch& branch : op.branches)

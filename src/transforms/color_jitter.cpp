@@ -99,7 +99,7 @@ Op color_jitter_op(const ColorJitterOptions& options, bool like_pillow = false) 
         order_ending_with(axes.shape().size(), {axes.channel_axis(), axes.height_axis(), axes.width_axis()});
     RowLayout layout = input.layout;
     layout.strides = contiguous_strides(layout.shape.permuted(order)).permuted(order.inverse());
-    // Contrast depends on every pixel.
+    // The whole image is made whatever the crop, because contrast depends on every pixel.
     return LazyRow{layout, [=, make = input.make](const std::optional<Box>&) {
                      return jittered(make({}).permute(order), changes, context).permute(order.inverse());
                    }};

@@ -24,7 +24,7 @@ Transform::Step sometimes_recolored(std::string_view name, Recoloring change, do
   check_probability(name, p);
   const auto on_row = [=](const LazyRow& input, const RowContext& context) {
     if (context.key.chance(p)) return recolored(input, change, context.scratch);
-    // An error must not wait for the row that happens to be chosen.
+    // The row is checked even so, because an error must not wait for a row that happens to be chosen.
     planes_to_recolor(input.layout, change);
     return input;
   };

@@ -1,4 +1,4 @@
-// The ops with which torchvision turns a picture into a tensor. Here the picture is one already.
+// torchvision uses these ops to turn a PIL image into a tensor. Here the image is a tensor already.
 #include "batchtree/transforms/ops.h"
 #include "core/fail.h"
 #include "transforms/op.h"

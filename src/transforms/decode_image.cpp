@@ -48,7 +48,7 @@ RowLayout layout_of_pixels(DType dtype, const Shape& channels_last, bool batched
 }
 
 struct EncodedImage {
-  /// The stored pixels, of which those in the region are set.
+  /// Decodes the stored pixels. Only those in the wanted region are set.
   Tensor decoded(const Shape& shape, DType dtype, const codecs::DecodeOptions& wanted) const {
     const codecs::FallbackRequest request{static_cast<int>(options.mode), false, wanted.reduction,
                                           options.max_pixels};

@@ -55,7 +55,7 @@ Tensor FusedPass::run(const Tensor& source, std::span<const std::int64_t> rows,
 }
 
 Tensor FusedPass::run(const Tensor& source, const RowSource& rows, const Workplace& place) const {
-  // Less is done sooner than a thread wakes.
+  // A smaller piece would be done before another thread has woken.
   constexpr std::int64_t kBytesPerPiece = std::int64_t{1} << 19;
   const std::int64_t nbytes = element_count({rows.size(), output_row_bytes_});
   Tensor result = output_over(place.pool.take(nbytes), rows.size());

@@ -20,7 +20,7 @@ struct PlacedOp {
 
 /// The layout of a batch's rows, or of a sample taken whole.
 RowLayout layout_anywhere(const Tensor& tensor, bool batched);
-/// The same, for the CPU to read. Throws `ArgumentError` for a tensor elsewhere.
+/// Works like `layout_anywhere`, but throws `ArgumentError` unless the tensor is on the CPU.
 RowLayout layout_of(const Tensor& tensor, bool batched);
 
 /// A run of ops as a plan for rows of one layout, and the rows that it gives.
@@ -28,7 +28,7 @@ struct PlannedOps {
   /// Throws, naming the op, if the ops do not suit the layout.
   PlannedOps(std::span<const PlacedOp> ops, const RowLayout& input);
 
-  /// As "float32 [N, 3]".
+  /// Returns text such as "float32 [N, 3]".
   std::string describe_output() const;
 
   plan::Plan plan;
@@ -37,7 +37,8 @@ struct PlannedOps {
   Format format;
 };
 
-/// A gather and a run of ops, compiled for rows of one layout. Several threads may run it at once.
+/// A fused kernel: a gather and a run of ops, compiled for rows of one layout. Several threads may run it at
+/// once.
 class FusedPass {
  public:
   /// Throws, naming the op, if the ops do not suit the layout.
@@ -47,13 +48,13 @@ class FusedPass {
   const PlannedOps& planned() const { return planned_; }
   const Kernel& kernel() const { return *kernel_; }
   std::int64_t output_row_bytes() const { return output_row_bytes_; }
-  /// The kernel's output for that many rows, in the unpacked dtype.
+  /// Views `memory` as the kernel's output for `rows` rows, in the unpacked dtype.
   Tensor output_over(std::shared_ptr<void> memory, std::int64_t rows) const;
 
-  /// The chosen rows of `source`, finished, in a buffer from the pool. If the layout is not batched,
-  /// `source` is the only row and `rows` is ignored.
+  /// Runs the kernel on the chosen rows of `source`, into a buffer from the pool. If the layout is not
+  /// batched, `source` is the only row and `rows` is ignored.
   Tensor run(const Tensor& source, std::span<const std::int64_t> rows, const Workplace& place) const;
-  /// The same for rows that the caller has located. Their strings, if any, are those of `source`.
+  /// Runs the kernel on rows that the caller has located. Their strings, if any, are those of `source`.
   Tensor run(const Tensor& source, const RowSource& rows, const Workplace& place) const;
 
  private:

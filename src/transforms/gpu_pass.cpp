@@ -26,7 +26,7 @@ Leaf GpuPass::run(const Leaf& leaf, const Tensor& view, bool batched, const Work
   std::vector<std::int64_t> indices(batched ? view.size(0) : 0);
   std::iota(indices.begin(), indices.end(), 0);
   const RowSource rows = batched ? rows_of(view, indices) : one_row_of(view);
-  // An item's draws follow each other, so a batch with gaps is several.
+  // A shipment's item has consecutive draws, so a batch with gaps needs several items.
   std::vector<cuda::Shipment::Item> items;
   std::vector<std::int64_t> firsts;
   for (std::int64_t first = 0; first < rows.size() || items.empty(); first += items.back().rows) {

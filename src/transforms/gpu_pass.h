@@ -9,7 +9,7 @@
 
 namespace batchtree {
 
-/// What a `FusedPass` is to the CPU, for a `cuda::Shipment` to run.
+/// The GPU's counterpart of a `FusedPass`, for a `cuda::Shipment` to run.
 class GpuPass {
  public:
   explicit GpuPass(PlannedOps planned);
@@ -17,12 +17,12 @@ class GpuPass {
   const PlannedOps& planned() const { return planned_; }
   const cuda::RowProgram& program() const { return program_; }
 
-  /// The array for the program to write, with `leading` before a row's axes.
+  /// Allocates the array that the program writes, with `leading` before a row's axes.
   Landing land(std::uint8_t kind, const Shape& leading, const Device& device) const;
-  /// The result, given that array once the program has been queued.
+  /// Turns the landed array into the result. Call it once the program has been queued.
   Leaf finished(Leaf landed) const;
 
-  /// Every row of `leaf`, whose elements `view` shows.
+  /// Runs the program on every row of `leaf`, whose elements `view` shows.
   Leaf run(const Leaf& leaf, const Tensor& view, bool batched, const Workplace& place) const;
 
  private:

@@ -14,7 +14,7 @@ struct InterpolationKind {
   cpu::Filter filter;
 };
 
-// In the order of `Interpolation`.
+// The entries are in the order of `Interpolation`.
 constexpr auto kInterpolations = std::to_array<InterpolationKind>({
     {"bilinear", cpu::Filter::triangle},
     {"nearest", cpu::Filter::nearest},

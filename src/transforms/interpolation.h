@@ -11,11 +11,11 @@
 /// What resizing and warping share.
 namespace batchtree::transforms {
 
-/// Whose bits an op gives. The usual are Pillow's for uint8 and torch's for other dtypes. Before version 13,
-/// Pillow resized the width first whatever the sizes.
+/// Says whose results an op reproduces bit for bit. `usual` means Pillow's for uint8 and torch's for other
+/// dtypes. `pillow_12` is Pillow before version 13, which resized the width first whatever the sizes.
 enum class Arithmetic : std::uint8_t { usual, pillow, pillow_12, torch };
 
-/// The argument "arithmetic", which may be left out.
+/// Reads the optional argument "arithmetic".
 Arithmetic arithmetic_of(const OpArguments& given);
 
 std::string_view name_of(Interpolation interpolation);

@@ -15,7 +15,8 @@ using codecs::Box;
 /// A row whose layout is known before its values are worked out. Each op wraps the row before it, so that
 /// what the last crop keeps can be traced back to the decoder.
 struct LazyRow {
-  /// A tensor of `layout`. Given a box on its height and width, the values outside may be anything.
+  /// Makes a tensor of `layout`. If a box on its height and width is given, the values outside the box may be
+  /// anything.
   using Make = std::function<Tensor(const std::optional<Box>& needed)>;
 
   static LazyRow of(const Tensor& tensor, Format format, bool batched);
@@ -36,8 +37,8 @@ struct RowContext {
   std::int64_t part = 0;
 };
 
-/// An uninitialised tensor of an unpacked dtype. Its buffer's size is rounded up, so that tensors whose
-/// shapes vary can reuse each other's.
+/// Returns an uninitialised tensor of an unpacked dtype. The buffer's size is rounded up, so that tensors of
+/// varying shapes can reuse each other's buffers.
 Tensor pooled_tensor(const BufferPool& pool, const Shape& shape, DType dtype);
 
 /// The order of axes that puts `last` at the end.

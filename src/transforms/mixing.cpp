@@ -39,7 +39,7 @@ bool is_plainly_stored(const Tensor& rows) {
 
 /// Faulting in fresh memory costs more than the mixing, so the results of earlier batches are reused.
 Tensor result_like(const Tensor& rows, const BufferPool& pool) {
-  // The batch in the loop's hands, and the one that it is about to drop.
+  // The pool needs room for the batch in the loop's hands, and for the one that the loop is about to drop.
   pool.make_room_for(2 * rows.nbytes());
   return tensor_over(pool.take(rows.nbytes()), rows.shape(), rows.dtype()).with_format(rows.format());
 }
@@ -64,7 +64,7 @@ Tensor blended(const Tensor& rows, double share, const BufferPool& pool) {
   if (is_plainly_stored(rows) && rows.dtype() == DType::float32 && rows.is_contiguous())
     return blended_in_one_pass(rows, share, pool);
   const Tensor out = rows * share;
-  // A few rows at a time, so that their product stays in cache.
+  // The rows go a few at a time, so that their product stays in cache.
   const std::int64_t count =
       std::max<std::int64_t>(1, (1 << 14) / std::max<std::int64_t>(element_count(rows.shape().from(1)), 1));
   with_previous_rows(out, rows, [&](const Tensor& own, const Tensor& other) {

@@ -20,7 +20,7 @@ class OpArguments {
 
   virtual ~OpArguments() = default;
 
-  /// False for one that is left out or None.
+  /// Returns false for an argument that is left out or None.
   virtual bool has(Name name) const = 0;
   virtual bool is_text(Name name) const = 0;
   virtual std::string text(Name name) const = 0;

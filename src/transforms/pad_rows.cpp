@@ -13,7 +13,7 @@ namespace batchtree {
 namespace {
 
 constexpr std::int64_t kMaxPaddedLength = std::int64_t{1} << 40;
-// How far ahead rows are asked for, and how much of each. The processor follows on from there.
+// These say how many rows ahead are prefetched, and how much of each. The processor follows on from there.
 constexpr std::size_t kPaddedRowsAhead = 2;
 constexpr std::int64_t kPaddedBytesAhead = 1024;
 
@@ -53,7 +53,8 @@ PaddedRows pad_rows(std::span<const std::span<const std::byte>> rows, DType dtyp
       Tensor::empty({std::max<std::int64_t>(leading[1] * element_count(item_shape), 1)}, dtype);
   std::visit(
       [&](auto value) {
-        // A copy would wrap it, and -100 would no longer mark what a loss ignores.
+        // A negative value is refused, since a copy would wrap it and -100 would no longer mark what a loss
+        // ignores.
         if (value < 0 && is_integer(dtype) && !is_signed_integer(dtype))
           fail<ArgumentError>("{} cannot hold the value {}; put ToDtype(\"int64\") first", name(dtype),
                               value);

@@ -10,7 +10,7 @@ namespace batchtree {
 
 struct PaddedRows {
   Tensor values;
-  /// Undefined unless the options name one.
+  /// The mask is undefined unless the options name one.
   Tensor mask;
 };
 

@@ -13,7 +13,7 @@
 namespace batchtree {
 namespace {
 
-/// What `slot` holds if it `fits`, or else what `make` gives, which then takes its place.
+/// Returns what `slot` holds if it `fits`, and otherwise replaces that with the result of `make`.
 template <class T, class Fits, class Make>
 std::shared_ptr<const T> cached(std::shared_ptr<const T>& slot, const Fits& fits, const Make& make) {
   std::unique_lock lock(fork_safe_mutex());
@@ -22,7 +22,7 @@ std::shared_ptr<const T> cached(std::shared_ptr<const T>& slot, const Fits& fits
   if (found && fits(*found)) return found;
   std::shared_ptr<const T> made = make();
   lock.lock();
-  // The old one is freed once the lock is.
+  // The old value moves to `found`, so that it is freed after the lock is released.
   found = std::exchange(slot, made);
   lock.unlock();
   return made;

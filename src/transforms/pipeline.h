@@ -20,21 +20,21 @@ struct NamedFunction {
   Leaf operator()(const Leaf& leaf) const { return call(leaf); }
 };
 
-/// A field's steps as stages: fused ops, then a function, then fused ops again, and so on.
+/// A field's steps as stages: fused ops, then a callable, then fused ops again, and so on.
 class Pipeline {
  public:
   /// Fields at different positions draw different random numbers.
   Pipeline(const Transform& transform, std::uint64_t field_position, bool batched);
 
-  /// The ops before the first function, which a loader fuses with its gather.
+  /// Compiles the ops before the first callable, which a loader fuses with its gather.
   FusedPass compile_leading_ops(const RowLayout& input) const { return {stages_.front().ops, input}; }
   PlannedOps plan_leading_ops(const RowLayout& input) const { return {stages_.front().ops, input}; }
 
-  /// The same for rows that are ragged, or for any rows if it `leads_by_row()`.
+  /// Prepares the leading ops for rows that are ragged, or for any rows if the pipeline `leads_by_row()`.
   RowPass leading_ops_by_row() const { return RowPass(stages_.front().ops); }
   bool leads_by_row() const { return RowPass::is_needed_for(stages_.front().ops); }
 
-  // These two add to `masks` those that their ops make.
+  // `lead` and `finish` append the masks that their ops make to `masks`.
 
   /// Runs the leading ops on rows that are together already. `format` is that of `leaf` if it has none of its
   /// own. Several threads may call it at once with a `Ragged`, or with a tensor on the host.
@@ -48,17 +48,18 @@ class Pipeline {
   bool has_leading_ops() const { return !stages_.front().ops.empty(); }
   bool has_functions() const { return stages_.size() > 1; }
 
-  /// An indented line for each stage, whose ops run `where`. If a gather is named, the leading ops are part
-  /// of it: of `gather`, or if that is null of a `RowPass`.
+  /// Returns an indented line for each stage, saying that its ops run `where`. If `gather_name` is given, the
+  /// leading ops are shown as part of that gather: fused as in `gather`, or row by row if that is null.
   std::string explain(std::string_view where, std::string_view gather_name = "",
                       const PlannedOps* gather = nullptr) const;
 
  private:
   struct Stage {
-    /// Empty in the first stage only.
+    /// Only the first stage has no function.
     Transform::Function function{};
     std::vector<PlacedOp> ops{};
-    /// Made when first needed, the first for the layout seen last. `fork_safe_mutex()` guards the pointers.
+    /// These are made when first needed, and `compiled` is for the layout seen last. `fork_safe_mutex()`
+    /// guards the pointers.
     mutable std::shared_ptr<const FusedPass> compiled{};
     mutable std::shared_ptr<const RowPass> by_row{};
   };

@@ -10,7 +10,8 @@ namespace batchtree {
 /// A row of uint8 or floats, seen as images whose channels each lie in a plane. Floats are seen as float32.
 class Planes {
  public:
-  /// Throws for another dtype, or if there is no height or width. A row of only those has one channel.
+  /// Throws for another dtype, or if the row has no height or width. A row with only those two axes has one
+  /// channel.
   explicit Planes(const RowLayout& layout);
 
   std::int64_t channels() const { return has_channel_axis_ ? shape_[shape_.size() - 3] : 1; }
@@ -21,8 +22,8 @@ class Planes {
   /// Fills the second tensor from the first. Both are contiguous and not empty, and end in height and width.
   using Work = std::function<void(const Tensor& from, const Tensor& to)>;
 
-  /// The row that `work` makes of `input`, with so many channels. If it `is_pointwise`, only the pixels that
-  /// are wanted of the result are asked of the input.
+  /// Returns the row that `work` makes of `input`, with the given number of channels. If the work
+  /// `is_pointwise`, only the pixels that are wanted of the result are asked of the input.
   LazyRow map(const LazyRow& input, std::int64_t channels, bool is_pointwise, const BufferPool* scratch,
               Work work) const;
 

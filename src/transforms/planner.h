@@ -10,21 +10,22 @@
 
 namespace batchtree {
 
-/// The rows that a pass reads.
+/// The layout of the rows that a kernel reads.
 struct RowLayout {
   DType dtype;
   Shape shape;
   Strides strides;
-  /// Of the tensor that is given: the batch, or the sample if not `batched`.
+  /// The format of the tensor that is given: the batch, or the sample if not `batched`.
   Format format;
   bool batched;
-  /// If the rows are windows, that of the column whose rows are their frames.
+  /// If the rows are windows, this is the format of the column that their frames come from.
   Format frame_format = Format::unspecified;
 
   bool operator==(const RowLayout&) const = default;
 };
 
-/// Of windows of that many `rows`, or if that is 0 of the rows. The strides are left to the caller.
+/// Returns the layout of windows of `frames` rows, or `rows` itself if that is 0. The caller sets the
+/// strides.
 RowLayout in_windows(RowLayout rows, std::int64_t frames);
 
 /// Follows a row's dtype, shape and format through a list of ops, and folds what they ask for into as few
@@ -36,9 +37,9 @@ class Planner {
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
   bool batched() const { return batched_; }
-  /// One for each axis of the row, or none if it has no format.
+  /// Returns a letter for each axis of the row, or none if it has no format.
   const std::string& letters() const { return letters_; }
-  /// Of the batch, or of the sample.
+  /// Returns the format of the batch, or of the sample if not `batched`.
   Format format() const;
   Format frame_format() const { return frame_format_; }
   /// The shape as users see it, such as "[N, 3, 32, 32]".
@@ -46,7 +47,7 @@ class Planner {
   /// Whether the values were uint8 and have not been scaled since.
   bool holds_raw_bytes() const { return holds_raw_bytes_; }
 
-  // These throw `ShapeError` if the row has no such axis.
+  // The next three functions throw `ShapeError` if the row has no such axis.
 
   /// `given` counts the batch axis, if there is one.
   int channel_axis(std::optional<int> given = std::nullopt) const;
@@ -62,14 +63,14 @@ class Planner {
   /// Adds a step to the height or the width, filling in its `size_before`. Constant padding has a `fill`.
   void move(int axis, plan::AxisStep step, const std::vector<double>& fill = {});
   void reorder(const Dims& order, std::string letters);
-  /// For a step that keeps the dtype and the shape.
+  /// Ends the segment with a step that keeps the dtype and the shape.
   void end_with(plan::Ending step);
   void one_hot(std::int64_t classes);
 
   const plan::Plan& plan() const { return plan_; }
 
  private:
-  /// The last segment if `suits` it, else a new one.
+  /// Returns the last segment if `suits` accepts it, and otherwise starts a new one.
   template <class Suits>
   plan::Segment& segment(const Suits& suits);
   int spatial_axis(char letter, int from_end, std::string_view what) const;

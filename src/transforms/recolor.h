@@ -10,18 +10,18 @@ namespace batchtree {
 /// follows torchvision's arithmetic for tensors.
 struct Recoloring {
   enum class Kind : std::uint8_t {
-    // The amount is a factor.
+    // For these four, the amount is a factor.
     brightness,
     contrast,
     saturation,
     sharpness,
-    /// A share of a full turn.
+    /// The amount is a fraction of a full turn.
     hue,
-    /// A threshold, in the row's own values.
+    /// The amount is a threshold, in the row's own values.
     solarize,
-    /// A number of bits.
+    /// The amount is a number of bits.
     posterize,
-    /// The number of channels to give, or 0 for as many as there are.
+    /// The amount is the number of channels to give, or 0 to keep as many as there are.
     gray,
     // These have no amount.
     invert,

@@ -88,7 +88,8 @@ class RowChain::Fused {
 
  private:
   std::unique_ptr<Kernel> kernel_;
-  /// What the kernel does first, if that is to crop, pad or flip; and the height and width that it meets.
+  /// The kernel's first crops, pads and flips, if it starts with any, and the height and width that they
+  /// meet.
   std::optional<plan::Window> window_;
   Shape size_;
 };

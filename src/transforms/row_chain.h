@@ -15,14 +15,14 @@ namespace batchtree {
 /// and the latest kernels are kept, so it belongs to one thread.
 class RowChain {
  public:
-  /// The ops and the pool outlive it. `kind` is for the `RowContext`.
+  /// The ops and the pool must outlive the chain. `kind` goes into the `RowContext`.
   RowChain(std::span<const PlacedOp> ops, const BufferPool& scratch, std::uint8_t kind);
 
   /// A row of which all but the values is known.
   struct Prepared {
-    /// Of the result.
+    /// The layout of the result.
     RowLayout layout;
-    /// Writes it, contiguous and unpacked.
+    /// Writes the result, contiguous and unpacked.
     std::function<void(std::byte* out)> write;
   };
 
@@ -32,24 +32,25 @@ class RowChain {
  private:
   class Fused;
   struct Link {
-    /// Null in the first link only.
+    /// The op that cannot fuse. Only the first link has none.
     const PlacedOp* alone = nullptr;
-    /// The ops that follow it.
+    /// The fusing ops that follow `alone`.
     std::span<const PlacedOp> fusing{};
-    /// If `alone` chooses, a chain for each of its branches.
+    /// If `alone` chooses among branches, each has a chain here.
     std::vector<RowChain> branches{};
-    /// The latest first. Random ops may give rows in a few layouts, in any order.
+    /// The kernels that were used last, latest first. Random ops may give rows in a few layouts, in any
+    /// order.
     std::array<std::shared_ptr<const Fused>, 4> kernels{};
 
     const std::shared_ptr<const Fused>& kernel_for(const RowLayout& layout);
   };
 
-  /// All but the ops that fuse at the end.
+  /// Applies every op but those that fuse at the end.
   LazyRow lead(LazyRow row, Draws draws, std::int64_t part);
   LazyRow fuse(Link& link, LazyRow row, Draws draws) const;
 
   std::vector<Link> links_;
-  /// Those of a branch, which the links point into.
+  /// The chain of a branch owns its ops, which the links point into.
   std::shared_ptr<const std::vector<PlacedOp>> own_ops_;
   const BufferPool* scratch_;
   std::uint8_t kind_;

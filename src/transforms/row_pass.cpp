@@ -15,7 +15,7 @@ namespace {
 
 using Ops = std::span<const PlacedOp>;
 
-// What a pass keeps for reuse of the files and pictures between its steps.
+// The limit on the idle scratch memory that is kept for the files and images between ops.
 constexpr std::int64_t kMostIdleScratch = std::int64_t{1} << 30;
 
 Op::Reach reach_of(Ops ops) {
@@ -25,7 +25,8 @@ Op::Reach reach_of(Ops ops) {
   return reach;
 }
 
-/// Ops without padding, on a list of rows. If `frames` is positive, each so many have the same draws.
+/// Runs ops other than padding on a list of rows. If `frames` is positive, each group of that many rows
+/// shares its draws.
 class RowWork {
  public:
   RowWork(Ops ops, const RowList& rows, const Workplace& place, const BufferPool& scratch,
@@ -75,7 +76,7 @@ class RowWork {
     if (ragged_ != nullptr && (count_ == 0 || reach_of(ops_) == Op::Reach::element)) {
       Ragged gathered = loaded();
       if (ops_.empty()) return gathered;
-      // Such ops treat every item alike, so all the rows can pass as one.
+      // Such ops treat every item alike, so all the rows can go through them as one.
       const Tensor values = gathered.values();
       const RowChain::Prepared all =
           chains_[0].prepare(LazyRow::of(values, Format::unspecified, true), place_.draws);
@@ -96,7 +97,7 @@ class RowWork {
   }
 
  private:
-  /// The rows that have failed, which are not defined, are left empty.
+  /// A row that has failed is undefined, and is left empty.
   Ragged joined(std::vector<Tensor> rows) const {
     const auto sound = std::ranges::find_if(rows, &Tensor::defined);
     if (sound == rows.end() && !rows.empty()) throw NoRowsLeft();
@@ -144,7 +145,7 @@ class RowWork {
                               place_.draws);
   }
 
-  /// The batch's row that has it.
+  /// Returns the row of the batch that item `i` belongs to.
   std::int64_t row_of(std::int64_t i) const { return frames_ > 0 ? i / frames_ : i; }
 
   std::string row_name(std::int64_t i) const {
@@ -186,7 +187,7 @@ class RowWork {
   std::int64_t leader_ = 0;
   Workplace place_;
   const BufferPool& scratch_;
-  /// One for each thread.
+  /// Each thread has a chain of its own.
   std::vector<RowChain> chains_;
 };
 
@@ -231,7 +232,7 @@ Tensor as_windows(const Tensor& rows, std::int64_t frames) {
       .reshape(Shape{rows.size(0) / frames, frames}.followed_by(rows.shape().from(1)));
 }
 
-/// `run_by_row`, where a window fails with the first of its frames that does.
+/// Calls `run_by_row` on the frames. A window takes the fault of its first frame that fails.
 Leaf run_on_frames(Ops ops, const RowList& rows, const Workplace& place, const BufferPool& scratch,
                    std::vector<Leaf>& masks, std::int64_t frames) {
   std::vector<std::string> faults;

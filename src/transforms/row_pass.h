@@ -28,13 +28,14 @@ using RowList = std::variant<DenseRows, RaggedRows>;
 /// resize, recolour or pad. Several threads may run it at once.
 class RowPass {
  public:
-  /// Whether even rows of one layout need it for these ops.
+  /// Whether these ops need a `RowPass` even for rows of one layout.
   static bool is_needed_for(std::span<const PlacedOp> ops);
 
   explicit RowPass(std::span<const PlacedOp> ops);
 
-  /// A tensor, unless the rows are ragged and no op sets their size. It adds the masks that ops ask for.
-  /// If `frames` is positive, so many ragged rows make a window, which has one set of draws and one fault.
+  /// Returns a tensor, unless the rows are ragged and no op sets their size. It appends the masks that ops
+  /// ask for. If `frames` is positive, that many ragged rows make a window, which has one set of draws and
+  /// one fault.
   Leaf run(const RowList& rows, const Workplace& place, std::vector<Leaf>& masks,
            std::int64_t frames = 0) const;
 

@@ -10,7 +10,7 @@
 
 namespace batchtree {
 
-/// Where a row stood before the rows at `gaps`, which rise, were left out.
+/// Returns where a row stood before the rows at `gaps` were left out. The gaps are sorted.
 std::int64_t place_among(std::span<const std::int64_t> gaps, std::int64_t row);
 
 /// What ops may use for one batch.
@@ -19,14 +19,15 @@ struct Workplace {
   const BufferPool& pool;
   /// How many threads may share the batch's rows, counting the one that calls.
   int threads = 1;
-  /// The places, rising, of the rows that have been left out of the batch. The others keep their draws.
+  /// The sorted places of the rows that have been left out of the batch. The other rows keep their draws.
   std::span<const std::int64_t> gaps{};
-  /// Empty if a row that fails is to throw. Otherwise for each row why it has failed, or nothing.
+  /// If this is empty, a row that fails throws. Otherwise each row has an entry, which says why it failed or
+  /// is empty.
   std::span<std::string> faults{};
-  /// Empty, or for each row which of the joined datasets it comes from.
+  /// Says which of the joined datasets each row comes from. It may be empty.
   std::span<const std::int64_t> parts{};
 
-  /// Those of a row and of the rows after it, up to `end_of_run(row)`.
+  /// Returns the draws of a row and of the rows after it, up to `end_of_run(row)`.
   Draws draws_from(std::int64_t row) const { return draws.from_row(place_among(gaps, row)); }
   /// The first row after this one that follows a gap, or else `limit`.
   std::int64_t end_of_run(std::int64_t row, std::int64_t limit) const;

@@ -67,7 +67,7 @@ void center_crop_axis(Planner& planner, int axis, std::int64_t size, const PadOp
     pad_axis(planner, axis, -spare / 2, (1 - spare) / 2, options);
     return;
   }
-  // Half of what is spare, with halves rounded to even as torchvision does.
+  // The offset is half of what is spare, with halves rounded to even as torchvision does.
   planner.move(axis,
                {.kind = Kind::crop, .size_after = size, .offset = spare / 2 + (spare % 4 == 3 ? 1 : 0)});
 }

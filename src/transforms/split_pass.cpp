@@ -8,7 +8,7 @@
 namespace batchtree {
 namespace {
 
-/// Just after the last op that works row by row or sets the size.
+/// The cut comes just after the last op that works row by row or sets the size.
 std::size_t cut_for(std::span<const PlacedOp> ops) {
   std::size_t cut = ops.size();
   while (cut > 0 && ops[cut - 1].op->describe && ops[cut - 1].op->reach != Op::Reach::size) --cut;
@@ -44,7 +44,7 @@ SplitPass::Result SplitPass::run(const RowList& rows, const Workplace& place, st
     return {std::move(made), std::move(planned)};
   };
   // The rows may be alike only after the last ops, as photos of 8 and 16 bits are. And what those ops refuse
-  // is an error of a row, which the whole pass names or skips.
+  // is an error of a row, which running all the ops on the CPU names or skips.
   if (!rest().empty()) {
     try {
       if (Result result = through(head_, rest()); !has_one_hot(result.rest.plan)) return result;

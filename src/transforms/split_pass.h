@@ -14,7 +14,7 @@ class SplitPass {
   /// Whether these ops make one tensor of the rows, and add no field.
   static bool suits(std::span<const PlacedOp> ops, bool rows_are_ragged);
 
-  /// Unless it `may_split`, it leaves no op.
+  /// Unless `may_split` is set, no op is left for the GPU.
   SplitPass(std::span<const PlacedOp> ops, bool may_split);
 
   struct Result {

@@ -15,9 +15,9 @@ struct PadTokensOptions {
   std::int64_t min_length = 0;
   std::int64_t multiple_of = 1;
   transforms::Side side = transforms::Side::right;
-  /// 1 where a row has a token, and 0 on the padding.
+  /// The key of a mask that is 1 where a row has a token, and 0 on the padding.
   std::optional<Key> mask{};
-  /// The padded tokens, with -100 wherever one equals `value`.
+  /// The key of the labels, which are the padded tokens with -100 wherever one equals `value`.
   std::optional<Key> labels{};
 };
 

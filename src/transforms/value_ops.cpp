@@ -51,7 +51,7 @@ void scale_to(Planner& planner, DType to) {
     fail<DTypeError>("{} cannot be scaled to {} safely", name(from), name(to));
   }
   if (is_floating(from)) {
-    // Just short of the number of values, so that each of them takes an equal share of [0, 1].
+    // The factor is just short of the number of values, so that each of them takes an equal share of [0, 1].
     planner.cast(arithmetic_dtype(from));
     planner.apply(plan::Multiply{static_cast<double>(highest_value(to)) + 1.0 - 1e-3});
   } else {

@@ -25,7 +25,8 @@ Point mapped(const AffineMatrix& m, double x, double y) {
   return {m[0] * x + m[1] * y + m[2], m[3] * x + m[4] * y + m[5]};
 }
 
-// From the result back to the source, which is sheared, scaled and turned about `centre` and then moved.
+// Returns the map from the result back to the source, which is sheared, scaled and rotated about `centre` and
+// then moved.
 AffineMatrix inverse_of(const Affine& affine, const Point& centre) {
   const double turn = radians(affine.angle), lean_x = std::tan(radians(affine.shear[0]));
   const double shear_y = radians(affine.shear[1]);
@@ -38,7 +39,7 @@ AffineMatrix inverse_of(const Affine& affine, const Point& centre) {
   return m;
 }
 
-// As Python's `round(value, 15)`, for a value from -1 to 1.
+// Rounds a value from -1 to 1 as Python's `round(value, 15)` does.
 double to_15_decimals(double value) {
   std::string digits = fmt::format("{:.15f}", std::abs(value));
   std::erase(digits, '.');
@@ -166,7 +167,7 @@ class Warper {
     return size;
   }
 
-  // In float32, and without what is less than 1e-4 of a pixel.
+  // As torchvision does, this works in float32 and ignores anything below 1e-4 of a pixel.
   double expanded_like_torch(std::size_t axis) const {
     const std::array half{static_cast<float>(width_ / 2), static_cast<float>(height_ / 2)};
     const auto entry = [&](std::size_t column) { return static_cast<float>(matrix_[3 * axis + column]); };
@@ -210,10 +211,10 @@ class Warper {
   /// Puts height and width last. `shape_` is in this order: the input's at first, and then the result's.
   Dims order_;
   Shape shape_;
-  /// Of the input.
+  /// The size of the input.
   double height_ = 0, width_ = 0;
   AffineMatrix matrix_{};
-  /// Counter-clockwise. If there are any, they stand for the matrix.
+  /// The number of counter-clockwise quarter turns. If there are any, they replace the matrix.
   int quarter_turns_ = 0;
 };
 

@@ -13,7 +13,7 @@
 namespace batchtree::transforms {
 
 struct Affine {
-  /// Clockwise.
+  /// The angle is clockwise.
   double angle = 0;
   std::array<double, 2> translate{};
   double scale = 1;
@@ -22,7 +22,7 @@ struct Affine {
 };
 
 struct Rotation {
-  /// Counter-clockwise.
+  /// The angle is counter-clockwise.
   double angle = 0;
   bool expand = false;
   std::optional<std::array<double, 2>> center{};
@@ -30,12 +30,12 @@ struct Rotation {
 
 struct Sampling {
   Interpolation interpolation = Interpolation::nearest;
-  /// One value, one for each channel, or none, which is torchvision's None.
+  /// Holds one value, one for each channel, or none, which stands for torchvision's None.
   std::vector<double> fill{};
   Arithmetic arithmetic = Arithmetic::usual;
 };
 
-/// Throws `ArgumentError`, naming the op, if it suits no image.
+/// Throws `ArgumentError`, naming the op, if the sampling suits no image.
 void check_sampling(std::string_view op, const Sampling& sampling);
 
 LazyRow warped(const LazyRow& input, const Affine& affine, const Sampling& sampling,

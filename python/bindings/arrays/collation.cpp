@@ -82,7 +82,7 @@ class Collation {
     return call_out(nb::getattr(rules_, "rebuilt"), first, fields);
   }
 
-  // Null if their lengths differ.
+  // Returns null if the samples differ in length.
   nb::object of_sequences(std::span<PyObject*> samples) {
     const nb::handle first = samples[0];
     std::vector<nb::object> columns(nb::len(first));

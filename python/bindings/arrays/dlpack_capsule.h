@@ -7,7 +7,8 @@
 
 namespace batchtree::python {
 
-/// For a tensor of an ordinary dtype. Its deleter drops only the memory, so it may be called on any thread.
+/// The tensor must have an ordinary dtype. The capsule's deleter drops only the memory, so any thread may
+/// call it.
 nb::object dlpack_capsule(const Tensor& tensor, DLDevice device);
 
 /// DLPack 1's `DLManagedTensorVersioned`, which older headers lack.
@@ -19,7 +20,7 @@ struct VersionedExport {
   DLTensor dl_tensor{};
 };
 
-/// The same without the capsule. Whoever takes it calls its deleter.
+/// Exports a tensor without wrapping it in a capsule. Whoever takes the result must call its deleter.
 VersionedExport* versioned_export(const Tensor& tensor, DLDevice device);
 
 }  // namespace batchtree::python

@@ -32,7 +32,8 @@ Tensor view_capsule(nb::handle capsule, nb::handle producer) {
     is_writable = described != nullptr && (managed->flags & kReadOnlyFlag) == 0;
   } else if (PyCapsule_IsValid(capsule.ptr(), "dltensor") != 0) {
     described = &static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"))->dl_tensor;
-    // It cannot say whether it may be written to, so NumPy too takes it that it may not.
+    // An unversioned capsule cannot say whether it is writable, so it counts as read-only, as it does in
+    // NumPy.
     is_writable = false;
   }
   if (described == nullptr)

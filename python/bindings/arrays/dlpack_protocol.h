@@ -10,16 +10,16 @@
 /// Both sides of `__dlpack__`, for libraries that the bindings know nothing else about.
 namespace batchtree::python {
 
-/// The elements of an object that has `__dlpack__`, copied only if they are misaligned. Empty if it has
-/// `__array__` too, unless they are bfloat16, which NumPy lacks.
+/// Views the elements of an object that has `__dlpack__`, copying them only if they are misaligned. Returns
+/// nothing if the object has `__array__` too, unless the elements are bfloat16, which NumPy lacks.
 std::optional<Tensor> view_dlpack(nb::handle producer);
 
-/// From the `max_version` that `__dlpack__` was given.
+/// Decides from the `max_version` that `__dlpack__` was given.
 bool takes_versioned_capsule(nb::handle max_version);
 
 struct DLPackOptions {
   bool is_versioned;
-  /// Only a versioned capsule can say so.
+  /// Only a versioned capsule can say that it holds a copy.
   bool is_copied;
 };
 

@@ -9,10 +9,10 @@
 
 namespace batchtree::python {
 
-// DLPack 0.6 has no name for it.
+// DLPack 0.6 has no name for the boolean type code.
 inline constexpr std::uint8_t kDLPackBool = 6;
 
-/// For an ordinary dtype.
+/// The dtype must be ordinary.
 constexpr DLDataType to_dlpack_type(DType dtype) {
   std::uint8_t code = kDLPackBool;
   switch (info(dtype).kind) {

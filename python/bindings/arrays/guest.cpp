@@ -53,9 +53,9 @@ nb::tuple python_index(const std::vector<Index>& parts, Kind kind) {
 /// A selection as indices that mean the same to every framework.
 struct Translation {
   Kind kind;
-  /// One after the other. The second may be None.
+  /// These two indices are applied one after the other. `picks` may be None.
   nb::object view, picks;
-  /// The whole, for what cannot be written to in two steps. Made when it is needed.
+  /// The whole index, for an array that cannot be written to in two steps. It is made when first needed.
   nb::object coordinates{};
   bool steps_back;
 };
@@ -313,7 +313,7 @@ class PythonGuest final : public Guest, public ElementBytesSource, public Uneven
     return leaf_of(call(method, arguments...));
   }
 
-  // `write(objects)`, and what takes the first one's place.
+  // Calls `write(objects)`, and returns the first operand's replacement if it could not change in place.
   template <class Write>
   std::optional<Leaf> written(std::span<const Leaf> operands, const Write& write) const {
     nb::list objects = objects_for(operands);
@@ -341,7 +341,7 @@ class PythonGuest final : public Guest, public ElementBytesSource, public Uneven
     return leaves;
   }
 
-  // Another leaf, as something that this guest's framework takes.
+  // Converts another leaf to an object that this guest's framework takes.
   nb::object object_for(const Leaf& leaf) const {
     if (kind_of(leaf) == Kind::ragged)
       fail<DTypeError>("{} does not go with {}", leaf.guest()->description(), description());
@@ -358,7 +358,7 @@ class PythonGuest final : public Guest, public ElementBytesSource, public Uneven
     return objects;
   }
 
-  // NumPy promotes otherwise than torch does, so the library computes for it.
+  // NumPy's type promotion differs from torch's, so the engine does NumPy's arithmetic.
   bool does_arithmetic() const { return kind_ == Kind::torch || kind_ == Kind::jax; }
   // Only through torch can a gradient enter memory that the library views.
   bool does_the_write(const Leaf& target) const {
@@ -380,7 +380,7 @@ class PythonGuest final : public Guest, public ElementBytesSource, public Uneven
     if (has_dtype_kind(plain, "UTO")) return copy_numpy_strings(plain);
     const std::optional<DType> named = dtype();
     if (!named) return std::nullopt;
-    // By name, which also gives this machine's byte order. ml_dtypes' narrow integers go through their
+    // Converting by name also gives this machine's byte order. ml_dtypes' narrow integers go through their
     // carriers.
     const nb::object own = numpy().attr("array")(plain, nb::arg("dtype") = to_str(name(carrier(*named))),
                                                  nb::arg("order") = "C");
@@ -399,7 +399,7 @@ const PythonGuest& python_guest(const Leaf& leaf) { return static_cast<const Pyt
 
 Leaf guest_leaf(nb::handle array, Kind kind, Standing standing, Format format) {
   auto guest = std::make_shared<PythonGuest>(array, kind, standing, format);
-  // The guest's reference serves both.
+  // The origin shares the guest's reference to the array.
   Leaf::Origin origin{static_cast<std::uint8_t>(kind), std::shared_ptr<void>(guest, array.ptr())};
   return {std::move(guest), std::move(origin)};
 }

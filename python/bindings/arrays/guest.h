@@ -11,21 +11,21 @@ enum class Standing : std::uint8_t {
   /// A torch tensor that the library may well be able to view.
   unexamined,
   settled,
-  /// Settled, and DLPack cannot describe it. Asking costs an exception.
+  /// The array is settled, and DLPack cannot describe it. Asking again would cost an exception.
   opaque,
 };
 
-/// `format` waits for the day that the array is viewed.
+/// The guest remembers `format`, in case the array is viewed later.
 Leaf guest_leaf(nb::handle array, Kind kind, Standing standing, Format format = Format::unspecified);
 
-// For a guest.
+// The leaf must be a guest.
 bool is_unexamined(const Leaf& leaf);
 void settle(const Leaf& leaf);
 Format format_of_guest(const Leaf& leaf);
 
 bool is_non_tensor(nb::handle object);
 
-/// As torch names it.
+/// Returns torch's name for the device.
 nb::str device_name(const Device& device);
 
 }  // namespace batchtree::python

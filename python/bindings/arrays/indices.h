@@ -8,10 +8,10 @@
 
 namespace batchtree::python {
 
-/// From one index or a tuple of them.
+/// Converts one index, or a tuple of them.
 std::vector<Index> to_indices(nb::handle index);
 
-/// Whether it has an array whose values are on another device or are being traced.
+/// Whether the index has an array whose values are on another device or are being traced.
 bool has_foreign_part(nb::handle index);
 
 }  // namespace batchtree::python

@@ -138,7 +138,7 @@ void refresh(Leaf& leaf, Use use) {
   }
   const Tensor tensor = leaf.tensor();
   if (stored && nb::isinstance<Tensor>(stored)) {
-    // It may have been resized.
+    // The Python object may have been resized.
     leaf = Leaf(follow_owner(nb::cast<const Tensor&>(stored)), leaf.origin());
   } else if (goes_to_torch(leaf) && (stored || use == Use::framework || owner_needs_grad(tensor) ||
                                      (use == Use::write && !tensor.storage()->writable()))) {

@@ -6,7 +6,7 @@
 #include "batchtree/dict/ragged.h"
 #include "bindings/base/interpreter.h"
 
-/// Between Python's arrays and the library's leaves.
+/// These functions convert between Python's arrays and the library's leaves.
 namespace batchtree::python {
 
 /// What a leaf goes back to Python as.
@@ -28,18 +28,19 @@ enum class Kind : std::uint8_t {
 
 inline Kind kind_of(const Leaf& leaf) { return static_cast<Kind>(leaf.origin().kind); }
 
-/// Empty for None.
+/// Returns nothing for None.
 std::optional<Kind> to_framework(nb::handle name);
 nb::object framework_name(std::optional<Kind> framework);
 
-/// Empty for anything but an array of one of the frameworks.
+/// Returns nothing unless the object is an array of one of the frameworks.
 std::optional<Kind> array_kind(nb::handle object);
 
 /// An array is kept as it is, without a copy. Numbers, lists and the like first become torch tensors if
 /// `beside_torch`, and NumPy arrays otherwise. Throws `DTypeError` for what is not numeric.
 Leaf to_leaf(nb::handle value, bool beside_torch = false);
 
-/// `to_leaf` for an array. A torch tensor stays a guest until `refresh` looks at it, which many never need.
+/// Works like `to_leaf` for an array. A torch tensor stays a guest until `refresh` looks at it, which many
+/// tensors never need.
 Leaf to_stored_leaf(nb::handle array, Kind kind);
 
 /// What is about to be done with a leaf.
@@ -57,13 +58,14 @@ void refresh(Leaf& leaf, Use use = Use::read);
 /// Whether a leaf that is no guest goes back as a torch tensor.
 bool goes_to_torch(const Leaf& leaf);
 
-/// The same values, to go back as `framework` if one is given. They are shared where it allows.
+/// Returns the same values, to go back as `framework` if one is given. They are shared where the framework
+/// allows.
 Leaf converted(Leaf leaf, std::optional<Kind> framework);
 
 /// The leaf's object, which it remembers so that asking again gives the same one.
 nb::object object_of(Leaf& leaf);
 
-/// `object_of` for a leaf that is about to be dropped.
+/// Works like `object_of` for a leaf that is about to be dropped.
 nb::object give_object(const Leaf& leaf);
 
 }  // namespace batchtree::python

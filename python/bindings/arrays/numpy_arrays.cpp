@@ -60,7 +60,7 @@ nb::object make_view(const Tensor& tensor, DType dtype) {
 
 }  // namespace
 
-// Empty for the other byte order, whose prefix stays on the code and so matches nothing.
+// The other byte order gives nothing, because its prefix stays on the code and so matches no type.
 std::optional<DType> dtype_of_buffer(const Py_buffer& buffer) {
   std::string_view code = buffer.format;
   if (code.starts_with(std::endian::native == std::endian::little ? '<' : '>') || code.starts_with('='))

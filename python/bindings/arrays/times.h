@@ -3,10 +3,11 @@
 #include "batchtree/dict/tensor_dict.h"
 #include "bindings/base/interpreter.h"
 
-/// Between NumPy's times and the counts that stand for them in datasets.
+/// These functions convert between NumPy's times and the counts that stand for them in datasets.
 namespace batchtree::python {
 
-/// A NumPy array of times as counts, which the engine's threads can read. Any other leaf stays as it is.
+/// Turns a NumPy array of times into counts, which the engine's threads can read. Any other leaf stays as it
+/// is.
 Leaf as_time_counts(const Leaf& leaf);
 
 /// NumPy's view of the times that the leaf counts.

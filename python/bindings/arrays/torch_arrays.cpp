@@ -21,8 +21,8 @@ struct TorchOwner final : Storage::Owner {
 
   void locate(Storage& bytes) const {
     void* data = PyLong_AsVoidPtr(ask(torch().data_ptr, held(storage)).ptr());
-    // If it has both moved and been replaced, the new memory may have been at the old address when a view was
-    // made.
+    // If the storage has moved and the tensor has also been given other memory, that memory may have been at
+    // the old address when a view was made. It is then unknown which of the two the view means.
     is_in_doubt = is_in_doubt || (was_viewed && data != bytes.data() && !tensor_is_over_storage());
     was_viewed = false;
     if (is_in_doubt) {
@@ -42,7 +42,7 @@ struct TorchOwner final : Storage::Owner {
   // torch's dtypes are never destroyed.
   nb::handle dtype;
   DType own_dtype{};
-  // As it was at first, which tells only whether a view is worth comparing with a row.
+  // The tensor's initial rank, which only tells whether a view is worth comparing with a row.
   int rank = 0;
   // Whether a view was made on the word of the tensor's address alone, since the storage was last located.
   mutable bool was_viewed = false;
@@ -79,7 +79,7 @@ bool torch_can_share(const Tensor& tensor) {
 
 thread_local int default_mode_depth = 0;
 
-// Over any part of the owner's storage.
+// Makes a torch tensor over any part of the owner's storage.
 nb::object tensor_on_storage(const TorchOwner& owner, nb::handle dtype, std::int64_t offset,
                              const nb::tuple& shape, const nb::tuple& strides) {
   const nb::object empty =
@@ -97,7 +97,8 @@ nb::object base_for(const TorchOwner& owner, const Tensor& tensor) {
       .attr("view")(torch_dtype(tensor.dtype()));
 }
 
-// torch checks a view against the storage. If that has shrunk, this says so.
+// torch checks a view against the storage. If that fails because the storage has shrunk, the error here says
+// so.
 template <class Make>
 nb::object within_storage(const Tensor& view, const Make& make) {
   try {
@@ -146,7 +147,7 @@ nb::object view_of_owner(const Tensor& tensor) {
 DefaultAutogradMode::DefaultAutogradMode() {
   if (default_mode_depth == 0 &&
       (!is_grad_enabled() || is_true(call_out(torch().is_inference_mode_enabled)))) {
-    // It turns grad on as well.
+    // Leaving inference mode turns grad on as well.
     context_ = torch().module.attr("inference_mode")(false);
     context_.attr("__enter__")();
   }
@@ -212,7 +213,7 @@ bool owner_agrees(const Storage& storage, nb::handle object, OwnerCheck check) {
     owner->was_viewed = owner->was_viewed || object;
     return !owner->is_in_doubt;
   }
-  // Taken first, since code that torch runs may drop the storage.
+  // These are taken first, since code that torch runs may drop the storage.
   const nb::object asked = nb::borrow(object ? object : held(owner->tensor));
   const nb::object bytes = nb::borrow(held(owner->storage));
   const void* const data = storage.data();
@@ -269,7 +270,7 @@ nb::object to_torch(const Tensor& tensor) {
   const DefaultAutogradMode mode;
   if (!torch_can_share(tensor)) {
     if (!owner_needs_grad(tensor)) return through_dlpack(follow_owner(tensor).clone());
-    // A copy of ours would cut the graph.
+    // A copy made by the engine would cut the autograd graph, so torch flips a forward view instead.
     Tensor forward = tensor;
     nb::list reversed;
     for (int axis = 0; axis < tensor.rank(); ++axis) {

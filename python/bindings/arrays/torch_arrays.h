@@ -10,11 +10,12 @@
 /// version counter and give wrong gradients without an error.
 namespace batchtree::python {
 
-/// A view owned by `tensor`. Empty for what must stay with torch: a tensor that needs grad, a subclass,
-/// another device or layout, or a dtype that the library lacks.
+/// Returns a view that `tensor` owns, or nothing for what must stay with torch: a tensor that needs grad, a
+/// subclass, another device or layout, or a dtype that the library lacks.
 std::optional<Tensor> view_torch(nb::handle tensor);
 
-/// The elements of a CUDA tensor, where they are now, if the library may read them. It does not keep them.
+/// Views the elements of a CUDA tensor where they are now, if the library may read them. The view does not
+/// keep them alive.
 std::optional<Tensor> borrow_from_cuda(nb::handle tensor);
 
 enum class OwnerCheck : std::uint8_t { to_view_with_grad, to_view, to_read };
@@ -34,17 +35,17 @@ bool owner_needs_grad(const Tensor& tensor);
 /// longer fits in it.
 const Tensor& follow_owner(const Tensor& tensor);
 
-/// `follow_owner` before a write, of which it tells torch. Throws if the owner needs grad.
+/// Calls `follow_owner` before a write, and tells torch of the write. Throws if the owner needs grad.
 const Tensor& writable(const Tensor& tensor);
 
-/// Before the address goes to a framework that cannot follow it: as `numpy()` does in torch, this makes the
-/// owner's storage refuse to be resized.
+/// Makes the owner's storage refuse to be resized, as torch's `numpy()` does. Call it before the address goes
+/// to a framework that cannot follow a move.
 Tensor pinned(Tensor tensor);
 
 bool has_negative_strides(const Tensor& tensor);
 
-/// Leaves `no_grad`, `inference_mode` and `torch.func`'s transforms while it lives. Another within it costs
-/// nothing.
+/// Leaves `no_grad`, `inference_mode` and `torch.func`'s transforms while it lives. Nesting one in another
+/// costs nothing.
 class DefaultAutogradMode {
  public:
   DefaultAutogradMode();
@@ -56,21 +57,21 @@ class DefaultAutogradMode {
   nb::object context_, untransformed_;
 };
 
-/// A view, except that negative strides and read-only memory, which torch cannot have, are copied. It may be
-/// made long after the tensor was, so it is made in `DefaultAutogradMode`.
+/// Returns a view, except that negative strides and read-only memory, which torch cannot have, are copied.
+/// The view may be made long after the tensor was, so it is made in `DefaultAutogradMode`.
 nb::object to_torch(const Tensor& tensor);
 
-/// `to_torch` for the parts of `whole` along `axis`, by one call: of these `sizes`, or if there are none each
-/// without that axis. It is empty if they have to be made one by one.
+/// Makes torch views of all the parts of `whole` along `axis` in one call. It splits into `sizes`, or unbinds
+/// if there are none. The tuple is empty if the parts have to be made one by one.
 nb::tuple parts_to_torch(const Tensor& whole, int axis, std::span<const std::int64_t> sizes);
 
-/// Whether nothing else has its memory, and torch can take that over.
+/// Whether nothing else shares the tensor's memory, so that torch can take it over.
 bool is_last_use(const Tensor& tensor);
 
-/// `to_torch` for a tensor that `is_last_use`, and is then dropped.
+/// Works like `to_torch` for a tensor that `is_last_use` and is then dropped.
 nb::object hand_to_torch(const Tensor& tensor);
 
-/// `to_torch` for a tensor that is about to be dropped, which spares recording an owner.
+/// Works like `to_torch` for a tensor that is about to be dropped, which spares recording an owner.
 nb::object give_to_torch(const Tensor& tensor);
 
 }  // namespace batchtree::python

@@ -6,10 +6,10 @@
 
 namespace batchtree::python {
 
-/// From a `bt.dtype`, its name, or NumPy's or torch's own.
+/// Takes a `bt.dtype`, its name, or a dtype of NumPy or torch.
 DType to_dtype(nb::handle dtype);
 
-/// From a `bt.format`, its name, or None for no format.
+/// Takes a `bt.format`, its name, or None for no format.
 Format to_format(nb::handle format);
 
 }  // namespace batchtree::python

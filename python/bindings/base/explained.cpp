@@ -11,7 +11,7 @@
 namespace batchtree::python {
 namespace {
 
-// None is ever freed, so they need no destructor and the garbage collector need not know of them.
+// These objects are never freed, so they need no destructor and the garbage collector need not know of them.
 struct Explained {
   PyObject head;
   vectorcallfunc call;

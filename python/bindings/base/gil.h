@@ -2,11 +2,11 @@
 
 #include "bindings/base/errors.h"
 
-/// Python on the library's threads.
+/// These helpers run Python on the library's threads.
 namespace batchtree::python {
 
-/// Holds the GIL, on any thread. An interpreter that exits waits for those that live and lets no more in,
-/// because it would end their threads in the middle of our frames.
+/// Holds the GIL, on any thread. An exiting interpreter waits for the visits in progress and lets no more in,
+/// because it would otherwise end their threads in the middle of C++ frames.
 class Visit {
  public:
   Visit();
@@ -25,8 +25,8 @@ class Visit {
 [[noreturn]] void throw_exiting();
 [[noreturn]] void throw_from_visit(nb::handle exception);
 
-/// `work()` with the GIL, on any thread. It calls Python through `call_out`, and keeps objects only by
-/// `hold`. What Python raises comes out as a `PythonError`.
+/// Returns `work()`, run with the GIL on any thread. The work must call Python through `call_out`, and keep
+/// objects only by `hold`. What Python raises comes out as a `PythonError`.
 template <class Work>
 auto with_gil(const Work& work) {
   const Visit visit;

@@ -24,7 +24,8 @@ inline nb::handle held(const std::shared_ptr<void>& reference) {
   return static_cast<PyObject*>(reference.get());
 }
 
-/// The module if the program has imported it, else null. Nothing can be one of its arrays before then.
+/// Returns the module if the program has imported it, and otherwise null. No object can be one of its arrays
+/// before then.
 nb::handle imported(const char* module);
 
 /// Lets other Python threads run for as long as it lives.
@@ -45,7 +46,8 @@ auto without_gil(const Work& work) {
   return work();
 }
 
-/// `function(arguments...)` for code that may drop the GIL, and so be ended by an exiting interpreter.
+/// Calls `function(arguments...)`. Use it for code that may drop the GIL, and so be ended by an exiting
+/// interpreter.
 nb::object call_out_with(nb::handle function, std::span<PyObject* const> arguments);
 template <class... Arguments>
 nb::object call_out(nb::handle function, const Arguments&... arguments) {
@@ -60,13 +62,13 @@ std::string class_name(nb::handle object);
 std::string_view text_of(nb::handle text);
 nb::str to_str(std::string_view text);
 
-/// Anything with `__index__`. Throws `OutOfRangeError` beyond 64 bits.
+/// Takes anything with `__index__`. Throws `OutOfRangeError` beyond 64 bits.
 std::int64_t to_int64(nb::handle integer);
 nb::tuple to_tuple(const Dims& dims);
 bool is_iterable(nb::handle value);
-/// From an iterable of integers, or one integer.
+/// Takes an iterable of integers, or one integer.
 Dims to_dims(nb::handle sizes);
-/// From sizes given one by one or as one sequence.
+/// Takes sizes that are given one by one or as one sequence.
 Dims dims_of(const nb::args& sizes);
 
 }  // namespace batchtree::python

@@ -11,7 +11,7 @@
 namespace batchtree::python {
 namespace {
 
-// A thread without the GIL goes by the last answer.
+// A thread without the GIL uses the last answer.
 std::optional<int> torch_threads() {
   static constinit std::atomic<int> latest = 0;
   if (nb::is_alive() && PyGILState_GetThisThreadState() != nullptr && PyGILState_Check() != 0) {

@@ -8,7 +8,8 @@ namespace batchtree::python {
 /// take, where nanobind would list its signatures. A call that succeeds pays one jump.
 void explain_wrong_calls(nb::module_& module);
 
-/// For a vectorcall that has just failed. If an argument is to blame, the error becomes one that says so.
+/// Call this when a vectorcall has just failed. If an argument is to blame, the error becomes one that says
+/// so.
 [[gnu::cold]] void reword_error(PyObject* function, PyObject* const* arguments, std::size_t flags,
                                 PyObject* names);
 

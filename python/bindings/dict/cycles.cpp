@@ -54,7 +54,7 @@ struct HeldObjects {
   }
 
   nb::object array, guard;
-  /// The array whose memory it is, which `array` is or keeps alive.
+  /// The array that owns the memory, which `array` is or keeps alive.
   nb::handle owner;
   std::span<PyObject*> items;
 };

@@ -49,7 +49,7 @@ nb::object pointwise_in_place(const Self& self, std::string_view name, const nb:
   return nb::borrow(self.h);
 }
 
-// `function` of each array, with `leading` in place of the first `replaced` batch axes.
+// Applies `function` to each array, with `leading` in place of the first `replaced` batch axes.
 nb::object map_arrays(const Self& self, nb::handle function, int replaced, nb::handle leading) {
   const Shape shape = to_dims(leading);
   // Each array is made here, so that it is this dict's own from now on.

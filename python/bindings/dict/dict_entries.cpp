@@ -19,8 +19,8 @@ struct Place {
   std::size_t position = 0;
 };
 
-// For a string or a flat tuple of them, without making a `Key`. No holder for anything else, or if it is
-// absent.
+// Finds a string or a flat tuple of strings without making a `Key`. The result has no holder for any other
+// key, or if the key is absent.
 Place quick_find(const TensorDict& dict, nb::handle key) noexcept {
   const bool is_tuple = PyTuple_Check(key.ptr());
   Place place;
@@ -49,7 +49,7 @@ nb::object object_at(const Self& self, const Place& place) {
   return entry_object(self, TensorDict(*place.holder), place.position);
 }
 
-// Null if it is absent.
+// Returns null if the key is absent.
 nb::object lookup(const Self& self, nb::handle key) {
   Place place = quick_find(self.p->dict, key);
   if (place.holder == nullptr) place = quick_find(self.p->dict, to_python(required_key(key)));
@@ -93,7 +93,7 @@ nb::object get_rows(const Self& self, nb::handle index) {
       std::ranges::any_of(indices, [](const Index& part) { return std::holds_alternative<Tensor>(part); });
   refresh(self.p->dict, copies ? Use::read : Use::view);
   TensorDict rows = batchtree::index(self.p->dict, indices);
-  // Or else `data[row]["x"] = value` would fill nothing, without a word.
+  // A view of a mapped dict is locked too, or `data[row]["x"] = value` would silently fill nothing.
   if (self.p->dict.node()->mapped_folder && !copies && self.p->dict.is_locked() &&
       std::ranges::any_of(rows.leaves(), writes_to_a_file)) {
     rows.lock();
@@ -181,7 +181,7 @@ std::vector<Key> keys_of(const nb::args& keys) {
   return parsed;
 }
 
-// In a `with` block, `opposite` brings the keys back.
+// In a `with` block, `kOpposite` brings the keys back.
 template <auto kChange, auto kOpposite>
 nb::object with_keys(const Self& self, std::string_view separator, bool in_place) {
   const TensorDict result = kChange(self.p->dict, separator);

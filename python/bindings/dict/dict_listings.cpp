@@ -39,7 +39,7 @@ struct KeptNames {
   std::shared_ptr<const Names> names;
 };
 
-// Up to here the keys come as a real list, which takes some microseconds.
+// Up to this many keys come as a real list, which takes some microseconds.
 constexpr std::size_t kKeysToList = 256;
 
 template <Listed kListed>
@@ -51,8 +51,8 @@ nb::object listing(const Self& self, bool include_nested, bool leaves_only, nb::
   if (const Node& node = *self.p->dict.node();
       kListed == Listed::keys && !include_nested && !leaves_only && node.values.size() > kKeysToList)
     return nb::cast(KeptNames{node.names});
-  // Asking torch for its mode once, and not for each leaf. Only leaves are listed, so no user's code runs in
-  // it.
+  // torch is asked for its mode once and not for each leaf. Only leaves are listed, so no user's code runs in
+  // that mode.
   std::optional<DefaultAutogradMode> mode;
   if (kListed != Listed::keys && include_nested && leaves_only && any_leaf(self.p->dict, awaits_torch_object))
     mode.emplace();
@@ -61,7 +61,7 @@ nb::object listing(const Self& self, bool include_nested, bool leaves_only, nb::
   return list;
 }
 
-// One level, with nested dicts as dicts whatever they were stored as.
+// Lists the items of one level, with nested dicts as dicts whatever they were stored as.
 nb::list raw_items(const Self& self) {
   nb::list items;
   for_each_entry(self.p->dict, nullptr,

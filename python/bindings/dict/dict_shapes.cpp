@@ -102,7 +102,7 @@ Tensor on_host(nb::handle values) {
   return to_tensor(is_torch_tensor(values) ? as_index(values.attr("cpu")()) : nb::borrow(values));
 }
 
-// None unless they are all dicts.
+// Returns None unless the items are all dicts.
 template <TensorDict (*kJoin)(std::span<const TensorDict>, int)>
 nb::object join_py_dicts(const nb::list& items, int axis) {
   std::vector<TensorDict> dicts;

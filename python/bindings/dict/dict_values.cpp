@@ -52,7 +52,7 @@ class Builder {
     const auto items = nb::borrow<nb::dict>(mapping);
     dict.node()->reserve(dict.values().size() + items.size());
     for (const auto& item : items) {
-      // Held, since converting a value may run code that changes the mapping.
+      // The key and the value are held, since converting a value may run code that changes the mapping.
       const nb::object key = nb::borrow(item.first), value = nb::borrow(item.second);
       if (PyUnicode_Check(key.ptr())) {
         add(dict, {parent, text_of(key)}, value);
@@ -63,7 +63,7 @@ class Builder {
   }
 
  private:
-  // The usual entry: a plain torch tensor that fits, with nothing to convert or to move.
+  // Whether this is the usual entry: a plain torch tensor that fits, with nothing to convert or to move.
   bool is_ready(const Node& node, nb::handle value) const {
     if (target_.framework.value_or(Kind::torch) != Kind::torch || (node.traits && node.traits->device) ||
         !is_torch_tensor(value) || !value.type().is(torch().tensor_type)) {
@@ -129,7 +129,8 @@ class Builder {
     return dict;
   }
 
-  // As an array, a dict or a value that is not an array. Numbers become torch tensors beside torch tensors.
+  // Converts a value to an array, a dict or a wrapped value that is not an array. Numbers become torch
+  // tensors beside torch tensors.
   nb::object adapted(nb::handle value) {
     static nb::handle adapt;
     if (!beside_torch_) {
@@ -193,7 +194,7 @@ void fill_dict(const PyDict& target, nb::handle source) {
 }
 
 TensorDict::Value to_entry(const PyDict& target, const Key& key, nb::handle value) {
-  // Built under the whole path, so that errors name it, and like the deepest dict that is there.
+  // The entry is built under the whole path, so that errors name it, and like the deepest dict that is there.
   const auto build = [&](const auto& recurse, const TensorDict& parent, std::span<const std::string> parts,
                          const Path* above) -> TensorDict::Value {
     const Path path{above, parts.front()};

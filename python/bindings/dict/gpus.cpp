@@ -1,4 +1,4 @@
-// How arrays on a GPU pass between the library and other frameworks.
+// This file moves arrays on a GPU between the library and other frameworks.
 #include "bindings/dict/gpus.h"
 
 #include <nanobind/stl/string.h>
@@ -39,7 +39,7 @@ class FrameworksOnGpus final : public GpuArrays {
     return calling_python([&]() -> Landing {
       const nb::object array =
           call_out(nb::object(torch_place(device)[0]), to_tuple(shape), torch_dtype(dtype));
-      // Under a mode it could be anything.
+      // Under a torch dispatch mode, the result could be anything.
       const Described seen(array);
       if (!array.type().is(torch().tensor_type) ||
           seen.dtype_and_cuda_device() != std::pair(dtype, device.index) || Shape(seen.shape()) != shape ||
@@ -76,8 +76,8 @@ class FrameworksOnGpus final : public GpuArrays {
         [&] { return nb::cast<cuda::Stream>(call_out(nb::object(torch_place(device)[1]))); });
   }
 
-  // A function that allocates there and one that gives the current stream, or None if torch and the backend
-  // cannot both use CUDA.
+  // Returns a function that allocates on the device and one that gives its current stream, or None if torch
+  // and the backend cannot both use CUDA.
   nb::handle torch_place(const Device& device) const {
     if (const auto found = places_.find(device.index); found != places_.end()) return found->second;
     static nb::handle function;
@@ -88,7 +88,7 @@ class FrameworksOnGpus final : public GpuArrays {
     return places_[device.index] = place.release();
   }
 
-  // Guarded by the GIL.
+  // The GIL guards the map.
   mutable std::map<int, nb::handle> places_;
 };
 
@@ -131,7 +131,7 @@ nb::object copied_to(nb::handle framework, const Tensor& tensor) {
 }
 
 void bind_gpus(nb::module_& module) {
-  // Never destroyed, since a daemon thread may still be loading while the process exits.
+  // The object is never destroyed, since a daemon thread may still be loading while the process exits.
   set_gpu_arrays(*new FrameworksOnGpus);
 
   module.def("has_backend", [](const std::string& name) { return find_backend(name) != nullptr; }, "name"_a);

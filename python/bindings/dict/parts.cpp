@@ -6,7 +6,7 @@
 namespace batchtree::python {
 namespace {
 
-// It bounds the waste when only one part is read.
+// This limit bounds the waste when only one part is read.
 constexpr std::size_t kMostParts = 32;
 
 const Tensor* unread_tensor(const Node& node, std::size_t position) {
@@ -21,7 +21,7 @@ class PartRun {
   PartRun(const Tensor& first, int axis, bool keeps_axis)
       : first_(first), axis_(axis), keeps_axis_(keeps_axis) {}
 
-  /// False if the view does not continue the run.
+  /// Returns false if the view does not continue the run.
   bool add(const Tensor& view) {
     if (view.storage() != first_.storage() || view.dtype() != first_.dtype() ||
         view.strides() != first_.strides() || axis_ + (keeps_axis_ ? 1 : 0) > view.rank())
@@ -75,7 +75,7 @@ bool make_objects_of_parts(const TensorDict& part, std::size_t position) {
   const nb::tuple objects = run.to_torch();
   for (std::size_t i = 0; i < objects.size(); ++i) {
     const auto& [level, changes] = levels[i];
-    // Calling torch may have let another thread change it.
+    // Calling torch may have let another thread change the level.
     if (level->changes != changes) continue;
     ++level->changes;
     std::get<Leaf>(level->values[position]).origin().object = hold(objects[i]);

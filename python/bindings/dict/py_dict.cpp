@@ -44,7 +44,7 @@ PyDict* as_py_dict(nb::handle object) {
 }
 
 nb::object wrap(nb::handle type, const PyDict& contents) {
-  // One that is being destroyed still has its place until its attributes are gone.
+  // A wrapper that is being destroyed is still recorded until its attributes are gone.
   if (auto* living = static_cast<PyObject*>(contents.dict.node()->wrapper);
       living != nullptr && Py_REFCNT(living) > 0)
     return nb::borrow(living);
@@ -103,7 +103,8 @@ nb::object leaf_object(const TensorDict& dict, std::size_t position) {
   if (stored.origin().object) return nb::borrow(held(stored.origin().object));
   // Memory that only this leaf has goes over to torch, which spares recording an owner for it.
   const bool gives_memory = goes_to_torch(stored) && is_last_use(stored.tensor());
-  // On a copy: making the object may let another thread set entries, which moves them.
+  // The work is done on a copy, because making the object may let another thread set entries, which moves
+  // them.
   Leaf leaf = stored;
   const std::shared_ptr<Names> names = node.names;
   const std::uint32_t changes = node.changes;

@@ -42,7 +42,7 @@ struct PyDict {
 
 using Self = nb::pointer_and_handle<PyDict>;
 
-/// Null for anything but a `TensorDict`.
+/// Returns null for anything but a `TensorDict`.
 PyDict* as_py_dict(nb::handle object);
 
 /// The object that stands for the dict. A new one is an instance of `type`, made without its `__init__`.
@@ -51,17 +51,17 @@ inline nb::object derived(const Self& self, const TensorDict& dict) {
   return wrap(self.h.type(), {dict, self.p->framework});
 }
 
-/// `derived`, which as a context manager writes `inverse(block, source)` back.
+/// Works like `derived`, but as a context manager the result writes `inverse(block, source)` back.
 nb::object invertible(const Self& self, const TensorDict& dict,
                       TensorDict (*inverse)(const TensorDict& block, const TensorDict& source));
 nb::object invertible(const Self& self, const TensorDict& dict, decltype(Undo::run) run);
 
-/// `derived`, or with `in_place` the dict itself after it has taken on the result.
+/// Returns `derived`, or with `in_place` the dict itself after it has taken on the result.
 nb::object finished(const Self& self, const TensorDict& result, bool in_place);
 
-/// Empty unless `key` is a string, or a tuple that nests only strings.
+/// Returns nothing unless `key` is a string, or a tuple that nests only strings.
 std::optional<Key> as_key(nb::handle key);
-/// Throws `MissingKeyError` instead.
+/// Works like `as_key`, but throws `MissingKeyError` for what is not a key.
 Key required_key(nb::handle key);
 nb::object to_python(const Key& key);
 
@@ -69,16 +69,16 @@ nb::object to_python(const Key& key);
 nb::object leaf_object(const TensorDict& dict, std::size_t position);
 /// For a part from `split` or `unbind`, makes that object along with those of the next parts, if it can.
 bool make_objects_of_parts(const TensorDict& part, std::size_t position);
-/// `leaf_object` for any entry. A nested dict comes as what it was stored as.
+/// Works like `leaf_object` for any entry. A nested dict comes back as what it was stored as.
 nb::object entry_object(const Self& self, const TensorDict& holder, std::size_t position);
 
 /// Refreshes every leaf, and throws if one no longer fits the batch shape.
 void refresh(const TensorDict& dict, Use use = Use::read);
 void refresh(std::span<const TensorDict> dicts, Use use);
-/// Only the entry at `key`, if there is one.
+/// Refreshes only the entry at `key`, if there is one.
 void refresh(const TensorDict& dict, const Key& key, Use use);
 
-/// `dict_of_fields` of Python's arrays.
+/// Calls `dict_of_fields` on Python's arrays.
 PyDict make_dict_of_fields(nb::handle tensors, nb::handle names, std::optional<Kind> framework);
 
 /// Shows the garbage collector the objects that only this dict holds.

@@ -127,7 +127,7 @@ nb::object ragged_item(const Ragged& self, nb::handle index) {
   return give_object(Leaf(followed(self)).index(Selection({self.size()}, indices)));
 }
 
-/// A function of `batchtree._arrays.ragged`.
+/// Calls a function of `batchtree._arrays.ragged`.
 template <class... Arguments>
 nb::object in_ragged_module(const char* function, const Arguments&... arguments) {
   return call_out(nb::getattr(nb::module_::import_("batchtree._arrays.ragged"), function), arguments...);
@@ -162,7 +162,7 @@ Ragged to_ragged(nb::handle rows, std::optional<DType> dtype) {
   return calling_python([&] {
     if (PyUnicode_Check(rows.ptr()) || is_bytes(rows) || !is_iterable(rows))
       fail<DTypeError>("Ragged: expected a list of rows but got {}", class_name(rows));
-    // A tuple, which no code that runs meanwhile can change.
+    // The rows go into a tuple, which no code that runs meanwhile can change.
     const nb::tuple held_rows(rows);
     if (!lists_strings(held_rows)) return ragged_of_arrays(held_rows, dtype);
     if (dtype) fail<DTypeError>("Ragged: rows of str or bytes take no dtype");

@@ -112,7 +112,7 @@ class Reader {
         recipe.append(nb::make_tuple(key, nb::none(), value));
         continue;
       }
-      // Keys of other types may print alike, and as no string does.
+      // Keys of other types may print alike, so each gets a suffix that no ordinary string key has.
       const nb::object name =
           PyUnicode_Check(key.ptr()) ? key : nb::str("{}\x1f{}").format(key, recipe.size());
       if (!is_level) {

@@ -47,7 +47,7 @@ class Refresher {
     }
   }
 
-  // The usual case, in as few calls as it takes.
+  // Recognises the usual case, a leaf that needs no refreshing, in as few calls to torch as possible.
   bool is_current(const Node& node, const Leaf& leaf) {
     const Kind kind = kind_of(leaf);
     if (kind != Kind::torch) {

@@ -94,7 +94,8 @@ void leave(PyDict& self, nb::handle error_type, nb::handle /*error*/, nb::handle
   undo.run(self.dict, TensorDict(source));
 }
 
-// For the operations that Python composes. `inverse(block, source)` must not refer to either.
+// Makes an operation that Python composes invertible. `inverse(block, source)` must not keep a reference to
+// either dict.
 nb::object with_inverse(const Self& self, const PyDict& result, nb::handle inverse) {
   const auto run = [type = hold(self.h.type()), framework = self.p->framework, function = hold(inverse)](
                        const TensorDict& block, const TensorDict& source) {
@@ -105,7 +106,8 @@ nb::object with_inverse(const Self& self, const PyDict& result, nb::handle inver
   return invertible(self, result.dict, decltype(Undo::run)(run));
 }
 
-// All but its entries' shapes that a pytree keeps of a level. None if that includes an object of the user's.
+// Encodes everything that a pytree keeps of a level, except its entries' shapes. Returns None if that
+// includes an object of the user's.
 nb::object structure_of(const PyDict& self) {
   const Traits& traits = self.dict.node()->traits_or_none();
   if (traits.tag && !held(traits.tag).is_type()) return nb::none();

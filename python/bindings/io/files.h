@@ -10,7 +10,7 @@
 /// What the bindings of files, memmap folders and sharded datasets share.
 namespace batchtree::python {
 
-/// From the name of one, such as "private_map".
+/// Takes the name of an access, such as "private_map".
 io::Access to_access(nb::handle name);
 nb::str name_of(io::Access access);
 
@@ -25,8 +25,8 @@ io::Document to_document(const PyDict& contents, bool is_array, nb::handle encod
 nb::tuple from_document(const io::Document& document, const std::filesystem::path& path, nb::handle type,
                         std::optional<Kind> framework);
 
-/// `write(report)` without the GIL. `report` takes it again to look for Ctrl-C, and to call `progress` unless
-/// that is None.
+/// Runs `write(report)` without the GIL. `report` takes it again to look for Ctrl-C, and to call `progress`
+/// unless that is None.
 void write_without_gil(nb::handle progress,
                        const std::function<void(const std::function<void(double)>&)>& write);
 

@@ -39,7 +39,7 @@ std::optional<MappedView> mapped_array(nb::handle array) {
   return io::has_mappings() && array_kind(array) ? mapped_view(to_leaf(array)) : std::nullopt;
 }
 
-/// The arguments of `map_place`, or None if another process would not find the same values there.
+/// Returns the arguments of `map_place`, or None if another process would not find the same values there.
 nb::object place_of_array(nb::handle array) {
   const std::optional<MappedView> view = mapped_array(array);
   if (!view) return nb::none();
@@ -70,7 +70,8 @@ Tensor map_place(const std::filesystem::path& path, std::uint64_t inode, std::in
       .with_format(to_format(format));
 }
 
-/// By name, the leaves of this level that are mapped read-only. torch could only be given copies of them.
+/// Returns, by name, the leaves of this level that are mapped read-only. torch could only be given copies of
+/// them.
 nb::dict read_only_entries(const PyDict& self) {
   nb::dict found;
   for (std::size_t i = 0; i < self.dict.names().size(); ++i) {

@@ -51,7 +51,7 @@ void make_like(const TensorDict& loaded, const TensorDict& model) {
   }
 }
 
-/// Adds the entries of `more` that it lacks, whether or not it is locked.
+/// Adds the entries of `more` that `dict` lacks, even if it is locked.
 void add_entries(const TensorDict& dict, const TensorDict& more) {
   for (const std::string& name : more.names()) {
     const auto* nested = std::get_if<TensorDict>(&more.get(name));

@@ -16,7 +16,7 @@ namespace {
 
 struct PyTars {
   std::shared_ptr<const io::TarRows> rows;
-  /// Each with its tar.
+  /// Each piece is paired with the number of its tar.
   std::vector<std::pair<std::int64_t, io::TarPiece>> pieces{};
 };
 

@@ -19,7 +19,7 @@ transforms::Number to_pad(nb::handle value) {
   return to_int64(value);
 }
 
-/// `work()` without the GIL, while torch cannot free the memory of `source`.
+/// Runs `work()` without the GIL, while torch cannot free the memory of `source`.
 template <class Work>
 auto reading_from(const Source& source, const Work& work) {
   Watch watch(source);
@@ -71,7 +71,7 @@ void bind_corpora(nb::module_& module) {
   nb::class_<EpochRows>(module, "EpochRows").def("drawn", &EpochRows::drawn, "rows"_a);
 
   using Held = std::shared_ptr<const Mixing>;
-  // A copy of its own for the engine, whose threads must not need the GIL to let go of it.
+  // The engine gets a copy of its own, because its threads must not need the GIL to let go of it.
   const auto own = [](const Mixing& mixing) { return std::make_shared<const Mixing>(mixing); };
   nb::class_<Mixing>(module, "Mixing")
       .def(

@@ -32,7 +32,7 @@ SubsetIndices to_subset_indices(nb::handle indices) {
   return {first, has_step ? to_int64(nb::getattr(indices, "step")) : 0, count};
 }
 
-/// From pairs of a key or a position, and a list.
+/// Takes pairs of a field, by key or position, and a list of offsets.
 std::vector<FieldOffsets> to_offsets(const DataView& data, const nb::list& pairs) {
   std::vector<FieldOffsets> offsets;
   for (const nb::handle pair : pairs) {
@@ -48,7 +48,7 @@ std::vector<FieldOffsets> to_offsets(const DataView& data, const nb::list& pairs
   return offsets;
 }
 
-/// A function of `loader/episode_ends.h`, from an array to one of NumPy's.
+/// Wraps a function of `loader/episode_ends.h`, so that it takes any array and returns one of NumPy's.
 template <Ends (*EndsOf)(const Tensor&, std::int64_t)>
 nb::object ends_array(nb::handle values, std::int64_t rows) {
   const Ends ends = EndsOf(to_leaf(values).to_tensor(), rows);

@@ -23,7 +23,7 @@ Uneven to_uneven(nb::handle name) {
                       text_of(nb::repr(name)));
 }
 
-/// As `batchtree._loader.orders.Turn`.
+/// The tuple has the layout of `batchtree._loader.orders.Turn`.
 nb::tuple turn_tuple(nb::handle payload, const Turn& turn) {
   return nb::make_tuple(payload, turn.first, turn.end, turn.is_last,
                         turn.note ? held(turn.note) : nb::none());
@@ -43,7 +43,7 @@ class PyDealer {
            std::int64_t replicas, bool are_batches)
       : dealer_(batching, {position, total, std::max<std::int64_t>(replicas, 1), are_batches}) {}
 
-  /// It empties the list that `read` returns.
+  /// This empties the list that `read` returns.
   nb::object turn(std::int64_t number, nb::handle read, nb::handle take_note) {
     const auto read_units = [&](std::int64_t count, std::int64_t position) {
       auto given = nb::cast<nb::list>(call_out(read, nb::int_(count), nb::int_(position)));
@@ -58,7 +58,7 @@ class PyDealer {
       if (!hand) return nb::none();
       hands_.push_back(*std::move(hand));
     }
-    // A list of its own each time, since a collate_fn may change it.
+    // Each call makes a new list, since a collate_fn may change it.
     const Dealer<nb::object>::Hand& hand = hands_.at(number - first_);
     return turn_tuple(nb::cast(hand.units), hand.turn);
   }

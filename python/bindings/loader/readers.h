@@ -10,7 +10,7 @@
 /// A pass's readers and its finish, as Python sets them up. They borrow the callables among their steps.
 namespace batchtree::python {
 
-/// From pairs of a field and a list of steps, whose callables are borrowed as by `to_transform`.
+/// Takes pairs of a field and a list of steps, whose callables are borrowed as by `to_transform`.
 std::vector<FieldTransform> to_field_transforms(const nb::list& transforms, std::optional<Kind> shown_as);
 
 /// The engine's reader, for a dataset of arrays.
@@ -29,7 +29,7 @@ struct PyFinish {
   /// Each of `fields` has the parts of a key, the steps, the position that keys the draws, and a format.
   PyFinish(const nb::list& fields, bool is_batched, nb::handle shown_as);
 
-  /// From a value for each field.
+  /// Takes a value for each field.
   std::vector<Leaf> leaves_of(const nb::list& values) const;
 
   std::shared_ptr<Finish> finish = std::make_shared<Finish>();

@@ -34,7 +34,7 @@ Leaf to_result(const nb::object& result, bool batched, bool feeds_rows) {
   return sequence_leaf(result);
 }
 
-/// Pictures get their channels first, if they are for the op at `next`.
+/// PIL images get their channels first, if they are for the op at `next`.
 nb::object for_step(nb::object result, nb::handle steps, std::size_t next) {
   if (array_kind(result) || !imported("PIL.Image")) return result;
   static nb::handle for_ops;

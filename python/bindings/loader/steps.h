@@ -11,9 +11,9 @@ namespace batchtree::python {
 Leaf sequence_leaf(nb::handle value);
 
 struct PyDict;
-/// The dict in such a leaf, if a step returned fields. Null for any other leaf.
+/// Returns the dict in such a leaf if a step returned fields, and null for any other leaf.
 const PyDict* fields_of(const Leaf& leaf);
-/// `batch_object`, with such fields as a plain dict.
+/// Works like `batch_object`, but gives the fields that a step returned as a plain dict.
 nb::object step_object(const Leaf& leaf);
 
 /// The transform of a list of native ops and Python callables. The first callable sees its input as
@@ -25,7 +25,8 @@ Transform to_transform(const nb::list& steps, bool batched, std::optional<Kind> 
 
 /// Whether the ops from `first` up to the next callable decode, resize or pad, and so take rows of any size.
 bool takes_rows(const nb::list& steps, std::size_t first = 0);
-/// What such ops are given: a list of rows as a `Ragged`, or as one sample the bytes of a file.
+/// Converts the input of such ops: a list of rows becomes a `Ragged`, and a single sample may be the bytes of
+/// a file.
 Leaf rows_leaf(nb::handle value, bool batched);
 
 }  // namespace batchtree::python

@@ -18,7 +18,7 @@ class TorchCourier final : public Courier {
   Crate crate(std::int64_t nbytes) const override {
     return with_gil([&]() -> Crate {
       const nb::object pinned = call_out(method("crate"), nb::int_(nbytes));
-      // Under a mode it could be anything.
+      // Under a torch dispatch mode, the result could be anything.
       if (!pinned.type().is(torch().tensor_type)) fail<DeviceError>("torch.empty gave no plain tensor");
       const nb::object address = call_out(nb::getattr(pinned, "data_ptr"));
       return {static_cast<std::byte*>(PyLong_AsVoidPtr(address.ptr())), hold(pinned)};

@@ -7,7 +7,7 @@
 
 namespace batchtree::python {
 
-/// For one of `batchtree._loader.courier`'s objects, or null for None.
+/// Wraps one of the objects of `batchtree._loader.courier`. Returns null for None.
 std::shared_ptr<const Courier> to_courier(nb::handle courier);
 
 }  // namespace batchtree::python

@@ -34,7 +34,7 @@ StepMemory memory_in(const std::optional<fs::path>& folder) { return folder ? ma
 
 std::uint8_t stored_kind(Kind kind) { return static_cast<std::uint8_t>(kind); }
 
-/// From nested plain dicts of arrays and numbers.
+/// Takes nested plain dicts of arrays and numbers.
 TensorDict to_steps(const nb::dict& level, const Path* parent, bool beside_torch,
                     std::optional<Kind> framework) {
   TensorDict steps;
@@ -77,7 +77,7 @@ class PyReplay {
     store_->write(to_steps(steps, nullptr, beside_torch && store_->layout() == nullptr, framework_), is_many);
   }
 
-  /// False, with nothing changed, unless both are plain arrays on the host.
+  /// Returns false, with nothing changed, unless both are plain arrays on the host.
   bool try_update(nb::handle index, nb::handle priority) const {
     const std::optional<Tensor> steps = borrow_dense(index), values = borrow_dense(priority);
     if (steps && values) store_->update_priority(*steps, *values);
@@ -101,7 +101,7 @@ class PyReplay {
   std::unique_ptr<StepPacker> packer_;
 };
 
-/// `frameworks_for(notes)` gives that of each field, or none if they are all NumPy's.
+/// `frameworks_for(notes)` gives the framework of each field, or none if they are all NumPy's.
 PyReplay restored(const io::Bytes& content, StepMemory memory, nb::handle framework,
                   nb::handle frameworks_for) {
   io::ReplayFile file = without_gil([&] { return io::read_replay(content); });
@@ -157,7 +157,7 @@ class PySampleReader {
   // JAX puts a new array on its default device, which need not be the one that is wanted.
   bool delivers() const { return reader_.delivers() && !has_jax_; }
 
-  /// The batch, or the batch and its info.
+  /// Returns the batch or, with `with_info`, the batch and its info.
   nb::object read(std::int64_t rows, std::optional<double> beta, bool with_info) const {
     SampleReader::Sample sample = reader_.read(rows, beta, with_info);
     const TensorDict dict = has_steps_ ? assemble_after_steps(sample) : reader_.assemble(sample);
@@ -185,7 +185,7 @@ class PySampleReader {
       const Key& key = reader_.layout().keys[i];
       if (const PyDict* fields = fields_of(leaf)) {
         returned.emplace_back(key, fields->dict.map_leaves(0, {}, in_framework));
-        // It holds the place of the dict.
+        // This placeholder keeps the place of the dict.
         leaf = Tensor::empty(sample.batch_shape, DType::boolean);
       } else if (kind_of(leaf) == Kind::sequence) {
         fail<DTypeError>("field {}: a step returned a list, which a TensorDict cannot hold", to_string(key));

@@ -84,7 +84,7 @@ bool put_float(double number, DType dtype, std::byte* out) {
          put(static_cast<float>(number), out);
 }
 
-/// False unless it is one of Python's numbers and the dtype is a usual one for it.
+/// Returns false unless the value is one of Python's numbers and the dtype is a usual one for it.
 bool put_number(nb::handle value, DType dtype, std::byte* out) {
   if (PyFloat_Check(value.ptr())) return put_float(PyFloat_AS_DOUBLE(value.ptr()), dtype, out);
   if (!PyLong_Check(value.ptr())) return false;
@@ -93,7 +93,7 @@ bool put_number(nb::handle value, DType dtype, std::byte* out) {
   if (overflow != 0) return false;
   if (dtype == DType::int64) return put(number, out);
   if (dtype == DType::boolean) return (number == 0 || number == 1) && put(number == 1, out);
-  // Larger ones would be rounded twice.
+  // Larger integers would be rounded twice.
   return number > -(1LL << 53) && number < (1LL << 53) && put_float(static_cast<double>(number), dtype, out);
 }
 
@@ -119,7 +119,7 @@ std::vector<StepPacker::Entry> StepPacker::entries_of(const TensorDict& level, s
   std::vector<Entry> entries;
   for (const std::string& name : level.names()) {
     PyObject* key = to_str(name).release().ptr();
-    // The keys of a dict that is written out in code are then found by their address.
+    // Interning lets the keys of a dict literal be found by their address.
     PyUnicode_InternInPlace(&key);
     Entry& entry = entries.emplace_back(Entry{name, nb::steal(key)});
     if (const auto* nested = std::get_if<TensorDict>(&level.get(name))) {

@@ -9,24 +9,24 @@
 
 namespace batchtree::python {
 
-/// A view of a contiguous array on the host, or of a number, that is valid until Python code next runs. It is
-/// empty for anything that would take calling Python.
+/// Views a contiguous array on the host, or a number, until Python code next runs. Returns nothing for
+/// anything that would take calling Python.
 std::optional<Tensor> borrow_dense(nb::handle value);
 
 /// Adds the usual step, a dict of plain arrays and numbers, without making a leaf for any of them.
 class StepPacker {
  public:
-  /// The store has a layout, and outlives this.
+  /// The store must have a layout, and must outlive the packer.
   explicit StepPacker(StepStore& store);
 
-  /// False, with nothing added, for a step that must go the general way, which also words the errors.
+  /// Returns false, with nothing added, for a step that must go the general way, which also words the errors.
   bool try_add(nb::handle step) const;
 
  private:
   struct Entry {
     std::string name;
     nb::object key;
-    /// Absent for a nested dict.
+    /// A nested dict has no field.
     std::optional<std::size_t> field{};
     std::vector<Entry> entries{};
   };
@@ -40,7 +40,7 @@ class StepPacker {
   StepStore& store_;
   const StepLayout& layout_;
   std::vector<Entry> entries_;
-  /// Of each field in one call: its shape, and where its values wait to be added.
+  /// For each field: its shape in one call, and where its values wait to be added.
   std::vector<Shape> shapes_;
   std::vector<std::int64_t> places_;
   std::int64_t nbytes_ = 0;

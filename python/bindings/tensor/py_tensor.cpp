@@ -21,7 +21,8 @@ bool starts_with_text(nb::handle data) {
 }  // namespace
 
 Tensor to_tensor(nb::handle data) {
-  // As objects, since NumPy's own strings drop trailing NULs and would turn numbers into text.
+  // The strings go through an array of objects, since NumPy's own strings drop trailing NULs and would turn
+  // numbers into text.
   if (starts_with_text(data)) return copy_numpy_strings(numpy().attr("array")(data, "object"));
   return to_leaf(data).to_tensor();
 }
@@ -33,7 +34,7 @@ nb::object keeping_digits(nb::handle data, DType dtype) {
   try {
     return numpy().attr("array")(data, "uint64");
   } catch (const nb::python_error&) {
-    // Negative or not finite, which the cast has rules for.
+    // A value is negative or not finite, which the cast has rules for.
     return nb::borrow(data);
   }
 }

@@ -8,18 +8,18 @@
 /// What the files that bind `Tensor` share.
 namespace batchtree::python {
 
-/// From an array, a number, a string, or nested lists of those.
+/// Takes an array, a number, a string, or nested lists of those.
 Tensor to_tensor(nb::handle data);
 
-/// `data`, or an array of it if NumPy would otherwise take its large integers for floats on the way to
+/// Returns `data`, as an array if NumPy would otherwise take its large integers for floats on the way to
 /// `dtype`.
 nb::object keeping_digits(nb::handle data, DType dtype);
 
-/// Empty for what cannot take part in arithmetic.
+/// Returns nothing for a value that cannot take part in arithmetic.
 std::optional<Operand> as_operand(nb::handle value);
 Operand to_operand(nb::handle value);
 
-/// From one number or a flat sequence or array of them.
+/// Takes one number, or a flat sequence or array of them.
 PerChannel to_per_channel(nb::handle values);
 
 /// The type slots of the buffer protocol.

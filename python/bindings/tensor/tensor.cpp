@@ -37,7 +37,7 @@ const Shape& defined_shape(const Tensor& self) {
 
 Device to_device(nb::handle device) {
   const std::string text(text_of(nb::str("{}").format(device)));
-  // Without a number it is torch's current one, as for a dict.
+  // "cuda" without a number means torch's current device, as it does for a dict.
   return text == "cuda" && find_backend(text) != nullptr ? *to_optional_device(to_str(text)) : Device(text);
 }
 
@@ -95,7 +95,8 @@ std::int64_t length(const Tensor& self) {
 template <Tensor (*join)(std::span<const Tensor>, int)>
 Tensor join_all(const nb::iterable& given, int dim) {
   std::vector<Tensor> tensors;
-  // Listed first, so that no code of the caller's runs between finding a tensor's memory and reading it.
+  // The tensors are listed first, so that no code of the caller's runs between finding a tensor's memory and
+  // reading it.
   for (const nb::handle tensor : nb::list(given)) tensors.push_back(to_tensor(tensor));
   return join(tensors, dim);
 }

@@ -51,7 +51,7 @@ void define_reduction(nb::class_<Tensor>& tensor, const char* method, Reducer re
       "dim"_a = nb::none(), "keepdim"_a = false, doc);
 }
 
-// As in torch: the extreme of all values, or along `dim` with where it is.
+// As in torch, the method gives the extreme of all values or, along `dim`, the extremes and their indices.
 void define_extreme(nb::class_<Tensor>& tensor, const char* method, Reducer reduce) {
   const std::string signature =
       fmt::format("def {}(self, dim: int | None = None, keepdim: bool = False) -> typing.Any", method);

@@ -30,7 +30,7 @@ nb::object as_numpy(const Tensor& self) {
 }
 
 nb::object as_python(const Tensor& self) {
-  // A copy, which unlike a view leaves torch free to resize its tensor.
+  // A torch tensor's values are copied, which unlike a view leaves torch free to resize it.
   return as_numpy(has_torch_owner(self) ? follow_owner(self).clone() : self).attr("tolist")();
 }
 

@@ -18,7 +18,7 @@ Real gentle_cubic_at(Real x) {
   return x < 2 ? (((x - 5) * x + 8) * x - 4) * Real{-0.5} : 0;
 }
 
-// The same with a slope of -0.75.
+// Keys' cubic with a slope of -0.75 at 1, which torch uses without antialiasing.
 template <class Real>
 Real steep_cubic_at(Real x) {
   if (x < 1) return std::fma(std::fma(Real{1.25}, x, Real{-2.25}) * x, x, Real{1});
@@ -43,8 +43,8 @@ class FilterWindow {
   /// The most lines that an output line reads.
   std::int64_t room() const { return room_; }
 
-  /// Fills `weights`, which the tap points into. It has no weight of 0 at either end, which saves work and
-  /// keeps an infinity from spreading.
+  /// Fills `weights` and returns a tap that points into it. Weights of 0 at either end are dropped, which
+  /// saves work and keeps an infinity from spreading.
   Tap at(std::int64_t line, double* weights) const {
     Tap tap = antialias_ ? averaged(line, weights) : interpolated(line, weights);
     while (tap.count > 1 && tap.weights[tap.count - 1] == 0) --tap.count;
@@ -152,7 +152,7 @@ void AxisTaps::pick(const Weighing& weighing, const Stretch& stretch, std::int64
     return Tap{std::min(origin + static_cast<std::int64_t>(offset + place), last), 1, nullptr, nullptr};
   };
   if (weighing.filter == Filter::nearest_exact && weighing.like_pillow) {
-    // Ties fall as the rounding errors of this running sum have them.
+    // Pillow keeps a running sum, whose rounding errors decide the ties.
     const double step = stretch.extent / static_cast<double>(stretch.size);
     double place = step * 0.5;
     for (std::int64_t line = -first; line < std::ssize(taps_); ++line) {

@@ -8,19 +8,20 @@
 
 namespace batchtree::cpu {
 
-/// The first two only pick pixels.
+/// `nearest` and `nearest_exact` only pick pixels. The other filters weigh several.
 enum class Filter : std::uint8_t { nearest, nearest_exact, triangle, cubic, lanczos, box, hamming };
 
 /// How pixels of a dtype are weighed.
 struct Weighing {
   Filter filter;
-  /// Widens the filter as the image shrinks. Only `triangle` and `cubic` can do without.
+  /// Widens the filter as the image shrinks. Only `triangle` and `cubic` work without it.
   bool antialias;
-  /// Unless the filter only picks, one that `select_blend` takes.
+  /// Unless the filter only picks, this must be a dtype that `select_blend` takes.
   DType dtype;
-  /// Whether uint8 is rounded, and ties are broken, as in Pillow or as in torch.
+  /// Whether Pillow's rules for rounding uint8 and breaking ties apply, rather than torch's.
   bool like_pillow;
-  /// torch has another loop, which breaks ties otherwise, for a result whose sides add up to over 128.
+  /// Whether the result's sides add up to over 128. torch then uses another loop, which breaks ties
+  /// differently.
   bool is_large = false;
 
   bool only_picks() const { return filter <= Filter::nearest_exact; }

@@ -10,8 +10,8 @@
 #include "backends/cpu/packed_loops.h"
 #include "batchtree/core/kernels.h"
 
-/// Any strided or packed array as a series of small contiguous blocks, so that the loops over values need
-/// to know only one layout.
+/// This file presents any strided or packed array as a series of small contiguous blocks, so that the loops
+/// over values need to know only one layout.
 namespace batchtree::cpu {
 
 inline constexpr std::int64_t kBlockElements = 1024;
@@ -23,11 +23,11 @@ struct alignas(kCacheLine) Tile {
   std::byte* data() { return bytes.data(); }
 };
 
-/// Part of a long row, or several short rows.
+/// A block is part of a long row, or several short rows.
 struct Block {
   std::int64_t rows;
   std::int64_t columns;
-  /// For each operand, in elements from its element [0, 0, ...].
+  /// Where the block starts in each operand, in elements from that operand's element [0, 0, ...].
   std::array<std::int64_t, kMaxOperands> offsets;
 
   std::int64_t size() const { return rows * columns; }
@@ -48,7 +48,7 @@ class BlockGrid {
   std::int64_t column_stride(int operand) const { return strides_[operand][shape_.size() - 1]; }
 
  private:
-  // At least two axes each.
+  // The shape and each operand's strides have at least two axes.
   Shape shape_;
   std::array<Strides, kMaxOperands> strides_;
   int operands_;
@@ -62,8 +62,8 @@ class BlockMover {
  public:
   BlockMover(DType dtype, const BlockGrid& grid, int operand);
 
-  /// The block's own memory if it is contiguous and unpacked, else null. `origin` is the operand's element
-  /// [0, 0, ...], in elements from `data`.
+  /// Returns the block's own memory if it is contiguous and unpacked, and otherwise null. `origin` is the
+  /// offset of the operand's element [0, 0, ...] from `data`, in elements.
   std::byte* in_place(std::byte* data, std::int64_t origin, const Block& block) const;
 
   void read(const std::byte* data, std::int64_t origin, const Block& block, std::byte* values) const;

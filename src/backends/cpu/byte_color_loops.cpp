@@ -79,7 +79,7 @@ void blend_with_level(const BytePlane plane, std::uint8_t base, float factor) {
 }
 
 void gray_bytes(const BytePlane planes) {
-  // ITU-R 601's weights, in 16 bits.
+  // These are the weights of ITU-R 601, in 16-bit fixed point.
   for_each_vector<std::int32_t>(planes.count, [=](auto d, std::int64_t at) HWY_ATTR {
     const std::uint8_t* const red = planes.from + at;
     auto sum = hn::Add(hn::Mul(load_widened(d, red), hn::Set(d, 19595)), hn::Set(d, 1 << 15));
@@ -150,7 +150,7 @@ void smooth_bytes(const BytePlane plane, std::int64_t width) {
     std::memcpy(plane.to, plane.from, plane.count);
     return;
   }
-  // The lines are taken as one, and the border is put back afterwards.
+  // The plane is treated as one long line, and the border is put back afterwards.
   for_each_vector<std::int16_t>(plane.count - 2 * width - 2, [=](auto d, std::int64_t at) HWY_ATTR {
     const std::uint8_t* const corner = plane.from + at;
     auto sum = hn::Add(hn::ShiftLeft<2>(load_widened(d, corner + width + 1)), hn::Set(d, 6));

@@ -20,25 +20,25 @@ struct ByteColorLoops {
   void (*look_up)(BytePlane plane, const ByteTable& table);
   /// Inverts the values from `threshold` on, which is from 0 to 256, and then keeps the bits of `mask`.
   void (*invert_and_mask)(BytePlane plane, int threshold, std::uint8_t mask);
-  /// `base + factor * (value - base)`, clamped, without its fraction. `bases` may be where the result goes.
+  /// These compute `base + factor * (value - base)`, clamped and truncated. `bases` may be the output plane.
   void (*blend_with_plane)(BytePlane plane, const std::uint8_t* bases, float factor);
   void (*blend_with_level)(BytePlane plane, std::uint8_t base, float factor);
-  /// Three planes to one.
+  /// Converts three colour planes to one grey plane.
   void (*gray)(BytePlane planes);
-  /// Three planes to three. A full turn has 256 steps.
+  /// Rotates the hue of three colour planes. A full turn has 256 steps.
   void (*turn_hue)(BytePlane planes, std::uint8_t steps);
-  /// The mean of each 3 by 3, whose centre counts five times. The border is copied.
+  /// Averages each 3 by 3 square, with its centre counted five times. The border is copied.
   void (*smooth)(BytePlane plane, std::int64_t width);
   std::int64_t (*sum)(const std::uint8_t* values, std::int64_t count);
-  /// The least and the greatest.
+  /// Returns the least and the greatest value.
   std::array<std::uint8_t, 2> (*extremes)(const std::uint8_t* values, std::int64_t count);
 };
 
 const ByteColorLoops& select_byte_color();
 
-/// Stretches the values between these two over the whole range.
+/// Returns a table that stretches the values between `extremes` over the whole range.
 ByteTable stretching_table(std::array<std::uint8_t, 2> extremes);
-/// Flattens the histogram of these values.
+/// Returns a table that flattens the histogram of `values`.
 ByteTable equalizing_table(const std::uint8_t* values, std::int64_t count);
 
 }  // namespace batchtree::cpu

@@ -9,7 +9,7 @@ namespace {
 DType stopover(DType from, DType to) {
   if (is_complex(from)) return is_complex(to) || to == DType::boolean ? to : component(from);
   if (is_complex(to)) return from == component(to) ? to : component(to);
-  // float32 would round these once before bfloat16 does.
+  // Going through float32 would round wide integers twice.
   if (to == DType::bfloat16 && is_integer(from) && item_size(from) >= 4) return DType::float64;
   if (is_half(from) || is_half(to)) return from == DType::float32 ? to : DType::float32;
   const auto is_hub = [](DType dtype) { return is_floating(dtype) || dtype == DType::int64; };

@@ -6,8 +6,9 @@
 
 namespace batchtree::cpu {
 
-/// The same chain, for input of `dtype`, with only casts that a single loop does. They are all between
-/// carriers: a narrow dtype is reached by clamping. So 51 dtypes need a few dozen loops rather than 51².
+/// Rewrites `chain`, whose input has `dtype`, so that a single loop can do each cast. These casts are all
+/// between carriers, and a narrow dtype is reached by clamping. So 51 dtypes need a few dozen loops rather
+/// than 51².
 std::vector<plan::PointwiseOp> with_simple_casts(DType dtype, const std::vector<plan::PointwiseOp>& chain);
 
 }  // namespace batchtree::cpu

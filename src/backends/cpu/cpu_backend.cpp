@@ -48,7 +48,7 @@ class CpuBackend final : public Backend, public Kernels {
 }  // namespace
 
 const Backend& backend() {
-  // Never destroyed: a loader's threads may still be allocating while the process exits.
+  // It is never destroyed, because a loader's threads may still be allocating while the process exits.
   static const Backend* const instance = new CpuBackend;
   return *instance;
 }

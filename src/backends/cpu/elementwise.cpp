@@ -18,7 +18,7 @@ namespace {
 
 using Converter = decltype(Phase::run);
 
-// Empty if the bytes need no change.
+// Returns an empty function if the bytes need no change.
 Converter converter(DType from, DType to) {
   if (unpacked(from) == unpacked(to) || carrier(from) == to) return {};
   return pointwise_phase({from, {}}, {plan::Cast{to}}, {}, false).run;
@@ -34,7 +34,8 @@ class BlockReader {
         mover_(array.dtype, grid, operand),
         convert_(converter(array.dtype, as)) {}
 
-  /// Where the values are. If they have to be moved and `destination` is given, they go there.
+  /// Returns the address of the block's values. If they have to be moved, they go to `destination` where that
+  /// is given.
   const std::byte* read(const Block& block, std::byte* destination = nullptr) {
     const std::byte* raw = mover_.in_place(data_, origin_, block);
     if (raw != nullptr && !convert_) return raw;
@@ -100,7 +101,7 @@ bool try_transposing(const Shape& shape, const ArrayRef& out, const ArrayRef& in
   return true;
 }
 
-// Contiguous arrays that need only one loop, and so no blocks.
+// Handles contiguous arrays that need only one loop, and so no blocks. Returns false for any others.
 bool try_one_loop(MapOp op, DType compute, const Shape& shape, const ArrayRef& out,
                   std::span<const ArrayRef> inputs) {
   const auto is_flat = [&](const ArrayRef& array) {
@@ -119,14 +120,15 @@ bool try_one_loop(MapOp op, DType compute, const Shape& shape, const ArrayRef& o
   const ArrayRef &first = inputs.front(), &last = inputs.back();
   if (op == MapOp::copy) {
     if (out.dtype != compute || first.dtype == compute) return false;
-    // The leaves of a dict are cast alike, one after another. The copy loop stands for the instruction set.
+    // The converter is cached because a dict casts its leaves alike, one after another. The copy loop is in
+    // the key because it identifies the instruction set.
     thread_local std::tuple<DType, DType, CopyLoop> kept_for;
     thread_local Converter kept;
     if (const std::tuple wanted{first.dtype, compute, select_copy()}; wanted != kept_for) {
       kept = converter(first.dtype, compute);
       kept_for = wanted;
     }
-    // Other threads would find their own under its name.
+    // `kept` is bound by reference, because on another thread its name would mean that thread's own copy.
     share([&, &convert = kept](std::int64_t start, std::int64_t count) {
       convert(at(first, start), at(out, start), count, {});
     });
@@ -139,7 +141,7 @@ bool try_one_loop(MapOp op, DType compute, const Shape& shape, const ArrayRef& o
   return true;
 }
 
-// Folds `count` values into one of `spare`'s by halves, which keeps the loops vectorised.
+// Folds `count` values into one, using `spare` as scratch. Folding by halves keeps the loops vectorised.
 const std::byte* fold(ArithmeticLoop loop, std::int64_t size, const std::byte* values, std::int64_t count,
                       std::byte* spare) {
   for (; count > 1; count = (count + 1) / 2, values = spare) {
@@ -189,7 +191,7 @@ void map(MapOp op, DType compute, const Shape& shape, const ArrayRef& out, std::
       grid.size(), blocks_are_disjoint(shape, out, grid) ? elements : 0,
       [&](std::int64_t begin, std::int64_t end) {
         BlockReader first(inputs.front(), compute, grid, 1);
-        // Not an optional, which would have its tiles cleared.
+        // A std::optional would clear the reader's tiles, so this is a pointer.
         const auto second =
             inputs.size() > 1 ? std::make_unique<BlockReader>(inputs.back(), compute, grid, 2) : nullptr;
         Tile computed, finished;

@@ -13,7 +13,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace batchtree::cpu::HWY_NAMESPACE {
 
-/// To [0, `high`]. NaN stays, as in torch.
+/// Clamps to [0, `high`]. NaN stays NaN, as in torch.
 template <class D>
 HWY_INLINE hn::Vec<D> clamped(D d, hn::Vec<D> values, float high = 1) {
   return hn::IfThenElse(hn::Gt(values, hn::Set(d, high)), hn::Set(d, high),
@@ -72,7 +72,7 @@ void sharpen(const FloatPlane plane, std::int64_t width, double factor) {
     return;
   }
   const auto rest = static_cast<float>(1 - factor);
-  // The lines are taken as one, and the border is put back afterwards.
+  // The plane is treated as one long line, and the border is put back afterwards.
   for_each_vector<float>(plane.count - 2 * width - 2, [=](auto d, std::int64_t at) HWY_ATTR {
     const float* const corner = plane.from + at;
     const auto own = hn::LoadU(d, corner + width + 1);

@@ -17,13 +17,13 @@ struct FloatColorLoops {
   void (*solarize)(FloatPlane plane, float threshold);
   void (*posterize)(FloatPlane plane, float levels);
   void (*autocontrast)(FloatPlane plane);
-  /// Three planes of `count`, one after another, to one.
+  /// Converts three consecutive colour planes of `count` values to one grey plane.
   void (*gray)(FloatPlane planes);
   void (*sharpen)(FloatPlane plane, std::int64_t width, double factor);
-  /// As `ToDtype` scales, but clamping.
+  /// These scale as `ToDtype` does, and also clamp.
   void (*to_bytes)(const float* from, std::uint8_t* to, std::int64_t count);
   void (*from_bytes)(const std::uint8_t* from, float* to, std::int64_t count);
-  /// The sum of the lines, each times its weight, added in order. Bytes are rounded to the nearest.
+  /// These add up the lines in order, each times its weight. Bytes are rounded to the nearest.
   void (*weigh)(std::span<const float* const> lines, const float* weights, float* to, std::int64_t count);
   void (*weigh_to_bytes)(std::span<const float* const> lines, const float* weights, std::uint8_t* to,
                          std::int64_t count);

@@ -1,4 +1,5 @@
-// Loads and stores between a vector of float32 and each storage type. Included once per Highway target.
+// These functions load and store between a vector of float32 and each storage type. The file is included once
+// for each Highway target.
 #if defined(BATCHTREE_FLOAT_LANES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef BATCHTREE_FLOAT_LANES_INL_H
 #undef BATCHTREE_FLOAT_LANES_INL_H

@@ -7,8 +7,9 @@
 
 namespace batchtree::cpu {
 
-/// clamp((x * scale - subtract) * multiply) in float32, rounded after each step as separate passes would be.
-/// Folding it into one multiply and add would lose the digits of data whose mean dwarfs its spread.
+/// Describes `clamp((x * scale - subtract) * multiply)` in float32, rounded after each step as separate ops
+/// would round. Folding it into one multiply and add would lose the digits of data whose mean dwarfs its
+/// spread.
 struct FloatChain {
   float scale = 1;
   /// Each points to one value, or to one for every element if the loop was selected `per_element`.

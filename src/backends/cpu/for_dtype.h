@@ -6,7 +6,7 @@
 
 namespace batchtree::cpu {
 
-/// Returns `Choice::of<T>(arguments...)` for the built-in type `T` of `dtype`, which has one.
+/// Returns `Choice::of<T>(arguments...)`, where `T` is the built-in type of `dtype`. The dtype must have one.
 template <class Choice>
 auto for_dtype(DType dtype, auto... arguments) {
   switch (dtype) {

@@ -6,7 +6,7 @@
 
 #include "batchtree/core/dtype.h"
 
-/// The loops of changing colours.
+/// These are the loops of `ColorJitter`.
 namespace batchtree::cpu {
 
 enum class Adjustment : std::uint8_t { brightness, contrast, saturation, hue };
@@ -17,11 +17,11 @@ struct ColorPlanes {
   std::int64_t channels;
   std::int64_t count;
   float bound;
-  /// If so, each step drops the fractions, as it would in an integer dtype.
+  /// If true, each step drops the fractions, as it would in an integer dtype.
   bool holds_integers;
 };
 
-/// In place, by torchvision's formulas.
+/// A loop that adjusts the planes in place, by torchvision's formulas.
 using ColorLoop = void (*)(const ColorPlanes& planes, Adjustment adjustment, double factor);
 ColorLoop select_color();
 

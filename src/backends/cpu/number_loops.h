@@ -12,11 +12,13 @@ namespace batchtree::cpu {
 
 using CastLoop = void (*)(const std::byte* in, std::byte* out, std::int64_t count);
 
-/// Exists between real dtypes where one side is float32, float64 or int64, and from a complex dtype to the
-/// other, to boolean, and to and from its component. Other pairs go through one of those.
+/// A loop exists between real dtypes where one side is float32, float64 or int64. One also exists from a
+/// complex dtype to the other or to boolean, and to and from its component. Other pairs need more than one
+/// cast.
 CastLoop select_cast(DType from, const plan::Cast& cast);
 
-/// (x - subtract) / divide, where each points to one value or, if `per_element`, to one for every element.
+/// A loop that computes `(x - subtract) / divide`. Each pointer has one value or, if `per_element`, one for
+/// every element.
 template <class T>
 using DivideLoop = void (*)(const T* in, T* out, std::int64_t count, const T* subtract, const T* divide,
                             bool per_element);
@@ -25,7 +27,7 @@ DivideLoop<double> select_divide(double tag);
 
 using OpLoop = void (*)(const std::byte* in, std::byte* out, std::int64_t count, const plan::PointwiseOp& op);
 
-/// For `Multiply` and `ClampFloat` on float64, `ClampInteger` and `Shift`.
+/// Selects the loop for `ClampInteger` or `Shift`, or for `Multiply` or `ClampFloat` on float64.
 OpLoop select_op(const plan::PointwiseOp& op, DType dtype);
 
 }  // namespace batchtree::cpu

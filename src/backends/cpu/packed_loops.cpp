@@ -25,7 +25,8 @@ class Packing {
     return static_cast<std::uint8_t>(((byte >> (slot * kBits) & kMask) ^ kSign) - kSign);
   }
 
-  // The elements before the first whole byte, and the whole bytes after them. The compiler vectorises those.
+  // Splits a line into the elements before the first whole byte and the whole bytes, which the compiler
+  // vectorises.
   struct Split {
     explicit Split(const PackedLine& line)
         : head(line.step == 1 ? std::min(line.count, -line.first & (kPerByte - 1)) : line.count),

@@ -7,7 +7,7 @@
 
 namespace batchtree::cpu {
 
-/// `count` packed elements, the first `first` elements from `data` and each next one `step` further.
+/// A line of `count` packed elements that starts `first` elements after `data`, with a stride of `step`.
 struct PackedLine {
   std::byte* data;
   std::int64_t first;
@@ -15,7 +15,8 @@ struct PackedLine {
   std::int64_t count;
 };
 
-/// Between a packed line and one byte for each value. Packing leaves a byte's other elements as they are.
+/// These loops convert between a packed line and one byte for each value. Packing leaves a byte's other
+/// elements as they are.
 struct PackedLoops {
   void (*unpack)(const PackedLine& line, std::byte* values);
   void (*pack)(const PackedLine& line, const std::byte* values);

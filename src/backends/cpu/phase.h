@@ -30,7 +30,8 @@ Phase window_phase(const RowType& input, const plan::Window& window);
 Phase pointwise_phase(const RowType& input, const std::vector<plan::PointwiseOp>& chain, const Dims& order,
                       bool exact_division);
 
-/// Running it throws `ShapeError`, a `RuntimeError` as in torch, for a value that is no class.
+/// The phase throws `ShapeError` for a label that is out of range, since Python sees that as torch's
+/// `RuntimeError`.
 Phase ending_phase(const RowType& input, const plan::OneHot& step);
 Phase ending_phase(const RowType& input, const plan::Erase& step);
 Phase ending_phase(const RowType& input, const plan::Noise& step);

@@ -1,4 +1,4 @@
-// What the loops over planes of pixels share. It is included once for each target.
+// The loops over planes of pixels share these helpers. The file is included once for each Highway target.
 #if defined(BATCHTREE_PIXEL_LANES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef BATCHTREE_PIXEL_LANES_INL_H
 #undef BATCHTREE_PIXEL_LANES_INL_H
@@ -24,13 +24,13 @@ HWY_INLINE void for_each_vector(std::int64_t count, const Step& step) {
   for (; at < count; ++at) step(hn::CappedTag<T, 1>(), at);
 }
 
-/// Into lanes of 16 or 32 bits.
+/// Loads bytes into lanes of 16 or 32 bits.
 template <class D>
 HWY_INLINE hn::Vec<D> load_widened(D d, const std::uint8_t* from) {
   return hn::PromoteTo(d, hn::LoadU(hn::Rebind<std::uint8_t, D>(), from));
 }
 
-/// From signed lanes, clamping.
+/// Stores signed lanes as bytes, clamping them.
 template <class D>
 HWY_INLINE void store_narrowed(D /*d*/, hn::Vec<D> values, std::uint8_t* to) {
   const hn::Rebind<std::uint8_t, D> bytes;

@@ -25,7 +25,7 @@ void for_normal_tiles(RandomKey key, std::int64_t begin, std::int64_t end, const
   }
 }
 
-// `noise` is a copy, which no store to `out` can change.
+// `noise` is taken by value, so the compiler knows that no store to `out` can change it.
 template <class T>
 void add_noise(const T* in, T* out, std::span<const float> normal, plan::Noise noise) {
   for (std::size_t i = 0; i < normal.size(); ++i) out[i] = with_noise(in[i], normal[i], noise);
@@ -102,7 +102,7 @@ class Eraser {
 
   plan::Erase erase_;
   std::int64_t row_bytes_, size_;
-  // In elements.
+  // These sizes count elements.
   std::int64_t planes_, height_, width_, pixel_;
   std::vector<std::byte> filled_row_;
   std::optional<Phase> from_normal_;

@@ -10,7 +10,7 @@
 namespace batchtree::cpu {
 namespace {
 
-// The lines whose width changes at a time, so that what lies between the steps stays in cache.
+// This many lines are resized at a time, so that the intermediate results stay in cache.
 constexpr std::int64_t kStripLines = 32;
 
 // Only whole lines are ever blended, which suits vectors whatever the scale and the channels. Columns become
@@ -105,7 +105,7 @@ class Resampler {
   TransposeLoop transpose_;
   BlendLoop weigh_lines_;
   std::shared_ptr<void> scratch_;
-  /// A strip's columns before and after blending, and what the first change gives the second.
+  /// These hold a strip's columns before and after blending, and the image between its two changes of size.
   std::byte *turned_ = nullptr, *blended_ = nullptr, *between_ = nullptr;
 };
 

@@ -8,7 +8,7 @@
 
 namespace batchtree::cpu {
 
-/// From lines of pixels whose channels lie together, to a plane for each channel. Strides are in elements.
+/// A job that reads lines of interleaved pixels and writes a plane for each channel. Strides are in elements.
 struct Resampling {
   DType dtype;
   std::int64_t channels;
@@ -22,8 +22,8 @@ struct Resampling {
   bool across_first;
 };
 
-/// Unless the taps only pick, the dtype is the one that they were weighed for. Otherwise it has 1, 2, 4 or 8
-/// bytes.
+/// If the taps only pick, the dtype may be any of 1, 2, 4 or 8 bytes. Otherwise it must be the one that they
+/// were weighed for.
 void resample(const Resampling& job, const AxisTaps& down, const AxisTaps& across, const BufferPool& scratch);
 
 }  // namespace batchtree::cpu

@@ -19,7 +19,7 @@ HWY_INLINE void blend_floats(D d, const T* from, std::int64_t stride, const Tap 
   const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
   for (std::int64_t next = 0; next < width; next += kVectors * lanes) {
     const std::int64_t x = std::min(next, width - kVectors * lanes);
-    // Not a std::array, whose constructor GCC compiles for another target than that of NEON's vectors.
+    // This is a C array because GCC would compile std::array's constructor for another target than NEON's.
     hn::Vec<D> sums[kVectors];
     const auto first = hn::Set(d, static_cast<T>(tap.weights[0]));
     for (int i = 0; i < kVectors; ++i) sums[i] = hn::Mul(first, hn::LoadU(d, from + x + i * lanes));
@@ -115,7 +115,7 @@ HWY_INLINE void blend_bytes(const std::uint8_t* from, std::int64_t stride, const
                             std::uint8_t* HWY_RESTRICT to, std::int64_t width) {
   const Bytes d;
   const std::int64_t pairs = kPairs > 0 ? kPairs : (tap.count + 1) / 2;
-  // A weight of 0 is given the line before it, since the next may not exist.
+  // The padding weight of an odd tap rereads the last line, since the next line may not exist.
   const std::int64_t last_step = tap.count % 2 == 0 ? stride : 0;
   hn::Vec<Shorts> lows[kPairs + 1], highs[kPairs + 1];
   for (int i = 0; i < kPairs; ++i) {

@@ -7,14 +7,14 @@
 
 #include "batchtree/core/dtype.h"
 
-/// The loops of resizing.
+/// These are the inner loops of resizing.
 namespace batchtree::cpu {
 
-/// The bits after the point in a weight of uint8 pixels.
+/// The number of fractional bits in a weight for uint8 pixels.
 inline constexpr int kWeightBits = 22;
 
 /// The weights of two neighbouring lines of uint8. Each is `high * 65536 + low`, since processors multiply
-/// pairs of 8 or 16 bits much faster than numbers of 32. The high parts are there twice, to fill 32 bits.
+/// pairs of 8 or 16 bits much faster than numbers of 32. The high parts are stored twice, to fill 32 bits.
 struct WeightPair {
   std::array<std::int16_t, 2> low;
   std::array<std::int8_t, 4> high;
@@ -24,9 +24,9 @@ struct WeightPair {
 struct Tap {
   std::int64_t first;
   std::int64_t count;
-  /// For floats.
+  /// The weights for float pixels.
   const double* weights;
-  /// For uint8. If `count` is odd, the last pair ends in 0.
+  /// The weights for uint8 pixels. If `count` is odd, the last pair ends in 0.
   const WeightPair* pairs;
 };
 
@@ -42,8 +42,8 @@ struct Blend {
   std::span<const Tap> taps;
 };
 
-/// For float32, float64, and uint8, whose exact sums are rounded and clamped. The positive weights of a tap
-/// add up to less than 2.
+/// A loop for float32, float64 or uint8. Sums of uint8 are exact, and are then rounded and clamped. The
+/// positive weights of a tap must add up to less than 2.
 using BlendLoop = void (*)(const Blend& blend);
 BlendLoop select_blend(DType dtype);
 

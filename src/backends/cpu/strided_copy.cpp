@@ -6,7 +6,7 @@
 namespace batchtree::cpu {
 namespace {
 
-// The same elements in the same order, on as few axes as possible but at least one.
+// Describes the same elements in the same order with as few axes as possible, but at least one.
 std::pair<Shape, Strides> merge_axes(const Shape& shape, const Strides& strides) {
   Shape sizes;
   Strides steps;

@@ -39,7 +39,7 @@ void transpose_elements(const Typed<T> m, std::int64_t first_row, std::int64_t f
 
 #if HWY_TARGET != HWY_SCALAR
 
-// Packed pixels of 2 to 4 channels into planes. The last vector overlaps the one before it.
+// Splits interleaved pixels of 2 to 4 channels into planes. The last vector overlaps the one before it.
 template <class T, int kChannels>
 void split_channels(const Typed<T> m) {
   const hn::ScalableTag<T> d;
@@ -125,7 +125,8 @@ void transpose_large(const Typed<T> m) {
   }
 }
 
-// Packed lines shorter than a square's. A load takes in the lines that follow, so the last go one by one.
+// Transposes contiguous lines that are shorter than a square's. A load runs on into the following lines, so
+// the last few are moved element by element.
 template <class T>
 void transpose_few_columns(const Typed<T> m) {
   constexpr std::int64_t kN = kSide<T>;
@@ -135,7 +136,8 @@ void transpose_few_columns(const Typed<T> m) {
   transpose_elements(m, r, 0);
 }
 
-// A store spills into the lines that follow, which are written later.
+// Transposes into contiguous lines that are shorter than a square's. A store spills into the following lines,
+// which are written later.
 template <class T>
 void transpose_few_rows(const Typed<T> m) {
   constexpr std::int64_t kN = kSide<T>;

@@ -17,7 +17,7 @@ struct Matrix {
 
 using TransposeLoop = void (*)(const Matrix& matrix);
 
-/// For elements of 1, 2, 4 or 8 bytes.
+/// Selects the loop for elements of 1, 2, 4 or 8 bytes.
 TransposeLoop select_transpose(std::int64_t element_bytes);
 
 }  // namespace batchtree::cpu

@@ -101,13 +101,13 @@ void gather_pixels(const std::int32_t* pixels, const std::int32_t* indices, std:
   for_each_vector<std::int32_t>(count, Gather{pixels, indices, to});
 }
 
-// False for NaN.
+// NaN counts as outside.
 template <class D>
 HWY_INLINE hn::Mask<D> is_within(D d, hn::Vec<D> place, std::int32_t size) {
   return hn::And(hn::Ge(place, hn::Zero(d)), hn::Lt(place, hn::Set(d, static_cast<hn::TFromD<D>>(size))));
 }
 
-// Through two values or four, at `past` beyond the one before the middle.
+// Interpolates through two values or four. `past` is the distance from the value just before the middle.
 template <class V>
 HWY_INLINE V interpolate(const V (&v)[2], V past) {
   return hn::Add(v[0], hn::Mul(hn::Sub(v[1], v[0]), past));
@@ -122,7 +122,7 @@ HWY_INLINE V interpolate(const V (&v)[4], V past) {
   return hn::Add(v[1], hn::Mul(past, slope));
 }
 
-// In float64, since Pillow drops the fraction and any error would cost a level.
+// Samples in float64, because Pillow truncates the result and any rounding error could cost a level.
 template <int kTaps>
 struct SampleBytes {
   PackedImage image;
@@ -230,7 +230,8 @@ void trace_grid(const AffineMatrix& matrix, double y, const FloatImage& image, c
   }
 }
 
-// The index of pixel (x, y) where `inside`, and elsewhere `otherwise`, as integers as wide as the floats.
+// Returns the index of pixel (x, y) where `inside` holds, and `otherwise` elsewhere, in integers as wide as
+// the floats.
 template <class D>
 HWY_INLINE hn::Vec<hn::RebindToSigned<D>> index_of(D d, hn::Vec<D> x, hn::Vec<D> y, hn::Mask<D> inside,
                                                    std::int32_t width, int otherwise) {

@@ -49,12 +49,12 @@ struct Places {
 struct WarpLoops {
   void (*pack)(const BytePlanes& from, std::int64_t count, std::int32_t* to);
   void (*unpack)(const std::int32_t* from, std::int64_t count, const BytePlanes& to);
-  /// The index of each pixel's source, or -1 outside.
+  /// Writes the index of each pixel's source, or -1 if that is outside the image.
   void (*locate)(const FixedLine& line, std::int32_t height, std::int32_t width, std::int64_t count,
                  std::int32_t* indices);
   void (*gather)(const std::int32_t* pixels, const std::int32_t* indices, std::int64_t count,
                  std::int32_t* to);
-  /// As Pillow samples line `y`, with a matrix in pixels from the corner.
+  /// A loop that samples line `y` as Pillow does. The matrix counts pixels from the top left corner.
   using Sample = void (*)(const PackedImage& image, const AffineMatrix& matrix, std::int64_t y,
                           std::int64_t count, std::int32_t* to);
   Sample bilinear, bicubic;
@@ -62,17 +62,19 @@ struct WarpLoops {
 
 WarpLoops select_warp_loops();
 
-/// As torch's `grid_sample` works on floats.
+/// These loops sample floats as torch's `grid_sample` does.
 struct GridLoops {
-  /// The matrix takes pixels from the result's centre, such as `y`, to [-1, 1] across the source.
+  /// Finds the places of line `y`. The matrix maps pixels, counted from the result's centre as `y` is, to
+  /// [-1, 1] across the source.
   void (*trace)(const AffineMatrix& matrix, double y, const FloatImage& image, const Places& places);
-  /// The index of the nearest pixel, or -1 outside.
+  /// Writes the index of the nearest pixel, or -1 outside the image.
   void (*locate)(const Places& places, const FloatImage& image, std::int32_t* indices);
-  /// Outside are zeros. With a `fill`, the result fades to that as the image's share falls.
+  /// Pixels outside the image count as zeros. With a `fill`, the result fades to that as the image's share
+  /// falls.
   void (*bilinear)(const Places& places, const FloatImage& image, const double* fill, std::byte* to);
 };
 
-/// For float32 or float64.
+/// Selects the loops for float32 or float64.
 GridLoops select_grid_loops(DType dtype);
 
 }  // namespace batchtree::cpu

@@ -9,7 +9,8 @@
 namespace batchtree::cpu {
 namespace {
 
-/// Finds the pixels of Pillow's nearest, line after line. It has three ways, and each rounds differently.
+/// Finds the source pixels of Pillow's nearest filter, line after line. Pillow has three code paths for it,
+/// and each rounds differently.
 class NearestWalk {
  public:
   NearestWalk(const Warping& job, const WarpLoops& loops)

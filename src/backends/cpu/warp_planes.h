@@ -24,19 +24,20 @@ struct Warping {
   std::int64_t planes;
   Planes from, to;
   AffineMatrix matrix;
-  /// `nearest`, `triangle`, or for `warp_like_pillow` also `cubic`.
+  /// The filter is `nearest` or `triangle`. `warp_like_pillow` also takes `cubic`.
   Filter filter;
-  /// Values that the planes take in turn, or none. They are of `dtype` for `nearest` and for uint8, and
-  /// otherwise float64.
+  /// The fill values, which the planes take in turn. There may be none. They have `dtype` for `nearest` and
+  /// for uint8, and are otherwise float64.
   const std::byte* fill;
   std::int64_t fills;
 };
 
-/// For uint8. The matrix is in pixels from the top left corner.
+/// Warps uint8. The matrix counts pixels from the top left corner.
 void warp_like_pillow(const Warping& job, const BufferPool& scratch);
 
-/// The matrix is in pixels from the centres. Places are float64 for that dtype, and otherwise float32.
-/// `nearest` takes any dtype of 1, 2, 4 or 8 bytes, and `triangle` those two.
+/// The matrix counts pixels from the images' centres. Coordinates are computed in float64 for that dtype, and
+/// otherwise in float32. `nearest` takes any dtype of 1, 2, 4 or 8 bytes, and `triangle` takes float32 and
+/// float64.
 void warp_like_torch(const Warping& job);
 
 }  // namespace batchtree::cpu

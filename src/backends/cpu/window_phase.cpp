@@ -45,7 +45,7 @@ class WindowMover {
   }
 
  private:
-  // One output line of fill, or one for each channel if the channels are planes.
+  // Makes one output line of fill, or one for each channel if the channels are planes.
   void make_fill_lines(int plane_axes) {
     const auto channels = static_cast<std::int64_t>(window_.fill.size());
     const std::int64_t size = item_size(output_.dtype);
@@ -108,7 +108,7 @@ class WindowMover {
   std::int64_t pixel_;
   MirrorTables mirror_tables_;
   std::int64_t planes_ = 0, height_ = 0, width_ = 0;
-  // In bytes, as is `pixel_`.
+  // These strides count bytes, as `pixel_` does.
   std::int64_t in_line_ = 0, in_plane_ = 0, out_line_ = 0;
   std::vector<std::byte> fill_lines_;
   std::int64_t fill_line_count_ = 1, planes_per_channel_ = 1;

@@ -10,7 +10,8 @@
 
 namespace batchtree::cuda {
 
-/// One of four sizes for each power of two, so that buffers of nearly one size can stand in for each other.
+/// Rounds up to one of four sizes for each power of two, so that buffers of similar size can stand in for
+/// each other.
 std::int64_t size_class(std::int64_t nbytes);
 
 /// The memory of tensors on one device, or pinned for it. It is thread-safe, and must outlive its blocks.
@@ -20,14 +21,15 @@ std::int64_t size_class(std::int64_t nbytes);
 /// took the block may have passed it on to others, or be gone.
 class BlockPool {
  public:
-  /// The most that is kept for reuse, and the most that waits before the device is waited for.
+  /// The first limit bounds the memory kept for reuse. The other two bound the shared blocks that may pile up
+  /// before the pool waits for the device.
   static constexpr std::int64_t kIdleBytes = std::int64_t{1} << 30;
   static constexpr std::int64_t kWaitingBytes = std::int64_t{1} << 28;
   static constexpr std::size_t kWaitingBlocks = 256;
 
   BlockPool(const Driver& driver, int device, Memory kind) : driver_(driver), device_(device), kind_(kind) {}
 
-  /// Null if there is no room.
+  /// Returns null if there is no room.
   std::shared_ptr<void> take(std::int64_t nbytes);
 
   /// Says that work outside the default stream may use a block. It ignores memory that is not a pool's.
@@ -50,7 +52,7 @@ class BlockPool {
   const Driver& driver_;
   int device_;
   Memory kind_;
-  // Guarded by `fork_safe_mutex`.
+  // `fork_safe_mutex` guards the members below.
   std::unordered_map<std::int64_t, std::vector<std::byte*>> idle_;
   std::vector<Block> waiting_;
   std::int64_t idle_bytes_ = 0, waiting_bytes_ = 0;

@@ -11,7 +11,7 @@
 
 #include "backends/cuda/numbers.h"
 
-/// One element of a map and of a reduction.
+/// These functions compute one element of a map or of a reduction.
 namespace batchtree::cuda {
 
 #ifdef __CUDACC__

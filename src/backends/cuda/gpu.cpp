@@ -20,7 +20,7 @@ auto Gpu::with_room(Memory kind, std::int64_t nbytes, const Take& take) const {
   if (auto taken = take()) return taken;
   trim();
   if (auto taken = take()) return taken;
-  // The finders of batch sizes in Lightning and Accelerate look for the first sentence.
+  // The batch size finders of Lightning and Accelerate look for the message's first sentence.
   throw OutOfMemory(fmt::format("CUDA out of memory. batchtree tried to {} {} bytes for GPU {}",
                                 kind == Memory::device ? "allocate" : "pin", nbytes, index_));
 }

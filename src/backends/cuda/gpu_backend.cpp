@@ -10,9 +10,10 @@ namespace batchtree::cuda {
 const Gpu& GpuBackend::gpu(int device) const {
   std::unique_lock lock(fork_safe_mutex());
   if (const auto found = gpus_.find(device); found != gpus_.end()) return *found->second;
-  // Starting a device takes long. If two threads do, one's goes unused.
+  // Starting a device is slow, so it happens outside the lock. If two threads race, one result goes unused.
   lock.unlock();
-  // At the first launch it would be too late to go through a framework instead.
+  // Loading the kernels now reports an unsupported GPU while the caller can still go through a framework
+  // instead.
   driver_.load_kernels(device);
   auto started = std::make_unique<const Gpu>(driver_, device);
   lock.lock();

@@ -27,7 +27,7 @@ class GpuBackend final : public Backend {
 
  private:
   const Driver& driver_;
-  // Guarded by `fork_safe_mutex`.
+  // `fork_safe_mutex` guards the map.
   mutable std::map<int, std::unique_ptr<const Gpu>> gpus_;
 };
 

@@ -1,4 +1,4 @@
-// From the arguments of `Kernels` to jobs.
+// This file turns the arguments of `Kernels` into jobs.
 #include <algorithm>
 #include <array>
 #include <unordered_set>
@@ -89,7 +89,7 @@ void Gpu::scatter(const Shape& row_shape, const ArrayRef& out, std::span<const s
   const auto nbytes = static_cast<std::int64_t>(offsets.size_bytes());
   const std::shared_ptr<const Parcel> pinned = parcel(Memory::pinned, nbytes),
                                       sent = parcel(Memory::device, nbytes);
-  // The rows are written all at once, so of those for one place only the last may be.
+  // The rows are written all at once, so where several have the same place, all but the last are skipped.
   auto* places = reinterpret_cast<std::int64_t*>(pinned->data);
   std::unordered_set<std::int64_t> taken(offsets.size());
   for (std::size_t i = offsets.size(); i-- > 0;)

@@ -7,8 +7,8 @@
 
 #include "batchtree/core/kernels.h"
 
-/// The arguments of each kernel, as plain data. A job has a number of elements, which depend on each other in
-/// no way and so may run in any order.
+/// A job holds the arguments of a kernel, as plain data. Its elements are independent, and so may run in any
+/// order.
 namespace batchtree::cuda {
 
 enum class Family : std::uint8_t {
@@ -23,7 +23,7 @@ enum class Family : std::uint8_t {
 
 /// What a kernel knows of a dtype, so that one kernel serves them all.
 struct Type {
-  /// Of each part, if it is complex.
+  /// For a complex dtype, the family and size are those of each part.
   Family family{};
   std::uint8_t size = 1;
   std::uint8_t per_byte = 1;
@@ -35,7 +35,7 @@ struct Type {
   std::uint64_t highest = 0;
 };
 
-/// For a numeric dtype.
+/// `dtype` must be numeric.
 Type type_of(DType dtype);
 
 /// Where the elements of `kArrays` arrays of one shape lie, with neighbouring axes merged where they can be.
@@ -59,7 +59,7 @@ struct Axes {
     }
   }
 
-  /// Of the element at `position` in row-major order.
+  /// Returns each array's offset of the element at `position` in row-major order.
   constexpr Offsets offsets(std::int64_t position) const {
     Offsets result{};
     for (int axis = 0; axis < rank; ++axis) {
@@ -70,7 +70,7 @@ struct Axes {
     return result;
   }
 
-  /// The innermost comes first.
+  /// The innermost axis comes first.
   int rank = 0;
   std::array<std::int64_t, kMaxRank> sizes{};
   std::array<Offsets, kMaxRank> strides{};
@@ -82,7 +82,7 @@ struct Array {
   std::int64_t offset = 0;
 };
 
-/// `Kernels::map`, and with `row_offsets` `Kernels::scatter`.
+/// The job of `Kernels::map` or, with `row_offsets`, of `Kernels::scatter`.
 struct MapJob {
   static constexpr std::int64_t kSkipped = INT64_MIN;
 
@@ -106,12 +106,12 @@ struct ReduceJob {
   MapOp op{};
   Array out{}, input{};
   std::int64_t totals = 0, length = 0, parts = 0;
-  /// Of the output and the input.
+  /// The axes that are kept, with the strides of the output and of the input.
   Axes<2> kept{};
   Axes<1> reduced{};
 };
 
-/// What a kernel found wrong. `classes` is 0 until it has.
+/// A label that a kernel found to be out of range. `classes` is 0 until there is one.
 struct Fault {
   std::int64_t label = 0;
   std::int64_t classes = 0;
@@ -123,7 +123,7 @@ struct RowsJob {
   /// The bytes of a `RowProgram`.
   const std::byte* program = nullptr;
   const std::byte* source = nullptr;
-  /// As in `RowSource`. If it is null, the rows follow each other.
+  /// Where each row starts, as in `RowSource`. If it is null, the rows follow each other.
   const std::int64_t* starts = nullptr;
   /// For each row, a `plan::Box` for each of the program's erasures.
   const std::byte* boxes = nullptr;
@@ -144,13 +144,13 @@ struct BatchJob {
 enum class Tiling : std::uint8_t {
   /// The lines are the rows of the batch, as bytes.
   copy,
-  /// The same, as elements that go through a chain.
+  /// The lines are the rows of the batch, as elements that go through a chain.
   flat,
   /// Each row is lines of its own, whose elements may come from anywhere in the source's row.
   window
 };
 
-/// What a `RowsJob` is to the tiles of tiles.h.
+/// The form that a `RowsJob` takes for the kernel in tiles.h.
 struct TilesJob {
   static constexpr std::uint32_t kThreads = 128;
   /// The largest tile of a window, in elements.
@@ -161,9 +161,9 @@ struct TilesJob {
   const std::int64_t* starts = nullptr;
   Draws draws{};
   std::byte* out = nullptr;
-  /// Of the batch, or of one row of a window.
+  /// The size of the batch or, for a window, of one row.
   std::uint32_t width = 0, lines = 0;
-  /// In all, and then over that width and those lines.
+  /// The number of tiles in all, and the numbers that cover `width` and `lines`.
   std::uint32_t tiles = 0, tiles_across = 0, tiles_down = 0;
   std::uint16_t tile_lines = 0;
   /// Two to this power threads work side by side.

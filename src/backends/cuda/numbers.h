@@ -8,7 +8,7 @@
 #include "backends/cuda/jobs.h"
 #include "core/portable.h"
 
-/// Loading, storing and casting one element of any dtype, by the rules of `Tensor::to`.
+/// These functions load, store and cast one element of any dtype, by the rules of `Tensor::to`.
 namespace batchtree::cuda {
 
 /// A float's own bits, or an integer extended to 64.
@@ -30,14 +30,14 @@ BATCHTREE_PORTABLE Float as(Bits bits) {
 
 BATCHTREE_PORTABLE std::int64_t as_signed(Bits bits) { return static_cast<std::int64_t>(bits); }
 
-/// NaN stays.
+/// NaN stays NaN.
 template <class T>
 BATCHTREE_PORTABLE T clamped(T x, T low, T high) {
   const T raised = x < low ? low : x;
   return raised > high ? high : raised;
 }
 
-/// The low `width` bits, extended as `type` is.
+/// Keeps the low `width` bits, and extends the sign if `type` is signed.
 BATCHTREE_PORTABLE Bits wrapped(Bits bits, int width, const Type& type) {
   const int spare = 64 - width;
   return type.family == Family::signed_integer ? static_cast<Bits>(as_signed(bits << spare) >> spare)
@@ -65,7 +65,7 @@ BATCHTREE_PORTABLE void store_part(std::byte* data, std::int64_t index, int size
 /// Other threads may be writing the byte's other bits.
 BATCHTREE_PORTABLE void store_within_byte(std::byte* byte, unsigned mask, unsigned bits) {
 #ifdef __CUDA_ARCH__
-  // Blocks of device memory are whole words.
+  // The word lies inside the allocation, because blocks of device memory are whole words.
   const auto place = static_cast<unsigned>(reinterpret_cast<std::uintptr_t>(byte) % 4);
   auto* word = reinterpret_cast<unsigned*>(byte - place);
   atomicAnd(word, ~(mask << 8 * place));
@@ -97,7 +97,7 @@ BATCHTREE_PORTABLE void store(std::byte* data, std::int64_t index, const Type& t
   }
 }
 
-// 32 bits, since a GPU takes two instructions for most operations on 64.
+// These constants have 32 bits, since a GPU takes two instructions for most operations on 64.
 inline constexpr std::uint32_t kFloatInfinity = 0x7F800000;
 inline constexpr std::uint32_t kHalfExponentShift = (127U - 15) << 23;
 

@@ -4,7 +4,7 @@
 
 namespace batchtree::cuda {
 
-/// A GPU has no room, or the host can pin no more.
+/// Thrown when a GPU has no room, or the host can pin no more.
 class OutOfMemory final : public NoRoom {
  public:
   using NoRoom::NoRoom;

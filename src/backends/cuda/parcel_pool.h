@@ -21,17 +21,18 @@ struct Parcel {
   Event last_use = nullptr;
 };
 
-/// The parcels of one device, or those pinned for it. It is thread-safe, and must outlive them.
+/// A pool of the parcels on one device, or of those pinned for it. It is thread-safe, and must outlive them.
 class ParcelPool {
  public:
-  /// With this many of one size given back and still in use, it waits rather than allocate. That bounds how
-  /// far the host runs ahead of a slow consumer, and how much of the device the large ones take.
+  /// Once this many parcels of one size have been given back but are still in use, the pool waits rather than
+  /// allocates. That bounds how far the host runs ahead of a slow consumer, and how much of the device large
+  /// parcels take.
   static constexpr std::size_t kMostBusy = 16, kMostBusyLarge = 3;
   static constexpr std::int64_t kIdleBytes = std::int64_t{1} << 30;
 
   ParcelPool(const Driver& driver, int device, Memory kind) : driver_(driver), device_(device), kind_(kind) {}
 
-  /// One that no work uses, or null if there is no room.
+  /// Returns a parcel that no work uses, or null if there is no room.
   std::shared_ptr<const Parcel> take(std::int64_t nbytes);
 
   /// Frees every parcel that has been given back.
@@ -45,7 +46,7 @@ class ParcelPool {
   const Driver& driver_;
   int device_;
   Memory kind_;
-  // Guarded by `fork_safe_mutex`. The first on a shelf was given back first.
+  // `fork_safe_mutex` guards these. Each shelf is in the order in which its parcels were given back.
   std::unordered_map<std::int64_t, std::deque<Parcel>> shelves_;
   std::int64_t idle_bytes_ = 0;
 };

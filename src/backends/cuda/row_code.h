@@ -9,10 +9,11 @@
 #include "batchtree/core/plan.h"
 #include "core/ziggurat.h"
 
-/// A plan as one block of bytes without pointers, which can be copied to a device. It starts with a `Code`.
+/// A plan is encoded as one block of bytes without pointers, which can be copied to a device. The block
+/// starts with a `Code`.
 namespace batchtree::cuda {
 
-/// Values elsewhere in the block.
+/// Refers to an array elsewhere in the block.
 template <class T>
 struct Table {
   std::int64_t offset = 0;
@@ -85,7 +86,7 @@ struct EndingCode {
 struct SegmentCode {
   bool has_window = false;
   WindowCode window{};
-  /// From a position after the reordering to the one before it.
+  /// Maps a position after the reordering to the position before it.
   Axes<1> order{};
   Table<StepCode> chain{};
   EndingCode ending{};
@@ -94,10 +95,10 @@ struct SegmentCode {
 struct Code {
   Type source{}, result{}, normal_number{};
   Axes<1> source_axes{};
-  /// Of one row.
+  /// These counts are for one row.
   std::int64_t source_bytes = 0, result_elements = 0, boxes = 0;
   Table<SegmentCode> segments{};
-  /// Empty unless normal numbers are needed.
+  /// The table is empty unless normal numbers are needed.
   Table<Ziggurat> ziggurat{};
 };
 

@@ -17,7 +17,7 @@ class RowProgram {
   explicit RowProgram(const plan::Plan& plan);
 
   std::span<const std::byte> bytes() const { return bytes_; }
-  /// Of one row. The source's are counted as if it were contiguous and unpacked.
+  /// These sizes are for one row. The source is counted as if it were contiguous and unpacked.
   std::int64_t source_bytes() const { return source_bytes_; }
   std::int64_t result_elements() const { return result_elements_; }
   std::int64_t box_bytes() const;
@@ -25,8 +25,8 @@ class RowProgram {
   /// Whether a value in the data can be an error.
   bool may_fault() const { return may_fault_; }
 
-  /// Writes `box_bytes()` for each row. The host draws them, since a device's `exp` and `log` round
-  /// otherwise, which could change a box.
+  /// Writes `box_bytes()` for each row. The host draws the boxes, since a device's `exp` and `log` round
+  /// differently, which could change a box.
   void draw_boxes(Draws draws, std::int64_t rows, std::byte* out) const;
 
  private:

@@ -1,4 +1,4 @@
-// The only file that calls CUDA, and so the only one that needs a GPU to be tested.
+// This is the only file that calls CUDA, and so the only one that needs a GPU to be tested.
 #include <cudaTypedefs.h>
 #include <cuda_runtime.h>
 
@@ -146,7 +146,7 @@ class RuntimeDriver final : public Driver {
   Event create_event(int device) const override {
     const OnDevice guard(device);
     cudaEvent_t event = nullptr;
-    // A thread that waits for it sleeps, and leaves its core to the training loop.
+    // With blocking sync, a thread that waits for the event sleeps and leaves its core to the training loop.
     check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming | cudaEventBlockingSync),
           "create an event");
     return event;
@@ -212,7 +212,7 @@ class RuntimeDriver final : public Driver {
 }  // namespace
 
 const Driver& runtime_driver() {
-  // Never destroyed, since tensors may outlive statics.
+  // It is never destroyed, since tensors may outlive statics.
   static const Driver* const driver = new RuntimeDriver;
   return *driver;
 }

@@ -83,7 +83,7 @@ void Shipment::continue_on(Stream stream, const Work& work) const {
   try {
     work();
   } catch (...) {
-    // Part of it may have been queued.
+    // Part of the work may have been queued.
     driver.record(gpu_->index(), stream, parcel_->last_use);
     throw;
   }

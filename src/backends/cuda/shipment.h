@@ -12,8 +12,8 @@
 
 namespace batchtree::cuda {
 
-/// Adds `count` things of `each` bytes to the `nbytes` of a buffer, and gives their offset, which suits any
-/// access.
+/// Reserves `count` items of `each` bytes at the end of a buffer of `nbytes`, and returns their offset, which
+/// is aligned for any access.
 std::int64_t reserve(std::int64_t& nbytes, std::int64_t count, std::int64_t each);
 
 /// The fields of a batch on their way to a device: one copy, and one launch of each kernel that they need.
@@ -21,7 +21,7 @@ std::int64_t reserve(std::int64_t& nbytes, std::int64_t count, std::int64_t each
 class Shipment {
  public:
   struct Item {
-    /// It must last until the shipment has been unpacked and checked.
+    /// The program must last until the shipment has been unpacked and checked.
     const RowProgram* program;
     std::int64_t rows;
     Draws draws{};
@@ -42,9 +42,9 @@ class Shipment {
 
   std::int64_t nbytes() const { return nbytes_; }
 
-  /// For an item that carries its rows: where to write them, contiguous and unpacked.
+  /// Returns where to write the rows of an item that carries them, contiguous and unpacked.
   std::byte* rows(std::size_t item) const { return pinned_->data + slots_[item].payload; }
-  /// For one that does not. `rows.data` is not read.
+  /// Records the row starts of an item whose rows are already on the device. `rows.data` is not read.
   void locate_rows(std::size_t item, const RowSource& rows);
 
   /// Takes memory on the device, for which it may have to wait, and queues the copy.
@@ -62,7 +62,7 @@ class Shipment {
   struct Slot {
     Item item;
     std::int64_t fault, program, boxes, payload;
-    /// Every bit that one of its starts has.
+    /// The bitwise OR of the item's row starts, which shows their alignment.
     std::int64_t start_bits = 0;
   };
 

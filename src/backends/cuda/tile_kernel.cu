@@ -1,4 +1,4 @@
-// Apart from the other kernels, so that benchmarks/gpu_instructions.py can compile it alone.
+// This kernel has a file of its own, so that benchmarks/gpu_instructions.py can compile it alone.
 #include "backends/cuda/tile_kernel.h"
 #include "backends/cuda/tiles.h"
 

@@ -27,7 +27,7 @@ std::int64_t span_for(std::int64_t columns, std::int64_t most) {
 
 }  // namespace
 
-/// It takes its numbers from the `Code`, so that both kernels have the same.
+/// The compiler takes its numbers from the `Code`, so that both kernels use the same ones.
 class TileProgram::Compiler {
  public:
   Compiler(TileProgram& program, const plan::Plan& plan, std::vector<std::byte>& bytes)
@@ -82,7 +82,8 @@ class TileProgram::Compiler {
         steps_.push_back(each);
         continue;
       }
-      // float32 holds whatever has two bytes, so stopping there on the way to a half rounds nothing.
+      // float32 holds any value of two bytes exactly, so going through it on the way to a half rounds
+      // nothing.
       const bool enters =
           i == 0 && (each.after.unpacked == DType::float32 || (count == 1 && source.size <= 2));
       if (!enters && !(is_from_float && i + 1 == count)) return false;
@@ -92,7 +93,7 @@ class TileProgram::Compiler {
 
   StepCode step(std::int64_t i) const { return segment_code_.chain.at(bytes_.data(), i); }
 
-  /// False if values vary along more than one axis.
+  /// Returns false if values vary along more than one axis.
   bool find_channels() {
     if (segment_.window) {
       const plan::Window& window = *segment_.window;
@@ -115,7 +116,7 @@ class TileProgram::Compiler {
     return std::int64_t{tiles_.channels} * tiles_.record_bytes < TileCode::kLargestRow;
   }
 
-  /// False if the source's row reaches too far for 32 bits.
+  /// Returns false if the source's row reaches too far for 32 bits.
   bool read_axes() {
     std::vector<TileAxis> axes;
     std::int64_t reach = 0;
@@ -164,7 +165,7 @@ class TileProgram::Compiler {
       records.push_back(of_channel(segment_code_.window.fill, channel).real);
       for (const StepCode& each : steps_) {
         const auto [first, second] = of_channel(each.numbers, channel);
-        // Taking zero off first changes no number.
+        // A plain multiplication gets a shift of zero, which changes no number.
         records.push_back(each.kind == Kind::multiply ? first << 32 : first | second << 32);
       }
     }
@@ -184,7 +185,7 @@ class TileProgram::Compiler {
   TileProgram& program_;
   const plan::Plan& plan_;
   std::vector<std::byte>& bytes_;
-  /// After the window, and before the reordering.
+  /// The row's shape after the window and before the reordering.
   Shape shape_;
   Code code_{};
   plan::Segment segment_{

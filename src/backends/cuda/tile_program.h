@@ -15,10 +15,12 @@ namespace batchtree::cuda {
 class TileProgram {
  public:
   TileProgram() = default;
-  /// `bytes` has the plan's `Code` and room for a `TileCode`. It fills that in, and adds its tables.
+  /// `bytes` holds the plan's `Code` and room for a `TileCode`. The constructor fills that in and appends its
+  /// tables.
   TileProgram(const plan::Plan& plan, std::vector<std::byte>& bytes);
 
-  /// The same work as `job`, if tiles can do it. `start_bits` has every bit that any of its starts has.
+  /// Returns the same work as `job`, if tiles can do it. `start_bits` is the bitwise OR of the job's row
+  /// starts.
   std::optional<TilesJob> job_for(const RowsJob& job, std::int64_t rows, std::int64_t start_bits) const;
 
  private:

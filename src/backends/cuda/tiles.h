@@ -10,8 +10,9 @@
 
 #include "backends/cuda/tile_code.h"
 
-/// Copies and the common plans, at a few instructions for each element. A block of threads makes a tile of
-/// lines. A thread keeps to one column, of four elements or of one unit of a copy, and walks down it.
+/// This kernel runs copies and the common plans at a few instructions for each element. A block of threads
+/// makes a tile of lines. A thread keeps to one column, of four elements or of one unit of a copy, and walks
+/// down it.
 namespace batchtree::cuda {
 
 /// Where an index of a window leads: into the source's row, or if negative to the fill; and to its channel's
@@ -33,7 +34,8 @@ struct alignas(std::min<std::size_t>(kCount * sizeof(T), 16)) Lanes {
 template <class T>
 using Four = Lanes<T, 4>;
 
-/// One access, which a GPU refuses unless it is aligned. The host is as strict, so that tests find that out.
+/// Reads with one access, which a GPU refuses unless it is aligned. The host is as strict, so that tests
+/// catch a misaligned one.
 template <class T>
 BATCHTREE_PORTABLE T read(const std::byte* from) {
 #ifdef __CUDA_ARCH__
@@ -146,7 +148,7 @@ class TileWork {
     convert<Word, 0>(places);
   }
 
-  /// `kProducts` is as in the `TileCode`.
+  /// `kProducts` is `TileCode::products`.
   template <class Word, int kProducts>
   BATCHTREE_PORTABLE void convert(const TilePlaces& places) const {
     if (job_->tiling == Tiling::flat) return flat<Word, kProducts>();
@@ -157,7 +159,7 @@ class TileWork {
   }
 
   /// Calls `work(from, index)` for the thread's lines, which are rows of `width` items of `size` bytes. Both
-  /// are those of the item `first`, and `index` counts through the result.
+  /// arguments refer to the line's item `first`, and `index` counts through the result.
   template <class Work>
   BATCHTREE_PORTABLE void for_own_rows(std::uint32_t first, std::int64_t size, const Work& work) const {
     const std::byte* const source = job_->source + first * size;
@@ -324,7 +326,7 @@ class TileWork {
 
   const TilesJob* job_;
   std::uint32_t thread_;
-  /// Of a window. In the other tilings the lines are the rows.
+  /// Only a window has a row here. In the other tilings the lines are the rows.
   std::uint32_t row_;
   std::uint32_t first_column_, first_line_, lines_;
 };

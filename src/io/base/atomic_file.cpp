@@ -7,7 +7,7 @@ fs::path replaceable_file(const fs::path& path) {
   return writing(path, [&]() -> fs::path {
     const fs::file_status status = fs::status(Descriptor::checked(path));
     if (!fs::exists(status)) {
-      // A loop of links would have been an error already.
+      // The recursion ends, because `fs::status` has already thrown for a loop of links.
       return fs::is_symlink(path) ? replaceable_file(path.parent_path() / fs::read_symlink(path))
                                   : fs::absolute(path);
     }
@@ -33,7 +33,7 @@ AtomicFile::AtomicFile(const fs::path& path)
       file_(temporary_.path(), path) {}
 
 void AtomicFile::commit() {
-  // By its path, since a library may have put a file of its own there.
+  // The file is synced by its path, since a library may have put a file of its own there.
   sync_to_disk(temporary_.path());
   move_file(temporary_.path(), resolved_);
   sync_to_disk(resolved_.parent_path());

@@ -14,7 +14,7 @@ class AtomicFile {
   explicit AtomicFile(const fs::path& path);
 
   void write(std::string_view bytes) { file_.write(bytes); }
-  /// Where it is until it is committed.
+  /// Where the file is until it is committed.
   const fs::path& temporary() const { return temporary_.path(); }
   const fs::path& path() const { return file_.target(); }
 

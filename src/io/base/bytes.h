@@ -14,21 +14,21 @@ namespace batchtree::io {
 
 static_assert(std::endian::native == std::endian::little, "The formats are written as they lie in memory.");
 
-/// What readers and writers work on at a time.
+/// Readers and writers work on this many bytes at a time.
 inline constexpr std::int64_t kChunkBytes = std::int64_t{16} << 20;
 
-/// Content, and what keeps it there.
+/// A range of bytes, with the memory that keeps it valid.
 struct Bytes {
-  /// Uninitialised, and aligned for any dtype.
+  /// Returns uninitialised bytes that are aligned for any dtype.
   static Bytes allocate(std::int64_t size);
-  /// The same, for what these bytes decode to. It is in a scratch file if they are streamed.
+  /// Allocates room for what these bytes decode to. If they are streamed, the room is in a scratch file.
   Bytes room_for(std::int64_t count) const;
 
   std::string_view text() const {
     return {reinterpret_cast<const char*>(data), static_cast<std::size_t>(size)};
   }
 
-  /// Refuses a range that goes past the end, where `what` was expected.
+  /// Returns a part of the bytes. If it goes past the end, the error says that `what` was expected there.
   Bytes part(std::int64_t offset, std::int64_t count, std::string_view what) const;
   Bytes from(std::int64_t offset) const {
     return part(offset, std::max<std::int64_t>(size - offset, 0), "header");
@@ -45,7 +45,7 @@ struct Bytes {
   std::int64_t size = 0;
   std::shared_ptr<void> memory{};
   bool is_writable = true;
-  /// Whether `passed_over` may take them out of memory.
+  /// Whether `passed_over` may drop these bytes' pages from memory.
   bool is_streamed = false;
 };
 
@@ -57,19 +57,20 @@ enum class Access : std::uint8_t {
   read_only,
   /// Mapped so that writes reach the file.
   shared,
-  /// `shared`, or `private_map` for a file that may not be written.
+  /// This is `shared`, or `private_map` for a file that may not be written.
   shared_if_allowed,
-  /// Read-only, for one pass in bounded memory.
+  /// Mapped read-only, to be read through once in bounded memory.
   streamed,
-  /// `streamed`, once every byte has been read.
+  /// This is `streamed`, after first checking that every byte can be read.
   verified,
 };
 
-/// A regular file. `known_as` is where other processes will find it, if it is about to be moved there.
+/// Reads or maps a regular file. `known_as` is where other processes will find it, if it is about to be moved
+/// there.
 Bytes file_bytes(const fs::path& path, Access access, const fs::path& known_as = {});
 
-/// `read(access)`, or `read(Access::read_only)` if the system will not promise the memory that writing to
-/// every mapped page would take. That is so under `ulimit -d` and with strict overcommit.
+/// Returns `read(access)`. If the system cannot reserve the memory that writing to every mapped page would
+/// take, as under `ulimit -d` or strict overcommit, it falls back to `read(Access::read_only)`.
 template <class Read>
 auto within_memory_limits(Access access, const Read& read) {
   try {

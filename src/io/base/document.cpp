@@ -99,7 +99,7 @@ TensorDict dict_of_entries(const Entries& entries) {
 
 void name_axes(TensorDict& dict, const std::vector<std::string>& names) {
   if (names.empty()) return;
-  // Checked on a dict without entries, since naming this one would rename its nested dicts.
+  // The names are checked on a dict without entries, since naming this one would rename its nested dicts.
   TensorDict(dict.batch_shape()).set_axis_names(names);
   dict.node()->change_traits([&](Traits& traits) { traits.axis_names = names; });
 }

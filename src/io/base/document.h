@@ -15,16 +15,16 @@ namespace batchtree::io {
 
 /// What the elements of a leaf stand for, where its dtype does not say. Only a binding can make those values.
 struct Encoding {
-  /// Strings, each of them a row's value as JSON.
+  /// Each string is one row's value as JSON.
   static constexpr std::string_view kValues = "values";
-  /// The same, with one value for every row.
+  /// The strings are JSON, and one value holds for all the rows.
   static constexpr std::string_view kValue = "value";
-  /// Strings that need not be UTF-8.
+  /// The strings are bytes, which need not be UTF-8.
   static constexpr std::string_view kBytes = "bytes";
 
-  /// One of those, or for int64 NumPy's name for a time, such as "M8[ns]".
+  /// The name is one of the constants above or, for int64, NumPy's name for a time, such as "M8[ns]".
   std::string name;
-  /// The JSON of `kValue`, which a leaf without rows could not hold.
+  /// The JSON of a `kValue` is kept here, because a leaf without rows could not hold it.
   std::string value{};
 
   bool is_json() const { return name == kValue || name == kValues; }
@@ -34,36 +34,38 @@ struct Encoding {
 
 /// What a file holds.
 struct Document {
-  /// With the one entry "data".
+  /// Makes a document whose only entry is "data".
   static Document of_array(const Tensor& array);
-  /// From and to the rows of a dataset, whose leaves themselves say which times they count. Other encodings
-  /// are refused.
+  /// These convert from and to the rows of a dataset, where the leaves themselves carry their time dtypes.
+  /// Other encodings are refused.
   static Document of_rows(const TensorDict& rows);
   TensorDict rows() const;
 
   /// The encoding of the leaf at `key`, or null.
   const Encoding* encoding_of(const Key& key) const;
-  /// A leaf with `batch_shape` for one value, which is recorded as that of `key`.
+  /// Records `json` as the one value of `key`, and returns a leaf that repeats it over `batch_shape`.
   Tensor add_value(const Key& key, const std::string& json, const Shape& batch_shape);
 
   TensorDict dict{};
   /// Whether the file stands for the dict's only entry.
   bool is_array = false;
   std::map<Key, Encoding> encodings{};
-  /// For the caller to give, since a warning's handler may need a lock that the reader does not have.
+  /// The caller gives these warnings, since a warning's handler may need a lock that the reader does not
+  /// have.
   std::vector<std::string> warnings{};
 };
 
 void give_warnings(const Document& document, const std::filesystem::path& path);
 
-/// A tensor or a `Ragged` that needs no framework. Throws for a leaf that can be neither.
+/// Converts a leaf to a tensor or a `Ragged` that needs no framework. Throws for a leaf that can be neither.
 Leaf storable(const Leaf& leaf);
-/// For a format that has no ragged rows.
+/// Converts a leaf to a tensor, for a file format that has no ragged rows. Throws for a `Ragged`.
 Tensor dense_only(const Leaf& leaf);
 
 using Entries = std::vector<std::pair<std::string, TensorDict::Value>>;
 
-/// For a file that stores no batch shape: it is the first size that the entries share, if there is one.
+/// Makes a dict for a file that stores no batch shape. The batch shape is the first size that the entries
+/// share, if there is one.
 TensorDict dict_of_entries(const Entries& entries);
 
 /// Sets the names of this level's axes alone. Refuses too few or too many.

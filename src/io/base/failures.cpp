@@ -3,7 +3,7 @@
 namespace batchtree::io {
 namespace {
 
-/// One that names its file already, which may be in the folder that is being read.
+/// An error that already names its file, so that it is not blamed on the enclosing folder too.
 class BlamedError : public FileFormatError {
  public:
   using FileFormatError::FileFormatError;

@@ -10,7 +10,7 @@ namespace batchtree::io {
 
 namespace fs = std::filesystem;
 
-/// For a parser, which says why and leaves naming the file to `reading`.
+/// Throws `FileFormatError`. A parser gives only the cause, and `reading` adds the file's name.
 template <class... Args>
 [[noreturn]] void refuse(fmt::format_string<Args...> cause, Args&&... args) {
   fail<FileFormatError>(cause, std::forward<Args>(args)...);
@@ -28,8 +28,8 @@ auto reading(const fs::path& path, const Work& work) {
   }
 }
 
-/// For a writer that has not yet touched the old data: `load()` reads the new, and what it refuses is the
-/// fault of what was to be saved.
+/// Checks new data with `load()` before a writer touches the old. If loading fails, the error blames what was
+/// to be saved.
 template <class Load>
 auto check_loads(const Load& load) {
   try {
@@ -41,7 +41,7 @@ auto check_loads(const Load& load) {
   }
 }
 
-/// `work()`, with the standard library's errors about files as `FileError`.
+/// Returns `work()`, turning the standard library's file system errors into `FileError`.
 template <class Work>
 auto writing(const fs::path& path, const Work& work) {
   try {

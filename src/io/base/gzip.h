@@ -18,14 +18,16 @@ inline bool is_gzip(const Bytes& content) { return content.text().starts_with(kG
 /// Refuses a size past `kMaxDecompressedBytes`.
 void check_decompressed_size(std::int64_t size);
 
-/// What `compressed` holds. `size_of(head)` gives its size as far as its start tells, or else how much of it
-/// would tell more. So nothing is inflated that a header has not announced, and checked sizes only.
+/// Decompresses `compressed`. `size_of(head)` returns the content's size if its start tells that, and
+/// otherwise how long a start it needs. So only what a header has announced is inflated, and only after its
+/// size is checked.
 Bytes gunzip(const Bytes& compressed, const std::function<std::int64_t(const Bytes& head)>& size_of);
 
-/// For content that does not announce its size. It is inflated twice, first to count it.
+/// Decompresses content that does not announce its size. It is inflated twice, first to count it.
 Bytes gunzip_all(const Bytes& compressed);
 
-/// The first `count` bytes of what the start of a gzipped file holds, or nothing if it does not have them.
+/// Decompresses the first `count` bytes from the start of a gzipped file. The result is empty if `head` does
+/// not hold that many.
 std::string gunzip_start(const Bytes& head, std::int64_t count);
 
 }  // namespace batchtree::io

@@ -9,7 +9,7 @@ namespace {
 // Each level of a dict takes an object and a list, and the values in it may nest too.
 constexpr int kMaxJsonNesting = 4 * kMaxNesting;
 
-/// Goes through the text before any of it is kept.
+/// Checks the text and lists its top-level keys, before any of it is kept.
 class Survey final : public nlohmann::json_sax<Json> {
  public:
   explicit Survey(std::string_view what) : what_(what) {}
@@ -19,7 +19,7 @@ class Survey final : public nlohmann::json_sax<Json> {
   bool number_integer(number_integer_t /*value*/) override { return true; }
   bool number_unsigned(number_unsigned_t /*value*/) override { return true; }
   bool number_float(number_float_t /*value*/, const string_t& text) override {
-    // It would be rounded.
+    // An integer that arrives as a float is too large for 64 bits, and would be rounded.
     if (text.find_first_not_of("-0123456789") == std::string::npos)
       refuse("its {} has an integer that overflows 64 bits", what_);
     return true;

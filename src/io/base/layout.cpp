@@ -13,7 +13,7 @@
 namespace batchtree::io {
 namespace {
 
-/// The dtype that holds the bytes of one that containers lack.
+/// Returns the dtype in which a container stores the bytes of `dtype`, which the container may lack.
 DType stored_dtype(DType dtype) {
   if (is_packed(dtype)) return DType::uint8;
   return dtype == DType::complex128 ? DType::float64 : carrier(dtype);

@@ -8,7 +8,8 @@
 
 #include "io/base/document.h"
 
-/// A document as named arrays, and the JSON that puts it together again. docs/formats.md specifies it.
+/// A document is stored as named arrays, with JSON that puts it together again. docs/formats.md specifies
+/// this layout.
 namespace batchtree::io {
 
 inline constexpr std::int64_t kLayoutVersion = 1;
@@ -16,14 +17,14 @@ inline constexpr std::int64_t kLayoutVersion = 1;
 struct NamedArray {
   std::string name;
   Tensor tensor;
-  /// Only where the container has encodings of its own.
+  /// This is set only if the container has encodings of its own.
   Encoding encoding{};
 };
 
 struct Container {
-  /// Whether it has NumPy's strings and times, and so takes every tensor as it is.
+  /// Whether the container has NumPy's strings and times, and so takes every tensor as it is.
   bool has_numpy_types;
-  /// The name that it would give a key's array. Names that clash get a suffix.
+  /// Gives the name of a key's array. Names that clash get a suffix.
   std::function<std::string(const Key&)> name_of;
 };
 

@@ -11,7 +11,8 @@
 namespace batchtree::io {
 namespace {
 
-/// By address, under `fork_safe_mutex`. It is never destroyed, since an array may outlive `main`.
+/// The mappings are keyed by address and guarded by `fork_safe_mutex`. They are never destroyed, since an
+/// array may outlive `main`.
 std::map<std::byte*, FilePlace, std::less<>>& mappings() {
   static auto& known = *new std::map<std::byte*, FilePlace, std::less<>>();
   return known;

@@ -6,7 +6,7 @@
 #include "core/platform.h"
 #include "io/base/bytes.h"
 
-/// The files that this process has mapped, so that an address can be traced back to its file.
+/// This registry of the files that the process has mapped lets an address be traced back to its file.
 namespace batchtree::io {
 
 /// Where some mapped bytes are, in terms that another process can use.
@@ -21,15 +21,15 @@ struct FilePlace {
   bool is_current() const;
 };
 
-/// `size` bytes of the open file that is known by `path`. `access` is one of the ways to map.
+/// Maps `size` bytes of the open file that is known by `path`. `access` must be one of the ways to map.
 Bytes map_file(int file, const fs::path& path, std::int64_t offset, std::int64_t size, Access access);
 
 bool has_mappings();
 
-/// Empty unless the bytes are all in one of the mappings.
+/// Returns nothing unless the bytes all lie in one mapping.
 std::optional<FilePlace> place_of(const std::byte* data, std::int64_t size);
 
-/// The same bytes again, mapped in the same way. Refuses a file that has been replaced or cut short.
+/// Maps the same bytes again, in the same way. Refuses a file that has been replaced or cut short.
 Bytes map_place(const FilePlace& place);
 
 /// Counts bytes that have been read or written. Now and then it takes the pages of the streamed mappings out

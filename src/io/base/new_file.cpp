@@ -13,7 +13,7 @@ namespace {
 constexpr std::int64_t kWriteBackBytes = std::int64_t{8} << 20;
 
 void sync_open_file(int file, const fs::path& shown) {
-  // These come from a file system that has nothing of the kind to do.
+  // These three errors only mean that the file system does not support syncing.
   if (fsync(file) != 0 && errno != EINVAL && errno != ENOTSUP && errno != ENOSYS) fail_to("sync", shown);
 }
 

@@ -10,13 +10,13 @@ namespace batchtree::io {
 
 /// Puts a file's content, or a folder's names, on the disk.
 void sync_to_disk(const fs::path& path);
-/// Throws `FileError`, naming `shown`.
+/// Writes all of `bytes`, or throws a `FileError` that names `shown`.
 void write_all(int file, std::string_view bytes, const fs::path& shown);
-/// Replaces what `to` is, all at once.
+/// Renames a file, atomically replacing whatever is at `to`.
 void move_file(const fs::path& from, const fs::path& to);
 
-/// A file that did not exist, and that is meant to become `target`. Errors name that, and it takes the
-/// permissions of a file that is there.
+/// A newly made file that is meant to become `target`. Errors name the target, and the file takes the
+/// permissions of an existing one.
 class NewFile {
  public:
   NewFile(const fs::path& path, fs::path target);
@@ -24,7 +24,7 @@ class NewFile {
   void write(std::string_view bytes);
   /// Adds zeros that take no room until they are written to.
   void grow_to(std::int64_t size);
-  /// Waits until it is on the disk.
+  /// Waits until the file is on the disk.
   void sync();
 
   const fs::path& target() const { return target_; }

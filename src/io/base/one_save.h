@@ -6,8 +6,8 @@
 
 namespace batchtree::io {
 
-/// `read()` of a folder that may be replaced at any time. It starts again for as long as `was_replaced()`
-/// says afterwards that the result, or the error, may have come from two saves.
+/// Returns `read()` of a folder that may be replaced at any time. It starts again whenever `was_replaced()`
+/// says that the result, or the error, may have come from two different saves.
 template <class Read, class WasReplaced>
 auto read_one_save(const fs::path& folder, const Read& read, const WasReplaced& was_replaced) {
   constexpr int kAttempts = 1000;

@@ -10,7 +10,7 @@ class JsonCutter {
  public:
   explicit JsonCutter(std::string_view text) : text_(text), at_(text.starts_with("\xEF\xBB\xBF") ? 3 : 0) {}
 
-  /// Calls `part` for each one between the brackets, which must be all of the text.
+  /// Calls `part` for each item between the brackets, which must enclose all of the text.
   template <class Part>
   void parts(char opening, char closing, const Part& part) {
     expect(opening);

@@ -29,7 +29,7 @@ Bytes counted_memory(std::int64_t size) {
 Bytes scratch_file(std::int64_t size) {
   const ScratchFolder folder;
   const Descriptor file(folder.path() / "scratch", O_RDWR | O_CREAT | O_EXCL, "write to", scratch_root());
-  // A full disk is an error here, where later it would be a signal.
+  // Reserving the space makes a full disk an error now, rather than a SIGBUS later.
   if (const int failure = platform::reserve_space(file, size)) fail_to("write to", scratch_root(), failure);
   return map_file(file, folder.path() / "scratch", 0, size, Access::streamed);
 }

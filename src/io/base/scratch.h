@@ -15,7 +15,7 @@ class ScratchFolder : public Temporary {
   ScratchFolder();
 };
 
-/// Uninitialised and streamed. Past the first few megabytes they are in a file that has no name.
+/// Returns uninitialised, streamed bytes. Past the first few megabytes they are in a file that has no name.
 Bytes scratch_bytes(std::int64_t size);
 
 }  // namespace batchtree::io

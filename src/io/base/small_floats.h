@@ -12,7 +12,7 @@ namespace batchtree::io {
 struct SmallFloat {
   enum class Specials : std::uint8_t { none, as_ieee, all_ones_is_nan, negative_zero_is_nan };
 
-  /// As safetensors has it.
+  /// The dtype's name in safetensors.
   std::string_view name;
   int bits;
   int exponent_bits;
@@ -21,10 +21,10 @@ struct SmallFloat {
   Specials specials;
 };
 
-/// Null if there is none of this name.
+/// Returns null for an unknown name.
 const SmallFloat* find_small_float(std::string_view name);
 
-/// `bytes` has the elements, low bits first.
+/// Converts the elements in `bytes`, which are packed low bits first, to float32.
 Tensor widened(const Bytes& bytes, const SmallFloat& type, const Shape& shape);
 
 }  // namespace batchtree::io

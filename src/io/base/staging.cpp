@@ -29,7 +29,7 @@ Staging::MadeFolders::~MadeFolders() {
 }
 
 Staging::Lock::Lock(const fs::path& path, const fs::path& shown, IfTaken if_taken) {
-  // Its holder removes the file, so a writer that has waited for it must start again with a new one.
+  // The lock's holder removes the file, so a writer that has waited for it must start again with a new one.
   do {
     file_.emplace(path, O_RDWR | O_CREAT | O_NOFOLLOW, "write", shown);
     is_held = flock(*file_, LOCK_EX | (if_taken == IfTaken::fail ? LOCK_NB : 0)) == 0;
@@ -64,7 +64,7 @@ fs::path Staging::path_of(const fs::path& folder, std::string_view kind, std::st
 
 std::vector<fs::path> Staging::abandoned() const {
   std::vector<fs::path> found;
-  // Without the lock, they may belong to writers that are at work.
+  // Without the lock, the hidden folders may belong to writers that are still at work.
   if (!lock_.is_held) return found;
   const std::string prefix = path_of({}, kind_, "").string();
   std::error_code unreadable;

@@ -21,7 +21,7 @@ class Staging {
   /// The hidden folder of the writer that is called `name`.
   static fs::path path_of(const fs::path& folder, std::string_view kind, std::string_view name);
 
-  /// Absolute, so that a change of the working directory does not move it.
+  /// The path is absolute, so that a change of the working directory does not move it.
   const fs::path& folder() const { return folder_; }
   const std::string& name() const { return name_; }
   const fs::path& path() const { return hidden_.path(); }
@@ -45,7 +45,7 @@ class Staging {
     std::vector<fs::path> made_;
   };
 
-  /// It is on a file, because NFS shares no lock on a folder between machines.
+  /// The lock is on a file, because NFS shares no lock on a folder between machines.
   class Lock {
    public:
     Lock(const fs::path& path, const fs::path& shown, IfTaken if_taken);

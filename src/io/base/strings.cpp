@@ -17,7 +17,7 @@ const Utf8Facet& utf8_facet() {
   return facet;
 }
 
-// The facet lets them through.
+// The facet does not reject surrogates, so they are checked here.
 bool has_surrogate(std::u32string_view text) {
   return std::ranges::any_of(text, [](char32_t letter) { return letter >= 0xD800 && letter <= 0xDFFF; });
 }

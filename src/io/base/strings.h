@@ -18,13 +18,13 @@ JoinedStrings join_strings(const Tensor& strings);
 /// Refuses offsets that do not rise from the start of the bytes to their end.
 Tensor split_strings(const JoinedStrings& joined, const Shape& shape);
 
-/// Both throw `ArgumentError` for what is not Unicode.
+/// Both throw `ArgumentError` for text that is not valid Unicode.
 std::string to_utf8(std::u32string_view text);
 std::u32string to_utf32(std::string_view text);
 
 bool is_utf8(std::string_view text);
 
-/// With `%XX` for each control character, for "%", and for each of `special`.
+/// Replaces each control character, each "%", and each character of `special` with `%XX`.
 std::string percent_escaped(std::string_view text, std::string_view special);
 
 }  // namespace batchtree::io

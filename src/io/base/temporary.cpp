@@ -25,7 +25,7 @@ Writes& process_writes() {
   return writes;
 }
 
-/// `work(writes)` under the lock. A forked child starts with none.
+/// Returns `work(writes)` under the lock. A forked child starts with no writes.
 template <class Work>
 auto with_writes(const Work& work) {
   Writes& writes = process_writes();
@@ -39,7 +39,8 @@ void check_not_abandoned(const Writes& writes) {
     throw FileError("the process is ending", std::make_error_code(std::errc::operation_canceled));
 }
 
-/// With what a library has made beside it under a longer name, and what its writer is still adding.
+/// Removes `path` and anything that a library has made beside it under a longer name. It tries several times,
+/// since the writer may still be adding files.
 void remove_from_under_writer(const fs::path& path) {
   std::error_code ignored;
   for (fs::directory_iterator entry(path.parent_path(), ignored), end; entry != end;

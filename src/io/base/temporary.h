@@ -10,14 +10,14 @@
 /// The files and folders that a writer keeps only while it works.
 namespace batchtree::io {
 
-/// The names of all of them begin with it.
+/// The name of every temporary begins with this.
 inline constexpr std::string_view kHiddenPrefix = ".batchtree-";
 
 /// Sixteen hexadecimal digits that no other writer has.
 std::string unique_name();
 bool is_unique_name(std::string_view text);
 
-/// A hidden path in `folder` that nothing has.
+/// Returns an unused hidden path in `folder`.
 fs::path temporary_in(const fs::path& folder);
 
 /// Removes whatever is at its path when it is destroyed, in the process that made it.
@@ -30,7 +30,7 @@ class Temporary {
 
   const fs::path& path() const { return path_; }
   bool is_in_its_process() const;
-  /// Leaves it where it is.
+  /// Keeps the path from being removed.
   void keep();
 
  private:
@@ -42,8 +42,8 @@ class Temporary {
 /// Runs the steps that put temporaries in their places, so that `abandon_writes` does not come between them.
 void without_abandoning(const std::function<void()>& steps);
 
-/// For a process that is about to end with threads that may be writing. It removes every temporary, and makes
-/// those writers and any later ones fail.
+/// Removes every temporary, and makes current and later writers fail. Call it when the process is about to
+/// end while threads may still be writing.
 void abandon_writes() noexcept;
 
 }  // namespace batchtree::io

@@ -24,7 +24,7 @@ constexpr std::string_view kStackClass = "NonTensorStack";
 constexpr auto kLevelParts =
     std::to_array<std::string_view>({"cls", "non_tensors", "leaves", "cls_metadata", "size"});
 
-/// Where the description begins, or -1.
+/// Returns the offset at which the description begins, or -1 if there is none.
 std::int64_t description_start(const Bytes& content) {
   if (content.size < kTrailerBytes) return -1;
   const std::int64_t end = content.size - kTrailerBytes;
@@ -127,7 +127,7 @@ class ConsolidatedReader {
     return dense_array(data_.part(start, end - start, "data"), entry.dtype, entry.shape);
   }
 
-  /// Its rows are named by their positions.
+  /// The rows of a stack are named by their positions.
   Tensor stacked_values(const DescribedLevel& level, int depth) {
     if (depth > kMaxRank) refuse("a stack of values has more than {} axes", kMaxRank);
     std::map<std::string, Tensor> by_position;

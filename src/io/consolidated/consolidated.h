@@ -5,10 +5,11 @@
 #include "io/base/bytes.h"
 #include "io/base/document.h"
 
-/// The file of tensordict's `consolidate`: the arrays, JSON that describes them, and the length of that.
+/// The file of tensordict's `consolidate` holds the arrays, then JSON that describes them, and then the
+/// JSON's length.
 namespace batchtree::io {
 
-/// It begins with any data, so only its end tells.
+/// Such a file may begin with any data, so only its end identifies it.
 bool is_consolidated(const Bytes& content);
 
 Document read_consolidated(const Bytes& content);

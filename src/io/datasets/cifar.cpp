@@ -13,7 +13,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::int64_t kCifarPixels = std::int64_t{3} * 32 * 32;
-// Several times CIFAR-100's training file. Nothing in a file gives its size.
+// A CIFAR file does not state its size, so this limit is several times that of CIFAR-100's training file.
 constexpr std::int64_t kLargestCifarFile = std::int64_t{1} << 30;
 
 struct CifarLabel {

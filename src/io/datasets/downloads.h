@@ -10,7 +10,7 @@
 /// The files of a well-known dataset, as mirrors and unpacking tools leave them.
 namespace batchtree::io {
 
-/// Every entry of `folder` that is `name` in some spelling, gzipped or not, in order of name.
+/// Lists, in order of name, every entry of `folder` that is some spelling of `name`, gzipped or not.
 std::vector<fs::path> find_spellings(const fs::path& folder, const std::string& name);
 
 struct Download {
@@ -18,8 +18,8 @@ struct Download {
   Bytes content;
 };
 
-/// The content of the file `name`. If it is gzipped, `size_of` is for `gunzip`, and is told the size of the
-/// file too. An archive may lie beside its unpacked copy, unless they differ.
+/// Reads the file `name`. If it is gzipped, `size_of` goes to `gunzip` and is also told the file's size. An
+/// archive may lie beside its unpacked copy, as long as they agree.
 Download read_download(
     const fs::path& folder, const std::string& name,
     const std::function<std::int64_t(const Bytes& head, std::int64_t compressed)>& size_of);

@@ -14,7 +14,7 @@
 namespace batchtree::datasets {
 namespace {
 
-// Those that torchvision lists.
+// These are the suffixes that torchvision lists.
 constexpr auto kImageSuffixes = std::to_array<std::string_view>(
     {".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp"});
 constexpr auto kOtherImageSuffixes = std::to_array<std::string_view>({".gif", ".heic", ".avif", ".jfif"});
@@ -28,7 +28,7 @@ struct FolderListing {
   throw FileError("image_folder: " + message, code);
 }
 
-// Sorted as bytes, which for UTF-8 is Python's order too.
+// The names are sorted as bytes, which for UTF-8 is Python's order too.
 FolderListing list_folder(const std::filesystem::path& folder) {
   FolderListing listing;
   std::error_code code;
@@ -75,7 +75,7 @@ ImageFolder image_folder(const std::filesystem::path& root, const ImageFolderOpt
   std::vector<std::string> classes = list_folder(root).folders;
   if (classes.empty())
     fail_in_folder(fmt::format("{:?} has no folders; expected one for each class", root.string()));
-  // Absolute, since the files are read later, perhaps from another working directory.
+  // The paths are absolute, since the files are read later, perhaps from another working directory.
   std::vector<std::filesystem::path> above{std::filesystem::absolute(root)};
   std::vector<std::string> paths, left_out;
   std::vector<std::int64_t> labels;

@@ -40,12 +40,12 @@ struct Original {
   bool is(codecs::Codec codec) const { return is_ours && header.codec == codec; }
 
   codecs::ImageHeader header;
-  /// Otherwise its orientation is not known, so it is turned upright.
+  /// Whether our own decoders read the file. If not, its orientation is unknown, so it is turned upright.
   bool is_ours = false;
   int orientation = 1;
 };
 
-/// Nothing if it is small already.
+/// Returns nothing if the image is already small enough.
 std::optional<std::string> shrunk_image(const Tensor& file, std::int64_t max_side) {
   const Original original(file);
   const codecs::ImageHeader& header = original.header;

@@ -7,10 +7,10 @@
 
 namespace batchtree::io {
 
-/// Two zero bytes and the code of a type.
+/// An IDX file begins with two zero bytes and the code of a type.
 bool is_idx(const Bytes& content);
 
-/// For `gunzip`.
+/// Returns the file's size, or how much of its start would tell that, as `gunzip` expects.
 std::int64_t idx_size(const Bytes& head);
 
 Tensor read_idx(const Bytes& content);

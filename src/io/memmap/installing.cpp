@@ -12,7 +12,8 @@ namespace {
 
 constexpr std::string_view kOldMetaFile = ".batchtree-old.json";
 
-/// What belongs to a save, each folder's meta.json before the rest of it. It follows no link.
+/// Lists the files of a save, with each folder's meta.json before the rest of that folder. It follows no
+/// link.
 class Inventory {
  public:
   Inventory(const Level& level, const Meta& meta) { add_level(level, meta, {}, 0); }
@@ -65,7 +66,7 @@ Meta meta_at(const fs::path& path) {
   return reading(path, [&] { return Meta(header_file(path)); });
 }
 
-/// Listed at once, since the caller changes the folder.
+/// The entries are listed all at once, since the caller changes the folder.
 std::vector<fs::directory_entry> entries_in(const fs::path& folder) {
   return {fs::directory_iterator(folder), fs::directory_iterator()};
 }
@@ -105,10 +106,10 @@ void remove_old_files(const fs::path& folder, const fs::path& staged, const Meta
   const std::vector<fs::path> wanted = Inventory(Level(folder, {staged}), next).files;
   const std::set<fs::path> kept(wanted.begin(), wanted.end());
   const Inventory old(Level(folder), meta_at(staged / kOldMetaFile));
-  // Backwards, so that after a kill the meta.json files still lead to all that is left.
+  // The files go in reverse order, so that after a kill the meta.json files still lead to all that is left.
   for (const fs::path& file : std::views::reverse(old.files)) {
     if (kept.contains(file)) continue;
-    // One that stays is harmless, whereas giving up would leave the save unfinished.
+    // A failure is ignored: a file that stays is harmless, whereas giving up would leave the save unfinished.
     unlink((folder / file).c_str());
     if (file.filename() == kMetaFile) rmdir((folder / file).parent_path().c_str());
   }
@@ -128,7 +129,7 @@ void move_files(const fs::path& from, const fs::path& to) {
   sync_to_disk(to);
 }
 
-/// Takes a committed save from wherever it has got to, to its end.
+/// Finishes a committed save, from whichever step it has reached.
 void install(const fs::path& folder) {
   const Meta next = meta_at(folder / kNextMetaFile);
   const fs::path staged = reading(folder / kNextMetaFile, [&] { return staging_of(folder, next); });

@@ -5,7 +5,8 @@
 #include "io/base/staging.h"
 #include "io/memmap/level.h"
 
-/// Putting a save in the place of the one before it. A reader finds one of them whole after every step.
+/// This file puts a save in the place of the one before it. After every step, a reader finds one of the two
+/// whole.
 namespace batchtree::io {
 
 /// A writer's turn at the folder, once it has finished or cleared away what killed writers left there.
@@ -13,7 +14,8 @@ class MemmapTurn : public Staging {
  public:
   explicit MemmapTurn(const fs::path& folder);
 
-  /// The files of the dict that the folder holds, relative to it. No others are ever replaced or removed.
+  /// The files of the dict that the folder holds, as relative paths. No other files are ever replaced or
+  /// removed.
   const std::set<fs::path>& old_files() const { return old_files_; }
 
   /// Makes what is in the hidden folder the folder's dict. If another program's file is in the way, it throws

@@ -18,7 +18,7 @@ bool is_there(const fs::path& path) {
   return false;
 }
 
-/// Empty if there is no such file, which a writer may have moved just now.
+/// Returns nothing if the file is missing, since a writer may have just moved it.
 template <class Read>
 auto unless_missing(const fs::path& path, const Read& read) -> std::optional<decltype(read(path))> {
   try {
@@ -77,7 +77,7 @@ std::optional<std::string> Level::open() {
 }
 
 bool Level::has(const std::string& name) const {
-  // In the order in which a file moves, so that it cannot slip by.
+  // The places are tried in the order in which a file moves through them, so that it cannot slip by.
   return std::ranges::any_of(waiting_, [&](const fs::path& place) { return is_there(place / name); }) ||
          is_there(folder_ / name);
 }

@@ -18,7 +18,7 @@ inline constexpr std::string_view kNextMetaFile = ".batchtree-next.json";
 inline constexpr int kMaxFolderDepth = 128;
 
 bool has_meta(const fs::path& folder);
-/// The same, unless it is another program's meta.json.
+/// Works like `has_meta`, but does not count another program's meta.json.
 bool has_saved_dict(const fs::path& folder);
 
 /// The hidden folder of the save that has this meta.json.
@@ -34,7 +34,8 @@ class Level {
   const fs::path& folder() const { return folder_; }
   Level child(const std::string& name) const;
 
-  /// The text of its meta.json, if it has one. Call it first, since it tells which save the files are from.
+  /// Returns the text of the level's meta.json, if it has one. Call it first, since it tells which save the
+  /// files are from.
   std::optional<std::string> open();
   /// Whether `open` found a committed save of this very folder.
   bool is_unfinished() const { return is_unfinished_; }

@@ -15,7 +15,7 @@ struct MemmapOptions {
   bool is_blank = false;
   /// Adds to the dict that is there, instead of replacing it.
   bool adds = false;
-  /// Leaves the entries that only the folder has, with a warning. A blank save always does.
+  /// Keeps the entries that only the folder has, with a warning. A blank save always keeps them.
   bool keeps_others = false;
   bool may_exist = true;
   /// How the result is mapped.

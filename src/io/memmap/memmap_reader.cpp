@@ -109,7 +109,8 @@ class MemmapReader {
   }
 
   Tensor array(const Level& level, const std::string& name, const ArrayEntry& entry) const {
-    // torch makes no file for an empty tensor, and leaves a file longer than a tensor that replaces another.
+    // torch makes no file for an empty tensor, and does not shorten a file when a smaller tensor replaces
+    // another.
     if (element_count(entry.shape) == 0) return Tensor::empty(entry.shape, entry.dtype);
     const std::optional<std::string> file = level.find(name, kArraySuffix);
     if (!file) refuse_missing(name, kArraySuffix);

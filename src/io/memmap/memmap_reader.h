@@ -5,8 +5,8 @@
 
 namespace batchtree::io {
 
-/// The dict at `root` as it is now, which no writer may be changing. With `wanted`, only the entries that it
-/// has too.
+/// Reads the dict at `root`, which no writer may be changing. If `wanted` is given, it reads only the entries
+/// that `wanted` has too.
 Document read_level(const Level& root, Access access, const TensorDict* wanted = nullptr);
 
 }  // namespace batchtree::io

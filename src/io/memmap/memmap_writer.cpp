@@ -20,7 +20,7 @@ namespace {
 constexpr auto kReservedKeys = std::to_array<std::string_view>(
     {"shape", "device", "_type", "_class", "_names", "_format_version", kSaveMember});
 
-/// Values that are JSON already, in lists as deep as `shape` has axes.
+/// Nests values that are already JSON in lists, one level for each axis of `shape`.
 std::string nested_lists(std::span<const std::string> texts, const Shape& shape) {
   if (shape.empty()) return texts[0];
   std::vector<std::string> rows(shape[0]);
@@ -74,7 +74,8 @@ bool keeps_entries(const MemmapOptions& options) {
       "the folder's entry of that name does not fit, and would be lost; remove the folder first");
 }
 
-/// Fills the writer's hidden folder. Its paths are relative, to that and to the folder alike.
+/// Fills the writer's hidden folder. Its paths are relative, and so hold for both the hidden folder and the
+/// final one.
 class MemmapWriter {
  public:
   MemmapWriter(const Document& document, const MemmapTurn& turn, const MemmapOptions& options)
@@ -191,7 +192,7 @@ class MemmapWriter {
       const bool is_one = encoding != nullptr && encoding->name == Encoding::kValue;
       if (options_.is_blank && ArrayEntry::describes(member(old, name))) refuse_to_drop();
       if (options_.is_blank && member(member(old, name), "type") == "NonTensorStack") {
-        // They are values of the rows, as an array's are.
+        // A stack holds a value for each row, so a blank save keeps it, as it keeps an array.
         if (as_shape(old["shape"], "the batch size") == tensor.shape()) return old[name];
         warnings.push_back(
             fmt::format("field {} had values for another batch size, and now has those of "
@@ -213,7 +214,8 @@ class MemmapWriter {
     return ArrayEntry{tensor.dtype(), tensor.shape()}.to_json();
   }
 
-  /// Other processes that have mapped such a file stay in touch with this one.
+  /// Whether the array stays in its old file. Other processes that have mapped the file then still share it
+  /// with this one.
   bool keeps_old_file(const Tensor& tensor, const Key& key, const fs::path& parent, const Json& old_entry) {
     const std::optional<std::string> name =
         Level(turn_.folder() / parent).find(key.parts().back(), kArraySuffix);

@@ -12,7 +12,7 @@ namespace batchtree::io {
 
 inline constexpr std::string_view kMetaFile = "meta.json";
 inline constexpr std::string_view kArraySuffix = ".memmap";
-/// The member that has a name that no other save has.
+/// This member of meta.json holds a name that is unique to each save.
 inline constexpr std::string_view kSaveMember = "_batchtree_save";
 
 /// The name of a key's file or folder, which cannot lead out of its parent.
@@ -22,7 +22,7 @@ std::string memmap_name(std::string_view key);
 struct Meta {
   enum class Kind : std::uint8_t { dict, value, values, lazy_stack, tensorclass };
 
-  /// Refuses one that is not tensordict's.
+  /// Refuses a meta.json that is not tensordict's.
   explicit Meta(std::string content);
 
   /// The members of a dict that stand for its entries, in order.
@@ -30,7 +30,7 @@ struct Meta {
 
   std::string text;
   Kind kind = Kind::dict;
-  /// Without the members that hold users' values, which only `raw_members` reads.
+  /// The parsed JSON, without the members that hold users' values. Only `raw_members` reads those.
   JsonObject structure;
 };
 

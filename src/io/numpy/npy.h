@@ -12,10 +12,11 @@ namespace batchtree::io {
 
 inline constexpr std::string_view kNpySignature = "\x93NUMPY";
 
-/// For `gunzip`.
+/// Returns the file's size, or how much of its start would tell that, as `gunzip` expects.
 std::int64_t npy_size(const Bytes& head);
 
-/// Why no tensor can hold its elements, such as that they are Python objects. Empty if one can.
+/// Says why no tensor can hold the file's elements, such as that they are Python objects. The result is empty
+/// if one can.
 std::string unsupported_npy_type(const Bytes& content);
 
 /// A structured array gives a dict whose batch shape is the array's shape.
@@ -33,7 +34,7 @@ struct NpyArray {
 /// Reads the headers of many small files, and parses one only if it differs from the last.
 class NpyHeaders {
  public:
-  /// From the start of a file of `size` bytes. Refuses records, strings and times.
+  /// Parses the start of a file of `size` bytes. Refuses records, strings and times.
   const NpyArray& parse(std::string_view head, std::int64_t size);
 
  private:
@@ -42,14 +43,14 @@ class NpyHeaders {
   NpyArray array_;
 };
 
-/// How much of a file that begins so its header takes, or 0 if that cannot be told.
+/// Returns the size of the header of a file that begins with `start`, or 0 if that cannot be told.
 std::int64_t npy_header_size(std::string_view start);
 /// A contiguous copy of an array of numbers.
 Tensor read_npy_array(std::string_view content);
 
-/// All that comes before the elements.
+/// Returns everything that comes before the elements in a file.
 std::string npy_header(const NpyType& type, const Shape& shape);
-/// Strings at the width of `type`, as contiguous bytes. Any other tensor is returned as it is.
+/// Pads strings to the width of `type`, as contiguous bytes. Any other tensor is returned as it is.
 Tensor npy_elements(const Tensor& tensor, const NpyType& type);
 
 /// A dict becomes a structured array.

@@ -62,21 +62,21 @@ NpyHeader read_npy_header(const Bytes& content) {
 struct Placement {
   std::int64_t offset = 0;
   Shape shape{};
-  /// In bytes.
+  /// The strides count bytes.
   Strides strides{};
 
-  /// With more axes, of contiguous elements of `size` bytes.
+  /// Returns the placement with `axes` added, over contiguous elements of `size` bytes that begin at `start`.
   Placement inside(std::int64_t start, const Shape& axes, std::int64_t size) const {
     element_count({element_count(axes), size});
     Strides inner = contiguous_strides(axes);
-    // Beside a size of 0 they could overflow, and are never used.
+    // Beside a size of 0 the strides could overflow, and they are never used.
     for (int axis = 0; axis < inner.size(); ++axis)
       inner[axis] = element_count(axes) == 0 ? 0 : inner[axis] * size;
     return {offset + start, shape.followed_by(axes), strides.followed_by(inner)};
   }
 };
 
-/// The elements one after another, which they may be already.
+/// Returns the elements as contiguous bytes, copying them only if they are not contiguous already.
 Bytes gathered(const Bytes& data, const Placement& place, std::int64_t size) {
   if (element_count(place.shape) == 0) return {};
   Shape shape;
@@ -145,7 +145,7 @@ TensorDict::Value read_value(const Bytes& data, const NpyType& type, const Place
   return dict;
 }
 
-/// For the readers, which never write to them.
+/// Dropping const is safe, because the readers never write to these bytes.
 Bytes borrowed_bytes(std::string_view text) {
   return {reinterpret_cast<std::byte*>(const_cast<char*>(text.data())), std::ssize(text), nullptr, false};
 }

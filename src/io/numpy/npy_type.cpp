@@ -14,14 +14,14 @@ namespace {
 
 using LiteralKind = Literal::Kind;
 
-/// NumPy's letter for a dtype that it has, or 0.
+/// Returns NumPy's letter for a dtype, or 0 if NumPy lacks it.
 char numpy_kind(DType dtype) {
   if (!is_ordinary(dtype) || dtype == DType::bfloat16) return 0;
-  // In the order of `DTypeKind`.
+  // The letters are in the order of `DTypeKind`.
   return "biufc"[static_cast<int>(info(dtype).kind)];
 }
 
-/// From a string such as "<f4". For raw bytes it gives a record without fields.
+/// Parses a string such as "<f4". Raw bytes give a record without fields.
 NpyType parse_scalar(const std::string& text) {
   std::string_view rest = text;
   NpyType type{.is_big_endian = rest.starts_with('>')};

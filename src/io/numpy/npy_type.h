@@ -11,20 +11,20 @@ namespace batchtree::io {
 
 /// A NumPy dtype: a number, a string of fixed width, or a record of fields.
 struct NpyType {
-  /// Refuses objects, and what has no dtype here.
+  /// Refuses Python objects, and types for which batchtree has no dtype.
   static NpyType parse(const Literal& description);
-  /// Throws `DTypeError` if NumPy has none for it. Strings get the width of the longest.
+  /// Throws `DTypeError` if NumPy lacks the tensor's dtype. Strings get the width of the longest.
   static NpyType of(const Tensor& tensor, const Encoding* encoding);
 
   bool is_record() const { return kind == 'V'; }
-  /// With its own axes, as a field of a record.
+  /// The size as a field of a record, including the field's own axes.
   std::int64_t field_size() const { return element_count({size, element_count(shape)}); }
   void add_field(NpyType field);
 
-  /// For a header.
+  /// Returns the text for a header's "descr".
   std::string description() const;
 
-  /// NumPy's letter.
+  /// NumPy's letter for the kind of dtype.
   char kind = 'V';
   std::int64_t size = 0;
   DType dtype = DType::string;
@@ -32,7 +32,7 @@ struct NpyType {
   Encoding encoding{};
   std::vector<NpyType> fields{};
 
-  // As a field of a record.
+  // These are set when the type is a field of a record.
   std::string name{};
   std::int64_t offset = 0;
   Shape shape{};

@@ -25,7 +25,7 @@ Archive open_archive(const Bytes& content) {
   return {archive, zip_discard};
 }
 
-/// The members that are arrays, once their sizes are known to be possible and within the limit.
+/// Lists the members that are arrays, after checking that their sizes are possible and within the limit.
 std::vector<zip_stat_t> array_members(zip_t* archive, std::int64_t file_size) {
   std::vector<zip_stat_t> members;
   std::uint64_t unclaimed = file_size;

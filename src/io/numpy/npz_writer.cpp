@@ -15,7 +15,7 @@
 namespace batchtree::io {
 namespace {
 
-// Of a member's name, and of a comment.
+// A zip archive limits a member's name, and a comment, to this size.
 constexpr std::size_t kZipTextBytes = UINT16_MAX;
 
 /// A name that unzipping leaves inside its folder, without the control characters that libzip refuses.
@@ -32,7 +32,7 @@ std::string member_name(const Key& key) {
 /// What the members of an archive share while libzip pulls their bytes.
 struct Pulling {
   Sink report;
-  /// A C library cannot pass it on.
+  /// An exception waits here, since it cannot unwind through a C library.
   std::exception_ptr thrown{};
 };
 
@@ -100,13 +100,14 @@ class MemberSource {
   NpyType type_;
   std::string header_;
   Pulling& pulling_;
-  /// Those that are still to come, with the next one last.
+  /// The chunks that are still to come, with the next one last.
   std::vector<Tensor> chunks_;
   Tensor chunk_;
   std::string_view unread_;
 };
 
-/// Reading the archive back would take as long as writing it, so this asks of its parts what a reader will.
+/// Reading the archive back would take as long as writing it, so this makes a reader's checks on its parts
+/// instead.
 void check_loadable(const Flattened& flattened, std::int64_t size, bool compresses) {
   if (kLayoutMark.size() + flattened.layout.size() > kZipTextBytes * (flattened.arrays.size() + 1))
     fail<ArgumentError>("the values that are not arrays are too large for an npz file; save as .safetensors");
@@ -144,7 +145,8 @@ void write_npz(const Document& document, AtomicFile& file, const SaveOptions& op
                                              kZipTextBytes);
   };
   if (arrays.empty()) {
-    // libzip removes an archive without members. Such a one is only the record that ends every archive.
+    // libzip removes an archive without members, so this writes one directly. It is only the record that ends
+    // every archive.
     const auto length = static_cast<std::uint16_t>(comments.size());
     file.write(std::string("PK\x05\x06").append(16, '\0'));
     file.write({reinterpret_cast<const char*>(&length), sizeof length});

@@ -22,7 +22,7 @@ struct Literal {
 /// Refuses anything else, and integers below 0 or past 2^63.
 Literal parse_literal(std::string_view utf8);
 
-/// A string as Python would read it, in ASCII.
+/// Quotes a string as a Python literal in ASCII.
 std::string to_literal(std::string_view utf8);
 
 }  // namespace batchtree::io

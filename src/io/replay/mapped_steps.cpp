@@ -19,7 +19,7 @@ void remove_abandoned_steps(const fs::path& folder) {
     if (!name.starts_with(kStepsPrefix) || !is_unique_name(name.substr(kStepsPrefix.size()))) continue;
     const int file = open(entry.path().c_str(), O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     if (file < 0) continue;
-    // One that is still empty may be about to get its lock.
+    // A file that is still empty may be about to get its lock.
     if (lseek(file, 0, SEEK_END) > 0 && flock(file, LOCK_EX | LOCK_NB) == 0) unlink(entry.path().c_str());
     close(file);
   }
@@ -30,7 +30,7 @@ struct StepsFile {
       : name(folder / (std::string(kStepsPrefix) + unique_name())),
         file(name.path(), O_RDWR | O_CREAT | O_EXCL, "write to", folder) {
     flock(file, LOCK_EX | LOCK_NB);
-    // A full disk is an error here, where later it would be a signal.
+    // Reserving the space makes a full disk an error now, rather than a SIGBUS later.
     if (const int failure = platform::reserve_space(file, nbytes)) fail_to("write to", folder, failure);
     bytes = map_file(file, name.path(), 0, nbytes, Access::shared);
   }

@@ -75,7 +75,7 @@ Slot read_slot(const std::string& name, const Json& entry) {
 }
 
 struct SafetensorsHeader {
-  /// In the order of their data, which they cover without a gap.
+  /// The slots are in the order of their data, which they cover without a gap.
   std::vector<Slot> slots;
   Json layout;
   std::int64_t data_size = 0;

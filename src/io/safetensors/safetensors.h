@@ -8,12 +8,13 @@
 
 namespace batchtree::io {
 
-/// The format has no signature. This is a length below 4 GiB, and then the start of a JSON object.
+/// The file format has no signature, so this looks for a length below 4 GiB and then the start of a JSON
+/// object.
 inline bool is_safetensors(const Bytes& content) {
   return content.size > 8 && content.text().substr(4, 5) == std::string_view("\0\0\0\0{", 5);
 }
 
-/// For `gunzip`.
+/// Returns the file's size, or how much of its start would tell that, as `gunzip` expects.
 std::int64_t safetensors_size(const Bytes& head);
 
 Document read_safetensors(const Bytes& content);

@@ -16,7 +16,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Each piece that is held takes some hundred bytes for each field, which small batches would multiply.
+// Each piece that is held costs some hundred bytes for each field, so this many small batches are joined into
+// one.
 constexpr std::size_t kMostLoosePieces = 256;
 constexpr std::int64_t kFilesAtOnce = 16;
 
@@ -80,7 +81,8 @@ class DatasetWriter::State {
   State(const State&) = delete;
   State& operator=(const State&) = delete;
   ~State() {
-    // An exception on its way says enough, and a forked child has only a copy of the writer.
+    // There is no warning while an exception is on its way, or in a forked child, which has only a copy of
+    // the writer.
     if (is_ending || !model_ || std::uncaught_exceptions() > 0 || !files_.is_in_its_process()) return;
     const std::string message = fmt::format(
         "DatasetWriter: the writer of {:?} was never closed, so its rows are discarded; call close()",
@@ -93,7 +95,7 @@ class DatasetWriter::State {
     }
   }
 
-  /// Whether it has been told to close or to abort.
+  /// Whether the writer has been told to close or to abort.
   bool is_ending = false;
 
   TensorDict checked(const TensorDict& batch) const {

@@ -15,7 +15,7 @@ inline constexpr std::string_view kManifestFile = "manifest.json";
 inline constexpr std::int64_t kManifestVersion = 1;
 
 struct ShardEntry {
-  /// A name in the folder, never a path.
+  /// This is a name in the folder, never a path.
   std::string file;
   std::int64_t rows = 0;
   std::int64_t bytes = 0;
@@ -28,7 +28,7 @@ struct ShardEntry {
 struct Manifest {
   std::vector<ShardEntry> shards{};
   Metadata metadata{};
-  /// Of the text that it was read from, which tells one dataset from the next.
+  /// The checksum of the manifest's own text, which tells one dataset from the next.
   std::uint32_t crc32 = 0;
 };
 

@@ -51,7 +51,7 @@ void remove_unused_shards(const fs::path& folder, const fs::path& hidden) noexce
 
 ShardFolder::ShardFolder(const fs::path& folder, const Metadata& metadata)
     : staging_(folder, "shards", Staging::IfTaken::fail), manifest_{.metadata = metadata} {
-  // One that cannot be read may be another program's, or a later release's, and is not to be replaced.
+  // A manifest that cannot be read may be another program's or a later release's, and must not be replaced.
   if (fs::exists(folder / kManifestFile)) {
     read_manifest(folder / kManifestFile);
   } else if (has_saved_dict(folder)) {

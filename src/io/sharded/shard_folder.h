@@ -5,7 +5,8 @@
 
 namespace batchtree::io {
 
-/// The files of a dataset that is being written. The one that the folder holds stays whole until `commit`.
+/// The files of a dataset that is being written. A dataset that the folder already holds stays whole until
+/// `commit`.
 class ShardFolder {
  public:
   /// Throws `FileError` if another writer has the folder.

@@ -59,7 +59,7 @@ OpenedShards open_shards(const fs::path& folder, Access access, bool verifies) {
   if (!has_manifest(folder) && has_meta(folder))
     fail<FileFormatError>("{:?} is a memmap folder and no sharded dataset; open it with load",
                           folder.string());
-  // No two datasets name a shard alike, so only a failure can come of a replacement.
+  // No two datasets give a shard the same name, so a replacement can cause a failure but never a mixture.
   std::optional<std::uint32_t> failed;
   const auto read = [&] {
     failed.reset();

@@ -5,10 +5,10 @@
 
 namespace batchtree::io {
 
-/// Refuses a shard that is not as its entry says.
+/// Refuses a shard that does not match its entry in the manifest.
 TensorDict open_shard(const fs::path& path, const ShardEntry& entry, Access access);
 
-/// Reads all of it, and refuses it unless it has the entry's checksum.
+/// Reads the whole shard, and refuses it unless it has the entry's checksum.
 void verify_shard(const fs::path& path, const ShardEntry& entry);
 
 struct OpenedShards {
@@ -16,7 +16,7 @@ struct OpenedShards {
   std::vector<TensorDict> shards;
 };
 
-/// Those of one dataset, even while a writer replaces it.
+/// Opens shards that all belong to one dataset, even while a writer replaces it.
 OpenedShards open_shards(const fs::path& folder, Access access, bool verifies);
 
 }  // namespace batchtree::io

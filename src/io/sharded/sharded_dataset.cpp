@@ -20,7 +20,7 @@ std::vector<std::int64_t> starts_of(std::span<const TensorDict> shards) {
   return starts;
 }
 
-/// Joined once, since a pass could otherwise not begin before it had looked at every shard.
+/// The shards are joined once here, so that a pass can begin without looking at every shard.
 DataView view_of(std::span<const TensorDict> shards, const std::vector<std::int64_t>& starts) {
   Source whole(concat({shards.begin(), shards.end()}));
   whole.route = [finder = std::make_shared<const RowFinder>(starts)](std::int64_t row, Place* place) {
@@ -43,7 +43,8 @@ ShardedDataset::ShardedDataset(std::vector<TensorDict> shards, Metadata metadata
 
 TensorDict ShardedDataset::gather(std::span<const std::int64_t> rows) const {
   const Rows checked(rows, length());
-  // The positions in `rows` that each shard has, and then the shard's own numbers for those rows.
+  // For each shard, this first holds the positions in `rows` that it has, and later the shard's own numbers
+  // for those rows.
   std::map<std::int64_t, std::vector<std::int64_t>> members;
   if (rows.empty()) members[0];
   for (std::int64_t i = 0; i < std::ssize(rows); ++i)

@@ -12,7 +12,7 @@ namespace batchtree::io {
 /// Tars on this machine, whose rows are read where they lie.
 class MappedTars final : public LeafDataset {
  public:
-  /// A path for each of the tars. `model` is `rows->read({})`, with the kinds that batches are to have.
+  /// `paths` has a path for each tar. `model` is `rows->read({})`, with the kinds that batches are to have.
   MappedTars(std::shared_ptr<const TarRows> rows, const std::vector<fs::path>& paths,
              const TensorDict& model);
 
@@ -28,7 +28,7 @@ class MappedTars final : public LeafDataset {
   std::vector<std::int64_t> starts_{0};
 };
 
-/// A copy of every row.
+/// Copies every row of a tar into a document.
 Document read_tar(const Bytes& content, const fs::path& path);
 
 }  // namespace batchtree::io

@@ -8,8 +8,8 @@
 
 namespace batchtree::io {
 
-/// One field from its members, of which a missing one has no address. If it throws, `current` is the member
-/// at fault.
+/// Makes one field from its members, of which a missing one has a null address. If it throws, `current` is
+/// the member at fault.
 Leaf member_values(MemberKind kind, const ArrayRows& arrays, std::span<const std::string_view> members,
                    std::size_t& current);
 

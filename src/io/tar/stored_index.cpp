@@ -1,4 +1,4 @@
-// An index as bytes, for the disk cache.
+// This file turns an index into bytes and back, for the disk cache.
 #include <algorithm>
 #include <cstring>
 

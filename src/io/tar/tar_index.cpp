@@ -67,7 +67,7 @@ class TarIndexer {
   struct Field {
     std::string extension;
     std::int64_t count = 0;
-    /// Counted from 1.
+    /// The last run that had this field, counted from 1.
     std::size_t last_run = 0;
     ArrayRows arrays{};
     NpyHeaders headers{};
@@ -102,7 +102,7 @@ class TarIndexer {
 
   void note_array(Field& field, const TarMember& member, const std::string& name) const {
     if (!field.arrays.problem.empty()) return;
-    // A fault of the reader is not the member's, so it is not asked where those are caught.
+    // The reads stay outside the try block, because a failure of the reader is not the member's fault.
     const std::string start(read_(member.start, std::min<std::int64_t>(member.size, 128)));
     const std::int64_t wanted = std::min(member.size, npy_header_size(start));
     const std::string_view head = wanted <= std::ssize(start) ? start : read_(member.start, wanted);
@@ -114,8 +114,8 @@ class TarIndexer {
     }
   }
 
-  /// The row of each run, or -1 for a stray. A tar that was made from a folder has a row's members far
-  /// apart, so the runs of one stem are joined, unless they repeat a field and so are rows of their own.
+  /// Returns the row of each run, or -1 for a stray. A tar that was made from a folder has a row's members
+  /// far apart, so the runs of one stem are joined, unless they repeat a field and so are rows of their own.
   std::vector<std::int64_t> number_rows() {
     std::unordered_map<std::string_view, std::vector<std::size_t>> fields_of_stem;
     for (const Run& run : runs_) {

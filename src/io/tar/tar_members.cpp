@@ -9,7 +9,7 @@ namespace batchtree::io {
 namespace {
 
 constexpr std::int64_t kMaxTarExtension = 1 << 20;
-/// More than the padding of any tar program.
+/// This is more than the padding of any tar program.
 constexpr std::int64_t kMaxTarPadding = 4 << 20;
 
 std::string_view up_to_nul(std::string_view text) { return text.substr(0, text.find('\0')); }
@@ -21,7 +21,7 @@ std::optional<std::int64_t> whole_count(std::string_view digits, int base) {
   return value;
 }
 
-/// In octal, or as GNU writes what that cannot hold.
+/// Parses a number in octal, or in the binary form that GNU uses for larger ones.
 std::optional<std::int64_t> tar_number(std::string_view field) {
   if (field[0] == '\x80') {
     std::int64_t value = 0;

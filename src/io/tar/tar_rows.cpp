@@ -121,7 +121,7 @@ std::vector<TarPiece> TarRows::pieces(std::int64_t tar, std::int64_t bytes) cons
   const TarIndex& index = tars_.at(tar).index;
   if (index.rows() == 0) return {};
   if (index.is_gzipped) return {{0, index.rows(), 0, index.size}};
-  // Even pieces, so that the last is not a sliver.
+  // The pieces are of even size, so that the last is not a sliver.
   const std::int64_t even = index.size / (index.size / std::max<std::int64_t>(bytes, 1) + 1);
   std::vector<TarPiece> pieces;
   for (std::int64_t row = 0; row < index.rows(); ++row) {

@@ -12,7 +12,7 @@
 namespace batchtree::io {
 
 struct NamedTar {
-  /// For messages.
+  /// Error messages use this name.
   std::string name;
   TarIndex index;
 };
@@ -33,13 +33,13 @@ class TarRows {
   TarRows(std::vector<NamedTar> tars, const TarOptions& options);
 
   std::span<const NamedTar> tars() const { return tars_; }
-  /// For the caller to give.
+  /// Returns the warnings that the caller should give.
   std::vector<std::string> warnings() const;
 
-  /// The rows of a tar in pieces of about `bytes`, of which no two share a byte.
+  /// Cuts the rows of a tar into pieces of about `bytes`, of which no two share a byte.
   std::vector<TarPiece> pieces(std::int64_t tar, std::int64_t bytes) const;
 
-  /// A copy of the members, a leaf for each field.
+  /// Copies the members of `rows` into a leaf for each field.
   std::vector<Leaf> read_leaves(std::span<const TarRow> rows) const;
   TensorDict read(std::span<const TarRow> rows) const;
   /// `content` is the piece's bytes, or all of the file if that is gzipped.
@@ -49,7 +49,7 @@ class TarRows {
   struct Column {
     std::string name;
     MemberKind kind = MemberKind::text;
-    /// For each tar, the fields to take a row's member from. The stems have none of this.
+    /// For each tar, the fields to take a row's member from. The column of stems has no sources.
     std::vector<std::vector<std::size_t>> sources{};
     ArrayRows arrays{};
     std::int64_t missing = 0;
@@ -57,7 +57,7 @@ class TarRows {
   };
 
   Column column_for(const std::string& asked) const;
-  /// Null if the row has no member for the column.
+  /// Returns null if the row has no member for the column.
   const TarField* field_of(const Column& column, std::int64_t tar, std::int64_t row) const;
   Leaf read_column(const Column& column, std::span<const TarRow> rows) const;
 

@@ -57,7 +57,7 @@ TarIndex index_tar_file(const fs::path& path) {
     index.is_gzipped = true;
     return index;
   }
-  // Through the mapping, the system would read far past each header.
+  // The headers are read with pread, because through the mapping the system would read far past each one.
   const Descriptor file(path, O_RDONLY, "read");
   const auto fetch = [&](std::int64_t offset, std::int64_t count) {
     std::string window(count, '\0');
