@@ -62,11 +62,13 @@ Format to_format(nb::handle format) {
 
 void bind_enums(nb::module_& module) {
   nb::enum_<DType> dtypes(module, "dtype",
-                          "An element type. It equals its name, and NumPy's and torch's like it.");
+                          "The type of a tensor's elements. It compares equal to its name, and to the "
+                          "matching dtype of NumPy or torch.");
   for (const DTypeInfo& entry : kDTypes) dtypes.value(std::string(entry.name).c_str(), entry.dtype);
   behave_as_names(dtypes, to_dtype);
 
-  nb::enum_<Format> formats(module, "format", "What a tensor's axes mean. It equals its name.");
+  nb::enum_<Format> formats(module, "format",
+                            "The meaning of a tensor's axes. It compares equal to its name.");
   for (const std::string_view text : kFormatNames)
     formats.value(std::string(text).c_str(), parse_format(text));
   behave_as_names(formats, to_format);

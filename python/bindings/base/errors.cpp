@@ -90,32 +90,40 @@ nb::handle define(nb::module_& module, const char* name, const char* doc, Bases.
 
 void bind_errors(nb::module_& module) {
   const nb::handle error = classes.error =
-      define(module, "Error", "The base of batchtree's errors.", PyExc_Exception);
-  classes.argument =
-      define(module, "ArgumentError", "An argument with a senseless value.", error, PyExc_ValueError);
-  classes.dtype = define(module, "DTypeError", "A dtype or kind of array that will not do.", error,
+      define(module, "Error", "The base class of batchtree's errors.", PyExc_Exception);
+  classes.argument = define(module, "ArgumentError", "Raised for an argument whose value is invalid.", error,
+                            PyExc_ValueError);
+  classes.dtype = define(module, "DTypeError",
+                         "Raised for a dtype, or a kind of array, that the operation cannot work on.", error,
                          PyExc_TypeError, PyExc_RuntimeError);
-  classes.shape =
-      define(module, "ShapeError", "A shape that does not fit.", error, PyExc_RuntimeError, PyExc_ValueError);
-  classes.length = define(module, "LengthError", "Fields that differ in their number of rows.", classes.shape,
-                          PyExc_AssertionError);
-  classes.missing_key = define(module, "MissingKeyError", "A key that is not there.", error, PyExc_KeyError);
+  classes.shape = define(module, "ShapeError",
+                         "Raised for a shape that does not fit the operation or the other operands.", error,
+                         PyExc_RuntimeError, PyExc_ValueError);
+  classes.length = define(module, "LengthError", "Raised when fields differ in their number of rows.",
+                          classes.shape, PyExc_AssertionError);
+  classes.missing_key =
+      define(module, "MissingKeyError", "Raised for a key that a dict does not have.", error, PyExc_KeyError);
   classes.out_of_range =
-      define(module, "OutOfRangeError", "An index that is not valid.", error, PyExc_IndexError);
+      define(module, "OutOfRangeError", "Raised for an index that is out of range or otherwise invalid.",
+             error, PyExc_IndexError);
   classes.file_format =
-      define(module, "FileFormatError", "A file whose content is not as expected.", error, PyExc_ValueError);
-  classes.spec = define(module, "SpecError", "Fields that do not meet a Spec.", classes.shape, classes.dtype);
-  classes.axis =
-      define(module, "AxisError", "A dimension that is not there.", classes.out_of_range, classes.shape);
-  classes.key_mismatch = define(module, "KeyMismatchError", "Dicts whose keys should agree and do not.",
-                                classes.missing_key, classes.shape);
-  classes.locked =
-      define(module, "LockedError", "A change to the entries of a locked dict.", error, PyExc_RuntimeError);
+      define(module, "FileFormatError", "Raised when a file's content is not what its reader expects.", error,
+             PyExc_ValueError);
+  classes.spec =
+      define(module, "SpecError", "Raised when fields do not meet a `Spec`.", classes.shape, classes.dtype);
+  classes.axis = define(module, "AxisError", "Raised for a dimension that a shape does not have.",
+                        classes.out_of_range, classes.shape);
+  classes.key_mismatch =
+      define(module, "KeyMismatchError", "Raised when dicts that must have the same keys do not.",
+             classes.missing_key, classes.shape);
+  classes.locked = define(module, "LockedError",
+                          "Raised on an attempt to add, replace or remove an entry of a locked dict.", error,
+                          PyExc_RuntimeError);
   classes.device =
-      define(module, "DeviceError", "A device that cannot be reached, or that failed at its work.", error,
+      define(module, "DeviceError", "Raised when a device cannot be reached or fails at its work.", error,
              PyExc_RuntimeError);
-  classes.out_of_memory =
-      define(module, "OutOfMemoryError", "A GPU that has no room left.", classes.device, PyExc_MemoryError);
+  classes.out_of_memory = define(module, "OutOfMemoryError", "Raised when a GPU runs out of memory.",
+                                 classes.device, PyExc_MemoryError);
   nb::register_exception_translator(translate);
 
   module.def("add_context", &add_context, "exception"_a, "prefix"_a);

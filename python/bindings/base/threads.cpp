@@ -34,7 +34,7 @@ void bind_threads(nb::module_& module) {
       "keeps within torch's setting, or without torch within `OMP_NUM_THREADS`.\n\n"
       ">>> set_num_threads(3)\n>>> get_num_threads()\n3\n>>> set_num_threads(None)");
   module.def("get_num_threads", &get_num_threads,
-             "What `set_num_threads` was given, or else this process's share of the machine's cores.\n\n"
+             "Returns the count from `set_num_threads`, or else this process's share of the cores.\n\n"
              ">>> get_num_threads() >= 1\nTrue");
 }
 

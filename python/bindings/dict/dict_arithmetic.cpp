@@ -75,13 +75,14 @@ nb::object copied(const Self& self) {
 
 void bind_dict_arithmetic(nb::module_& module, nb::class_<PyDict>& dict) {
   const auto copy = [](const Self& self) { return derived(self, self.p->dict.copy()); };
-  dict.def("copy", copy, nb::sig("def copy(self) -> typing.Self"), "Dicts of its own over the same arrays.")
+  dict.def("copy", copy, nb::sig("def copy(self) -> typing.Self"),
+           "Copies the dict and its nested dicts. The arrays are shared.")
       .def("__copy__", copy)
       .def(
           "clone",
           [copy](const Self& self, bool recurse) { return recurse ? copied<clone>(self) : copy(self); },
           "recurse"_a = true, nb::sig("def clone(self, recurse: bool = True) -> typing.Self"),
-          "A copy of every array, or without `recurse` only of the dicts.")
+          "Copies the dict and every array in it. With `recurse=False`, the arrays are shared.")
       .def("contiguous", &copied<contiguous>, nb::sig("def contiguous(self) -> typing.Self"))
       .def(
           "_consolidate",

@@ -202,7 +202,7 @@ void bind_dict_keys(nb::class_<PyDict>& dict) {
           "keys"_a, "inplace"_a = false, "strict"_a = true,
           nb::sig(
               "def select(self, *keys: object, inplace: bool = False, strict: bool = True) -> typing.Self"),
-          "Only these entries, shared.")
+          "Returns a dict with only these keys. The arrays are shared.")
       .def(
           "exclude",
           [](const Self& self, const nb::args& keys, bool in_place) {
@@ -210,7 +210,7 @@ void bind_dict_keys(nb::class_<PyDict>& dict) {
           },
           "keys"_a, "inplace"_a = false,
           nb::sig("def exclude(self, *keys: object, inplace: bool = False) -> typing.Self"),
-          "All but these entries, shared.")
+          "Returns a dict without these keys. The arrays are shared.")
       .def(
           "rename_key_",
           [](const Self& self, nb::handle old_key, nb::handle new_key, bool safe) {
@@ -225,14 +225,14 @@ void bind_dict_keys(nb::class_<PyDict>& dict) {
           "old_key"_a, "new_key"_a, "safe"_a = false,
           nb::sig(
               "def rename_key_(self, old_key: object, new_key: object, safe: bool = False) -> typing.Self"),
-          "Moves an entry to another key. With `safe`, that must not be there yet.")
+          "Moves an entry to another key. With `safe`, it is an error if that key exists.")
       .def("flatten_keys", &with_keys<flatten_keys, unflatten_keys>, "separator"_a = ".", "inplace"_a = false,
            nb::sig("def flatten_keys(self, separator: str = '.', inplace: bool = False) -> typing.Self"),
-           "One level, with each nested key joined by `separator`.")
+           "Returns a dict of one level, whose keys are the nested keys joined by `separator`.")
       .def("unflatten_keys", &with_keys<unflatten_keys, flatten_keys>, "separator"_a = ".",
            "inplace"_a = false,
            nb::sig("def unflatten_keys(self, separator: str = '.', inplace: bool = False) -> typing.Self"),
-           "Nested dicts, with each key split at `separator`.");
+           "Returns nested dicts, made by splitting each key at `separator`.");
 }
 
 }  // namespace
@@ -273,7 +273,7 @@ void bind_dict_entries(nb::class_<PyDict>& dict) {
           nb::sig("def get(self, key: object, default: object = None, *, as_list: bool = False, "
                   "as_nested_tensor: bool = False, as_padded_tensor: bool = False, padding_side: str = "
                   "'right', layout: object = None, padding_value: object = 0) -> typing.Any"),
-          "The entry, or `default`. A value that is not an array comes in its wrapper.\n\n"
+          "Returns the entry, or `default` if it is absent. A value that is not an array stays wrapped.\n\n"
           "The keywords are for tensordict's lazy stacks, and do nothing here, as in its dense dicts.")
       .def(
           "set",
@@ -298,7 +298,7 @@ void bind_dict_entries(nb::class_<PyDict>& dict) {
           },
           "key"_a, "item"_a.none(), nb::kw_only(), non_blocking,
           nb::sig("def set_(self, key: object, item: object, *, non_blocking: bool = False) -> typing.Self"),
-          "Writes to an entry that is there.")
+          "Writes in place to an existing entry.")
       .def(
           "_set_at",
           [](PyDict& self, nb::handle key, nb::handle value, nb::handle index) {

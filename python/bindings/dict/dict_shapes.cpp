@@ -123,7 +123,7 @@ void bind_dict_views(nb::class_<PyDict>& dict) {
   dict.def("view", &view_dict, "shape"_a, "size"_a = nb::none(), "batch_size"_a = nb::none(),
            nb::sig("def view(self, *shape: object, size: object = None, batch_size: object = None) -> "
                    "typing.Self"),
-           "The same memory under another batch size, of which one may be -1, or as another dtype.\n\n"
+           "Views the same memory with another batch size or dtype. One of the sizes may be -1.\n\n"
            "It is an error if a leaf would have to be copied; `reshape` does that. With a dtype, "
            "`batch_size` is the "
            "result's. As a context manager it writes the block's entries back.")
@@ -136,7 +136,7 @@ void bind_dict_views(nb::class_<PyDict>& dict) {
           "shape"_a, "size"_a = nb::none(), in_place,
           nb::sig(
               "def reshape(self, *shape: object, size: object = None, inplace: bool = False) -> typing.Self"),
-          "`view`, but it copies the leaves that cannot be viewed.")
+          "Works like `view`, but copies the leaves that cannot be viewed.")
       .def(
           "flatten",
           [](const Self& self, std::optional<int> first, std::optional<int> last, bool in_place) {
@@ -262,7 +262,8 @@ void bind_dict_shapes(nb::module_& module, nb::class_<PyDict>& dict) {
           "pad_size"_a, "value"_a = 0.0, "inplace"_a = false, "safe"_a = true,
           nb::sig("def pad(self, pad_size: object, value: object = 0.0, inplace: bool = False, safe: bool = "
                   "True) -> typing.Self"),
-          "`pad_size` has an amount before and an amount after for each batch dimension, from the first on.");
+          "Returns a padded copy. `pad_size` has an amount before and an amount after for each batch "
+          "dimension, from the first on.");
   module.def("stack_dicts", &join_py_dicts<&stack>, "items"_a, "dim"_a);
   module.def("cat_dicts", &join_py_dicts<&cat>, "items"_a, "dim"_a);
 }

@@ -234,11 +234,11 @@ void bind_ragged(nb::module_& module) {
       .def_static(
           "from_arrow", [](nb::handle array) { return in_ragged_module("from_arrow", array); }, "array"_a,
           nb::sig("def from_arrow(array: object) -> Ragged"),
-          "Over the memory of Arrow's lists, strings or binary.")
+          "Views an Arrow array of lists, strings or binary values as a `Ragged`.")
       .def_static(
           "from_files", [](nb::handle paths) { return in_ragged_module("from_files", paths); }, "paths"_a,
           nb::sig("def from_files(paths: object) -> Ragged"),
-          "Rows that are the bytes of these files. None is opened until its row is read.\n\n"
+          "Makes a row of each file's bytes. No file is opened until its row is read.\n\n"
           "It takes a list, an array or a table's column, of `str` or of paths. Relative ones\n"
           "are joined to the working directory now.\n\n"
           ">>> files = Ragged.from_files([\"a.txt\", Path(\"b.txt\")])\n"
@@ -247,7 +247,7 @@ void bind_ragged(nb::module_& module) {
       .def_static(
           "from_jagged", [](nb::handle tensor) { return in_ragged_module("from_jagged", tensor); },
           "tensor"_a, nb::sig("def from_jagged(tensor: object) -> Ragged"),
-          "Over the memory of a nested torch tensor.")
+          "Views a nested torch tensor as a `Ragged`.")
       .def(
           "to_jagged", [](const Handle& self) { return in_ragged_module("to_jagged", self.h); },
           nb::sig("def to_jagged(self) -> typing.Any"), "A nested torch tensor over the same memory.")
@@ -256,7 +256,8 @@ void bind_ragged(nb::module_& module) {
           nb::sig("def values(self) -> typing.Any"), "All the rows, one after another, as a view.")
       .def_prop_ro(
           "offsets", [](const Ragged& self) { return array_like_rows(self, self.offsets()); },
-          nb::sig("def offsets(self) -> typing.Any"), "Where each row begins in `values`, and then its end.")
+          nb::sig("def offsets(self) -> typing.Any"),
+          "The position of each row in `values`, followed by the end of the last row.")
       .def_prop_ro(
           "lengths", [](const Ragged& self) { return array_like_rows(self, self.lengths()); },
           nb::sig("def lengths(self) -> typing.Any"), "The first dimension of each row.")
@@ -268,7 +269,7 @@ void bind_ragged(nb::module_& module) {
           "\"texts\" for a list of strings.")
       .def_prop_ro(
           "shape", [](const Ragged& self) { return to_tuple({self.size()}); },
-          "The one dimension that all rows share.")
+          "The shape of the batch, which is `(rows,)`.")
       .def("__len__", &Ragged::size)
       .def("__getitem__", &ragged_item, "index"_a.none(),
            nb::sig("def __getitem__(self, index: object) -> typing.Any"))

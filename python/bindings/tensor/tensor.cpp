@@ -111,8 +111,10 @@ void bind_attributes(nb::class_<Tensor>& tensor) {
       .def_prop_ro(
           "shape", [](const Tensor& self) { return to_tuple(self.shape()); }, "The size of each axis.")
       .def_prop_ro(
-          "strides", [](const Tensor& self) { return to_tuple(self.strides()); }, "In elements.")
-      .def_prop_ro("offset", &Tensor::offset, "In elements from the start of the storage.")
+          "strides", [](const Tensor& self) { return to_tuple(self.strides()); },
+          "The step along each axis, counted in elements.")
+      .def_prop_ro("offset", &Tensor::offset,
+                   "The position of the first element in the storage, counted in elements.")
       .def_prop_ro("ndim", &Tensor::rank, "The number of axes.")
       .def_prop_ro("dtype", &Tensor::dtype, "The type of the elements.")
       .def_prop_ro("format", &Tensor::format, "What each axis means, such as \"nchw\".")
@@ -128,31 +130,34 @@ void bind_attributes(nb::class_<Tensor>& tensor) {
           "grad", [](Tensor& self) { return self.grad(); },
           [](Tensor& self, nb::handle grad) { self.set_grad(grad.is_none() ? Tensor() : to_tensor(grad)); },
           nb::for_setter(nb::arg("value").none()),
-          "A slot, which holds zeros until it is set. There is no autograd.")
+          "A tensor in which to keep a gradient. It holds zeros until it is set, and there is no autograd.")
       .def("has_grad", &Tensor::has_grad, "Whether `grad` holds a tensor.")
       .def("numel", &Tensor::numel, "The number of elements.")
       .def("is_contiguous", &Tensor::is_contiguous, "Whether the elements lie in order, with no gaps.")
       .def(
           "axis_index",
           [](const Tensor& self, std::string_view axis) { return self.axis_index(to_axis(axis)); }, "axis"_a,
-          "Where the format has \"batch\", \"channel\", \"depth\", \"height\" or \"width\", or -1.")
+          "The position of the \"batch\", \"channel\", \"depth\", \"height\" or \"width\" axis, or -1 if the "
+          "format lacks it.")
       .def(
           "axis_size",
           [](const Tensor& self, std::string_view axis) { return self.axis_size(to_axis(axis)); }, "axis"_a,
-          "The size of that axis, or 1 if the format lacks it.")
+          "The size of an axis such as \"height\", or 1 if the format lacks it.")
       .def(
           "coordinates",
           [](const Tensor& self, nb::handle index) {
             return to_tuple(coordinates_of(defined_shape(self), to_int64(index)));
           },
-          "index"_a, "Of the element at this position in row-major order.")
+          "index"_a, "The coordinates of the element at this position in row-major order.")
       .def(
           "flat_index",
           [](const Tensor& self, nb::handle at) { return flat_index(defined_shape(self), to_dims(at)); },
           "coordinates"_a, "The position of these coordinates among all elements, in row-major order.")
       .def(
           "storage_index", [](const Tensor& self, nb::handle at) { return self.storage_index(to_dims(at)); },
-          "coordinates"_a, "In elements from the first, by the strides.")
+          "coordinates"_a,
+          "The distance in memory from the first element to the one at these coordinates, counted in "
+          "elements.")
       .def(
           "in_bounds",
           [](const Tensor& self, nb::handle at) {
@@ -210,11 +215,11 @@ void bind_views_and_copies(nb::class_<Tensor>& tensor) {
           },
           "format"_a.none(), "transpose"_a = true, "enforce"_a = false,
           "The tensor in another format, transposed unless either format is \"default\". A format of another "
-          "rank is "
-          "ignored, unless `enforce` has it reorder a list of sizes or remap an axis index.")
+          "rank is ignored, unless `enforce` has it reorder a list of sizes or remap an axis index.")
       .def("conform", &conform, "dtype"_a = nb::none(), "device"_a = nb::none(), "contiguous"_a = false,
            "scratch"_a = nb::none(),
-           "The tensor itself if it is as asked. Otherwise a conversion, into `scratch` if that is given.")
+           "Returns the tensor itself if it meets these requirements. Otherwise it converts the values, into "
+           "`scratch` if that is given.")
       .def(
           "quantize",
           [](const Tensor& self, nb::handle dtype, nb::handle scale, nb::handle zero_point,
@@ -223,14 +228,15 @@ void bind_views_and_copies(nb::class_<Tensor>& tensor) {
             return follow_owner(self).quantize(to_dtype(dtype), quantization);
           },
           "dtype"_a, "scale"_a, "zero_point"_a = 0, "axis"_a = nb::none(),
-          "round(x / scale) + zero_point, saturated into `dtype`.")
+          "Returns `round(x / scale) + zero_point`, saturated into `dtype`.")
       .def(
           "dequantize",
           [](const Tensor& self, nb::handle scale, nb::handle zero_point, std::optional<int> axis) {
             const Quantization quantization{to_per_channel(scale), to_per_channel(zero_point), axis};
             return follow_owner(self).dequantize(quantization);
           },
-          "scale"_a, "zero_point"_a = 0, "axis"_a = nb::none(), "(x - zero_point) * scale, as float32.")
+          "scale"_a, "zero_point"_a = 0, "axis"_a = nb::none(),
+          "Returns `(x - zero_point) * scale` as float32.")
       .def(
           "__getitem__",
           [](const Tensor& self, nb::handle given) {
@@ -259,7 +265,7 @@ void bind_views_and_copies(nb::class_<Tensor>& tensor) {
             return nb::borrow(self.h);
           },
           "src"_a, nb::sig("def copy_(self, src: object) -> typing.Self"),
-          "Overwrites the elements with `source`, which is broadcast and cast.")
+          "Overwrites the elements with `src`, which is broadcast and cast.")
       .def(
           "zero_",
           [](nb::pointer_and_handle<Tensor> self) {

@@ -68,7 +68,7 @@ void define_extreme(nb::class_<Tensor>& tensor, const char* method, Reducer redu
         return pair(shaped(values), shaped(index_of(self, values, *dim)));
       },
       "dim"_a = nb::none(), "keepdim"_a = false, nb::sig(signature.c_str()),
-      "Of all values. With `dim`, the `values` along it and their `indices`.");
+      "The extreme of all values. With `dim`, the extreme `values` along it and their `indices`.");
 }
 
 Tensor clip_between(const Tensor& self, nb::handle min, nb::handle max) {
@@ -97,10 +97,10 @@ void bind_tensor_arithmetic(nb::class_<Tensor>& tensor) {
         method, [call = apply](const Tensor& self) { return call(follow_owner(self)); },
         "The function of this name, applied to each element.");
   }
-  define_reduction(tensor, "sum", sum, "Integers sum in int64.");
-  define_reduction(tensor, "mean", mean, "The mean of integers is float32.");
-  define_reduction(tensor, "amin", min, "The least values alone.");
-  define_reduction(tensor, "amax", max, "The greatest values alone.");
+  define_reduction(tensor, "sum", sum, "The sum of the values. Integers sum in int64.");
+  define_reduction(tensor, "mean", mean, "The mean of the values. For integers it is float32.");
+  define_reduction(tensor, "amin", min, "The least values, without their indices.");
+  define_reduction(tensor, "amax", max, "The greatest values, without their indices.");
   define_extreme(tensor, "min", min);
   define_extreme(tensor, "max", max);
   tensor

@@ -155,7 +155,7 @@ void bind_tensor_exchange(nb::class_<Tensor>& tensor) {
            })
       .def("tobytes", &to_bytes, "The elements in order, packed as they are in memory.")
       .def_static("from_bytes", &from_bytes, "data"_a, "dtype"_a, "shape"_a,
-                  "A copy of what `tobytes` gives.")
+                  "Makes a tensor by copying bytes in the layout that `tobytes` gives.")
       .def("__array__", &as_array, "dtype"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack__", &as_dlpack, nb::kw_only(), "stream"_a = nb::none(), "max_version"_a = nb::none(),
            "dl_device"_a = nb::none(), "copy"_a = nb::none())
