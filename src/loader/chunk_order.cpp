@@ -126,7 +126,7 @@ void ChunkOrder::find_legs(std::span<const Stint> stints, std::int64_t rank) {
     const std::int64_t rows = pieces_.length() - stints[i].position, ranks = stints[i].world_size;
     std::vector<Span> kept;
     auto span = left.begin();
-    const auto pass = [&](std::int64_t count, bool keeps) {
+    const auto step_over = [&](std::int64_t count, bool keeps) {
       while (count > 0) {
         const std::int64_t some = std::min(count, span->count);
         if (keeps) kept.push_back({span->first, some});
@@ -138,8 +138,9 @@ void ChunkOrder::find_legs(std::span<const Stint> stints, std::int64_t rank) {
     };
     const std::int64_t had = is_last ? 0 : (stints[i + 1].position - stints[i].position) / ranks;
     for (std::int64_t each = 0; each < std::min(ranks, rows); ++each) {
-      pass(had, false);
-      pass(run_start(rows, ranks, each + 1) - run_start(rows, ranks, each) - had, !is_last || each == rank);
+      step_over(had, false);
+      step_over(run_start(rows, ranks, each + 1) - run_start(rows, ranks, each) - had,
+                !is_last || each == rank);
     }
     left = std::move(kept);
   }

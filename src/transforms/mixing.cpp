@@ -44,7 +44,7 @@ Tensor result_like(const Tensor& rows, const BufferPool& pool) {
   return tensor_over(pool.take(rows.nbytes()), rows.shape(), rows.dtype()).with_format(rows.format());
 }
 
-Tensor blended_in_one_pass(const Tensor& rows, double share, const BufferPool& pool) {
+Tensor blended_in_one_loop(const Tensor& rows, double share, const BufferPool& pool) {
   Tensor out = result_like(rows, pool);
   const auto* const from = reinterpret_cast<const float*>(rows.data());
   auto* const to = reinterpret_cast<float*>(out.data());
@@ -62,7 +62,7 @@ Tensor blended_in_one_pass(const Tensor& rows, double share, const BufferPool& p
 
 Tensor blended(const Tensor& rows, double share, const BufferPool& pool) {
   if (is_plainly_stored(rows) && rows.dtype() == DType::float32 && rows.is_contiguous())
-    return blended_in_one_pass(rows, share, pool);
+    return blended_in_one_loop(rows, share, pool);
   const Tensor out = rows * share;
   // The rows go a few at a time, so that their product stays in cache.
   const std::int64_t count =
