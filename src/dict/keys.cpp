@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "dict/nested_keys.h"
 #include "dict/walks.h"
 
 namespace batchtree {
@@ -132,10 +133,7 @@ void rename_key(TensorDict dict, const Key& from, const Key& to, Reordering reor
   const TensorDict holder = from.parts().size() == 1 ? dict : dict.dict_at(from.parent());
   with_context("rename_key", [&] { holder.node()->check_unlocked(); });
   if (from == to) return;
-  const auto is_below = [](const Key& key, const Key& top) {
-    return std::ranges::mismatch(top.parts(), key.parts()).in1 == top.parts().end();
-  };
-  if (is_below(to, from)) {
+  if (lies_under(to, from)) {
     const Path path{nullptr, from.parts().back()};
     TensorDict wrapper = child_of(holder, path);
     wrapper.set(Key(std::vector(to.parts().begin() + std::ssize(from.parts()), to.parts().end())), value);
@@ -144,7 +142,7 @@ void rename_key(TensorDict dict, const Key& from, const Key& to, Reordering reor
     return;
   }
   dict.set(to, value);
-  if (!is_below(from, to)) erase(dict, from, reordering);
+  if (!lies_under(from, to)) erase(dict, from, reordering);
 }
 
 TensorDict flatten_keys(const TensorDict& dict, std::string_view separator) {

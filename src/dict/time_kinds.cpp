@@ -1,7 +1,5 @@
 #include "dict/time_kinds.h"
 
-#include <array>
-
 #include "core/fail.h"
 
 namespace batchtree {
@@ -9,8 +7,6 @@ namespace {
 
 // The range of time kinds stays clear of the kinds that the bindings and `Ragged` use.
 constexpr std::size_t kFirstTimeKind = 64;
-constexpr auto kTimeUnits =
-    std::to_array<std::string_view>({"Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns", "ps", "fs", "as"});
 // Each unit has two kinds: a point in time and a duration.
 constexpr std::size_t kTimeKinds = 2 * kTimeUnits.size();
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -9,6 +10,10 @@
 
 /// The engine carries times as int64 counts, in a leaf whose `Origin::kind` names their unit.
 namespace batchtree {
+
+/// NumPy's units of time.
+inline constexpr auto kTimeUnits =
+    std::to_array<std::string_view>({"Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns", "ps", "fs", "as"});
 
 /// The kind for NumPy's name of a time, such as "M8[ns]". Throws `DTypeError` unless it has a plain unit.
 std::uint8_t time_kind(std::string_view name);

@@ -39,12 +39,7 @@ std::string extension_of(const fs::path& path) {
     refuse("it looks like CSV, which Python's load reads under a name that ends in .csv or .tsv");
   }
   if (head.starts_with('\x80')) refuse("it is a pickle, and nothing is unpickled");
-  for (const std::string_view signature : {"BZh",
-                                           "\xFD"
-                                           "7zXZ",
-                                           "\x28\xB5\x2F\xFD"}) {
-    if (head.starts_with(signature)) refuse("it is compressed with bzip2, xz or zstd; decompress it first");
-  }
+  refuse_other_compression(head);
   if (extension == ".bin" && !is_text) refuse("it has no header; if it is raw values, give their dtype");
   if (is_text) refuse("it is text, which begins {:?}", head.substr(0, 40));
   refuse("it is not safetensors, npy, npz, IDX, Parquet or Arrow");

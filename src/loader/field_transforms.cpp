@@ -4,6 +4,7 @@
 
 #include "core/fail.h"
 #include "dict/key_messages.h"
+#include "dict/nested_keys.h"
 #include "tensor/dispatch.h"
 #include "transforms/pipeline.h"
 
@@ -36,10 +37,7 @@ std::vector<Transform> transforms_by_field(std::span<const Key> keys,
   std::vector<Key> taken(keys.begin(), keys.end());
   for (const Transform& transform : by_field) {
     for (const Key& mask : mask_keys(transform)) {
-      const auto clashes = [&](const Key& key) {
-        const auto [mine, theirs] = std::ranges::mismatch(mask.parts(), key.parts());
-        return mine == mask.parts().end() || theirs == key.parts().end();
-      };
+      const auto clashes = [&](const Key& key) { return lies_under(key, mask) || lies_under(mask, key); };
       if (std::ranges::any_of(taken, clashes))
         fail<ArgumentError>("PadSequence: the mask's key {} is taken", to_string(mask));
       taken.push_back(mask);

@@ -5,13 +5,10 @@
 
 #include "core/fail.h"
 #include "dict/key_messages.h"
+#include "dict/nested_keys.h"
 
 namespace batchtree {
 namespace {
-
-bool lies_under(const Key& key, const Key& outer) {
-  return std::ranges::mismatch(outer.parts(), key.parts()).in1 == outer.parts().end();
-}
 
 void keep_first_axis(TensorDict level) {
   if (level.batch_shape().size() > 1) level.set_batch_shape(level.batch_shape().first(1));

@@ -9,6 +9,7 @@
 #include "core/fail.h"
 #include "core/host.h"
 #include "dict/key_messages.h"
+#include "dict/nested_keys.h"
 #include "loader/field_transforms.h"
 #include "tensor/dispatch.h"
 
@@ -19,8 +20,7 @@ namespace {
 std::vector<std::size_t> fields_under(const Key& key, const StepLayout& layout, std::string_view option) {
   std::vector<std::size_t> found;
   for (std::size_t i = 0; i < layout.keys.size() && !key.parts().empty(); ++i) {
-    if (std::ranges::mismatch(key.parts(), layout.keys[i].parts()).in1 == key.parts().end())
-      found.push_back(i);
+    if (lies_under(layout.keys[i], key)) found.push_back(i);
   }
   if (found.empty()) {
     fail<MissingKeyError>("{}: there is no field {}; the fields are {}", option, to_string(key),

@@ -1,7 +1,6 @@
 #include "io/base/document.h"
 
 #include <algorithm>
-#include <array>
 #include <optional>
 
 #include "batchtree/dict/ragged.h"
@@ -13,8 +12,6 @@
 namespace batchtree::io {
 
 bool Encoding::is_time() const {
-  constexpr auto kUnits = std::to_array<std::string_view>(
-      {"Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns", "ps", "fs", "as"});
   std::string_view rest = name;
   if (!rest.starts_with("M8") && !rest.starts_with("m8")) return false;
   rest.remove_prefix(2);
@@ -22,7 +19,7 @@ bool Encoding::is_time() const {
   if (!rest.starts_with('[') || !rest.ends_with(']')) return false;
   // A unit may have a multiple before it, as in "M8[25s]".
   const std::size_t unit = rest.find_first_not_of("0123456789", 1);
-  return unit < 10 && std::ranges::count(kUnits, rest.substr(unit, rest.size() - unit - 1)) != 0;
+  return unit < 10 && std::ranges::count(kTimeUnits, rest.substr(unit, rest.size() - unit - 1)) != 0;
 }
 
 bool Encoding::suits(DType dtype) const {

@@ -55,6 +55,12 @@ class Inflater {
 
 }  // namespace
 
+void refuse_other_compression(std::string_view head) {
+  for (const std::string_view signature : {"BZh", "\3757zXZ", "\x28\xB5\x2F\xFD"}) {
+    if (head.starts_with(signature)) refuse("it is compressed with bzip2, xz or zstd; decompress it first");
+  }
+}
+
 void check_decompressed_size(std::int64_t size) {
   if (size > kMaxDecompressedBytes) {
     refuse("it would decompress to {} bytes, and the limit is {} GiB; decompress it first", size,

@@ -15,6 +15,9 @@ inline constexpr std::string_view kGzipSignature = "\x1f\x8b\x08";
 
 inline bool is_gzip(const Bytes& content) { return content.text().starts_with(kGzipSignature); }
 
+/// Refuses a file that begins with `head` if it is compressed in a way that the library cannot undo.
+void refuse_other_compression(std::string_view head);
+
 /// Refuses a size past `kMaxDecompressedBytes`.
 void check_decompressed_size(std::int64_t size);
 

@@ -95,9 +95,7 @@ std::int64_t past_tar_padding(std::int64_t at, std::int64_t size, const TarReade
 
 [[noreturn]] void refuse_tar_header(std::string_view block, std::int64_t at, std::string_view last) {
   if (at > 0) refuse("it is damaged: there is no header at byte {}, after {:?}", at, last);
-  for (const std::string_view signature : {"BZh", "\3757zXZ", "\x28\xB5\x2F\xFD"}) {
-    if (block.starts_with(signature)) refuse("it is compressed with bzip2, xz or zstd; decompress it first");
-  }
+  refuse_other_compression(block);
   refuse("it is not a tar: it begins {:?}", block.substr(0, 40));
 }
 
