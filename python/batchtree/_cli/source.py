@@ -87,6 +87,10 @@ def _in_chunks(chunks: Chunks) -> Source:
 
 
 def _images(folder: str) -> Source | None:
+    # Without a folder for any class, `image_folder` would raise.
+    with os.scandir(folder) as entries:
+        if not any(entry.is_dir() for entry in entries):
+            return None
     images: Any = image_folder(folder, allow_empty=True, framework="batchtree")
     if len(images) == 0:
         return None

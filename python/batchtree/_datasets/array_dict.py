@@ -8,6 +8,7 @@ from typing import Any
 from batchtree import _core
 from batchtree._base import records
 from batchtree._base.versions import Versioned
+from batchtree._base.wrong_calls import described
 from batchtree._dict import TensorDict
 
 
@@ -38,6 +39,16 @@ def as_dataset(data: Any, sampler: Any = None) -> Any:
         if isinstance(data, dict) and _holds_arrays(data) and not _lists_names(sampler)
         else data
     )
+
+
+def check_fields(fields: dict[Any, Any], operation: str) -> None:
+    """Names the field that keeps a dict from being a dataset of its rows."""
+    for key, value in fields.items():
+        if not _holds_arrays({key: value}):
+            raise _core.DTypeError(
+                f"{operation}: field {key!r}: expected an array, a list of strings or a dict of those "
+                f"but got {described(value)}; make it an array, or a Ragged if its rows differ in length"
+            )
 
 
 def _lists_names(sampler: Any) -> bool:

@@ -18,7 +18,7 @@ from batchtree._base.warning import warn_user
 from batchtree._base.wrong_calls import described
 from batchtree._classes.dataclass import TensorDataclass
 from batchtree._datasets import episode_ends
-from batchtree._datasets.array_dict import ArrayDict, as_dataset
+from batchtree._datasets.array_dict import ArrayDict, as_dataset, check_fields
 from batchtree._datasets.sharded import ShardedDataset
 from batchtree._datasets.tensor_dataset import TensorDataset
 from batchtree._trees.collation import collate
@@ -200,11 +200,7 @@ def _check_rows(dataset: Any) -> None:
             raise _core.DTypeError(
                 "Windows: a Subset or a ConcatDataset cannot index a dict of arrays; make it a TensorDict"
             )
-        key = next((key for key, value in dataset.items() if type(as_dataset({key: value})) is dict))
-        raise _core.DTypeError(
-            f"Windows: field {key!r}: expected an array, a list of strings or a dict of those "
-            f"but got {described(dataset[key])}"
-        )
+        check_fields(dataset, "Windows")
     parts = episode_ends.parts_of(dataset)
     if parts and not hasattr(dataset, "cumulative_sizes") and _look_shuffled(dataset.indices):
         warn_user(

@@ -99,12 +99,10 @@ def open_as(
 
 
 def _holds_shards(source: Any) -> bool:
-    """Or what is best explained as shards that are broken or missing."""
+    """Or a folder that is best explained as shards that are broken."""
     if not opening.is_plain_path(source):
         return False
     path = expanded(source, "open_dataset")
-    if not os.path.isdir(path):
-        return not os.path.lexists(path)
-    return (
+    return os.path.isdir(path) and (
         opening.has_only_shards(path) or _core.file_kind(path) == "memmap" or opening.has_our_manifest(path)
     )

@@ -159,9 +159,8 @@ class _Planner:
         column = next((start for start in _beginnings(name) if start in self._counts), name)
         if self._counts[column] != 1:
             known = ", ".join(map(repr, list(self._counts.elements())[:20]))
-            raise _core.MissingKeyError(
-                f"{argument}: {self._counts[column]} columns are named {column!r}; the columns are {known}"
-            )
+            many = f"{self._counts[column]} columns are" if self._counts[column] else "no column is"
+            raise _core.MissingKeyError(f"{argument}: {many} named {column!r}; the columns are {known}")
         forms, found = self._forms_of(column), column
         while found != name and not isinstance(forms, Exception):
             fields = forms if isinstance(forms, dict) else {}

@@ -7,6 +7,7 @@ from typing import Any
 from batchtree import _core
 from batchtree._base.seeds import is_generator
 from batchtree._core import ArgumentError, DTypeError
+from batchtree._datasets.array_dict import check_fields
 from batchtree._loader.sources import is_iterable
 
 
@@ -36,6 +37,14 @@ def check_batching(
         raise DTypeError(
             "DataLoader: indexing a DataFrame gives columns; give bt.from_table(frame) for its rows"
         )
+    if (
+        type(dataset) is dict
+        and sampler is None
+        and batch_sampler is None
+        and all(isinstance(key, str) for key in dataset)
+    ):
+        # No row's number is among its keys, so it can only be meant as fields.
+        check_fields(dataset, "DataLoader")
     if sampler is not None and shuffle:
         raise ArgumentError("DataLoader: sampler option is mutually exclusive with shuffle")
     if batch_sampler is not None:

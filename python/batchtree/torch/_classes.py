@@ -28,6 +28,8 @@ class TensorDataset(batchtree.TensorDataset, torch_data.TensorDataset):  # type:
 class ReplayBuffer(batchtree.ReplayBuffer):
     """A `batchtree.ReplayBuffer` that gives torch tensors, whatever was added.
 
+    It keeps the latest `capacity` steps. `help(batchtree.ReplayBuffer)` describes the other arguments.
+
     >>> buffer = ReplayBuffer(10)
     >>> buffer.add({"obs": np.arange(2), "reward": 0.5})
     >>> buffer.sample(3)["reward"]
@@ -56,6 +58,10 @@ class DistributedEpochSampler(EpochSampler, torch_data.DistributedSampler[int]):
 
 class DataLoader(batchtree.DataLoader[Sample_co], torch_data.DataLoader[Sample_co]):  # type: ignore[misc]
     """A `batchtree.DataLoader` that gives torch tensors and is also torch's `DataLoader`.
+
+    It takes torch's arguments, and adds others such as `transforms`, `seed`, `shard` and `device`.
+    `help(batchtree.DataLoader)` describes each of those. `explain()` shows what runs natively, and
+    `state_dict()` gives what a later run needs to resume.
 
     >>> next(iter(DataLoader(TensorDataset([1, 2, 3]), batch_size=2)))
     [tensor([1, 2])]

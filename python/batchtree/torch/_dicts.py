@@ -20,6 +20,9 @@ _get_batch_size, _set_batch_size = _native.batch_size.fget, _native.batch_size.f
 class TensorDict(batchtree.TensorDict):
     """A `batchtree.TensorDict` whose arrays all come back as torch tensors.
 
+    It holds named, nested tensors whose shapes all begin with `batch_size`, and has the methods of
+    tensordict's class. Index it with a key for an entry, and with anything else for rows.
+
     >>> td = TensorDict({"x": np.arange(3)}, [3])
     >>> td.batch_size, td["x"]
     (torch.Size([3]), tensor([0, 1, 2]))

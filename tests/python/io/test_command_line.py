@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 import safetensors.numpy
@@ -155,6 +156,16 @@ def test_errors_are_one_line(run, arguments, cause):
     status, out, error = run(*arguments)
     assert (status, out, error.count("\n")) == (1, "", 1)
     assert cause in error
+
+
+@pytest.mark.parametrize("write", [pq.write_table, pyarrow.feather.write_feather])
+def test_a_folder_of_files_needs_no_subfolders(run, write):
+    Path("sales").mkdir()
+    for part in range(2):
+        write(pa.table({"id": [2 * part, 2 * part + 1]}), f"sales/part-{part}")
+    assert "batch_size=[4]" in run("inspect", "sales", "--verify")[1]
+    assert run("convert", "sales", "out")[0] == 0
+    assert bt.open_dataset("out")["id"].tolist() == [0, 1, 2, 3]
 
 
 def test_a_folder_of_something_else_is_no_empty_dataset(run):

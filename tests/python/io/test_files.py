@@ -194,6 +194,8 @@ def test_bad_paths(tmp_path):
     (tmp_path / "folder.npy").mkdir()
     for call, error, text in [
         (lambda: bt.load(tmp_path / "none.npy"), FileNotFoundError, "none.npy"),
+        (lambda: bt.open_dataset(tmp_path / "none.h5"), FileNotFoundError, "none.h5'"),
+        (lambda: bt.open_dataset(tmp_path / "none", "torch"), FileNotFoundError, "none'"),
         (lambda: bt.load(tmp_path), bt.FileFormatError, "neither manifest.json nor meta.json"),
         (lambda: bt.load(tmp_path / "pipe.npy"), bt.FileFormatError, "regular file"),
         (lambda: bt.save(np.ones(1), tmp_path / "pipe.npy"), OSError, "pipe.npy"),

@@ -94,7 +94,7 @@ def test_fill_chooses_the_value_and_needs_no_flag():
         ({"fill": {"x": 1e9}}, "'x' holds float16"),
         ({"fill": {"text": 0}}, "'text' holds text"),
         ({"fill": {"day": "2020-01-01T10"}}, "'day' holds datetime64"),
-        ({"fill": {"m": 0}}, "fill: 0 columns are named 'm'"),
+        ({"fill": {"m": 0}}, "fill: no column is named 'm'"),
         ({"fill": {"image": 0}}, "name its fields"),
         ({"fill": 0}, "expected a dict"),
         ({"columns": ["image.path"]}, "'image' has the fields 'bytes', 'size'"),

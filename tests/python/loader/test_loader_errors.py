@@ -108,6 +108,8 @@ def test_what_is_no_dataset_is_refused():
         bt.DataLoader(3)
     with pytest.raises(bt.ShapeError, match='"y"'):
         bt.DataLoader({"x": np.ones(2), "y": np.ones(3)})
+    with pytest.raises(bt.DTypeError, match=r"field 'y'.*make it an array"):
+        bt.DataLoader({"x": np.ones(2), "y": [0, 1]})
     with pytest.raises(bt.ShapeError, match="no rows"):
         bt.DataLoader(bt.TensorDict({"x": np.ones(2)}))
 
