@@ -35,14 +35,14 @@ OPS: dict[str, tuple[Any, ...]] = {
 
 
 def comparison(ours: Callable[[], Any], theirs: Callable[[], Any], rows: int) -> str:
-    """They take turns, so that a change in the machine's load reaches both."""
+    """The two take turns, so that a change in the machine's load reaches both."""
     times = [[timeit.timeit(run, number=1) for run in (ours, theirs)] for _ in range(ROUNDS)]
     own, other = map(statistics.median, zip(*times, strict=True))
     return f"{own / rows * 1e6:16.1f}{other / own:17.1f}x"
 
 
 def compare_op(name: str, pixels: np.ndarray, rows: int) -> str:
-    """On one thread, from the interleaved pixels that a decoder gives. torchvision gets a PIL image."""
+    """Compares an op on one thread, from a decoder's interleaved pixels. torchvision gets a PIL image."""
     ours, theirs = getattr(T, name)(*OPS[name]), getattr(v2, name)(*OPS[name])
     batch, picture = np.stack([pixels] * rows).transpose(0, 3, 1, 2), Image.fromarray(pixels)
     return comparison(lambda: ours.batched(batch), lambda: [theirs(picture) for _ in range(rows)], rows)

@@ -23,12 +23,13 @@ from parts import chosen_parts
 from timing import best_rates
 
 FILES, GROUPS, BATCH = 4, 8, 1024
-# A fraction of either table, so that chunks come and go as they do for data larger than memory.
+# The cache holds a fraction of either table, so that chunks come and go as they do for data larger than
+# memory.
 CACHE_BYTES = 128 << 20
 
 
 def clicks(random: np.random.Generator) -> pa.Table:
-    """As in click logs: a label, 13 measurements and 12 ids from vocabularies of many sizes."""
+    """Makes rows as in click logs: a label, 13 measurements and 12 ids from vocabularies of many sizes."""
     rows = 1 << 16
     columns: dict[str, Any] = {"label": random.integers(0, 2, rows)}
     columns |= {f"dense_{i}": random.standard_normal(rows, np.float32) for i in range(13)}
@@ -54,7 +55,7 @@ TABLES = {"clicks": clicks, "embeddings": embeddings}
 
 
 def write(folder: Path, make: Callable[[np.random.Generator], pa.Table]) -> int:
-    """With pyarrow's default encodings and compression. Gives the number of rows."""
+    """Writes the files with pyarrow's default encodings and compression, and gives the number of rows."""
     random = np.random.default_rng(0)
     groups = [make(random) for _ in range(GROUPS)]
     for number in range(FILES):
@@ -70,7 +71,7 @@ def whole_rate(epoch: Callable[[], Iterable[Any]], rows: int) -> float:
 
 
 def streaming_rate(folder: Path, form: str) -> float:
-    """Of batches after the first, by which its buffer is full."""
+    """Measures the batches after the first, by which the stream's buffer is full."""
     stream = datasets.IterableDataset.from_parquet(sorted(map(str, folder.glob("*.parquet"))))
     batches = stream.shuffle(seed=0, buffer_size=10_000).with_format(form).iter(BATCH)
     next(batches)

@@ -21,12 +21,12 @@ ROWS, STEPS, WIDTH = 256, 4, 8
 RUNS, ROUNDS, SECONDS_A_TURN = 3, 7, 0.007
 
 Run = Callable[[], Any]
-# Ours and the peer's, by the operation's name.
+# A column has our runs and the peer's, by the operation's name.
 Column = tuple[dict[str, Run], dict[str, Run]]
 
 
 def dict_operations(cls: Any, requires_grad: bool = False) -> dict[str, Run]:
-    """On 16 float32 tensors: eight at the top, and four in each of two nested dicts."""
+    """The operations on 16 float32 tensors: eight at the top, and four in each of two nested dicts."""
     torch.manual_seed(0)
 
     def tensors(count: int) -> dict[str, Any]:
@@ -78,7 +78,7 @@ def and_read(run: Run) -> Run:
 
 
 def dataclass_operations(base: Any) -> dict[str, Run]:
-    """On a bundle of 64 x 64 rays with six tensors, whose fields are all read after each operation."""
+    """The operations on a bundle of 64 x 64 rays with six tensors. Each reads every field afterwards."""
     widths = {"origins": 3, "directions": 3, "areas": 1, "cameras": 1, "nears": 1, "fars": 1}
     rays = dataclasses.make_dataclass("Rays", widths, bases=(base,))(
         *(torch.rand(64, 64, n) for n in widths.values())
@@ -98,7 +98,7 @@ def dataclass_operations(base: Any) -> dict[str, Run]:
 
 
 def transform_operations(cls: Any) -> dict[str, Run]:
-    """On two sets of 16 weights, as twin critics have."""
+    """The transforms of two sets of 16 weights, as twin critics have."""
     td = cls({f"k{n}": torch.randn(2, WIDTH, WIDTH) for n in range(16)}, batch_size=[2])
     one, all_ = torch.vmap(lambda each: each["k0"].sum()), torch.vmap(lambda each: each * 2)
     gradient = torch.func.grad(lambda each: each["k0"].sum())
@@ -106,7 +106,7 @@ def transform_operations(cls: Any) -> dict[str, Run]:
 
 
 def key_operations(cls: Any) -> dict[str, Run]:
-    """On a level of 20,000 entries."""
+    """The operations on a level of 20,000 entries."""
     x = torch.ones(2)
     td = cls({f"k{n}": x for n in range(20_000)}, batch_size=[2])
     turns = itertools.cycle(td.keys(sort=True))
@@ -122,7 +122,7 @@ def key_operations(cls: Any) -> dict[str, Run]:
 
 
 def jit_operations(make: Callable[[dict[str, Any]], Any]) -> dict[str, Run]:
-    """On 16 small arrays, nested as those of `dict_operations` are."""
+    """The compiled calls on 16 small arrays, nested as those of `dict_operations` are."""
 
     def arrays(count: int) -> dict[str, Any]:
         return {f"k{n}": jax.numpy.ones((STEPS, WIDTH)) for n in range(count)}

@@ -24,7 +24,7 @@ from batchtree._loader import courier
 from workloads import Epoch, Workload
 
 ROUNDS = 3
-# Enough to use up what torch's workers have made before the clock starts.
+# This many batches use up what torch's workers have made before the clock starts.
 WARM_UP_BATCHES = 20
 
 

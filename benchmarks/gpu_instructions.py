@@ -55,7 +55,7 @@ def cases() -> dict[str, Case]:
 
 
 def compiled(nvcc: str, arch: str) -> tuple[ptx.Kernel, str]:
-    """With the flags of cmake/cuda.cmake. The text is what the assembler says of its registers."""
+    """Compiles the kernel with the flags of cmake/cuda.cmake, and also reports its use of registers."""
     with tempfile.TemporaryDirectory() as folder:
         flags = ["-std=c++20", "-O2", f"-arch={arch}", "--fmad=false", "--expt-relaxed-constexpr"]
         paths = [f"-I{ROOT}/include", f"-I{ROOT}/src", f"{ROOT}/src/backends/cuda/tile_kernel.cu"]
@@ -66,7 +66,7 @@ def compiled(nvcc: str, arch: str) -> tuple[ptx.Kernel, str]:
 
 
 def counted(kernel: ptx.Kernel, case: Case) -> tuple[float, float]:
-    """For a shuffled batch of rows that are on the device."""
+    """Counts the instructions for each element of a shuffled batch of rows that are on the device."""
     shape, dtype, steps = case
     rows = np.random.default_rng(0).integers(256, size=shape).astype(dtype)
     counts = []

@@ -21,7 +21,7 @@ BATCHES = 48
 
 
 def added_batches(rows: int, num_threads: int | None) -> float:
-    """For batchtree, or for torch's loader without workers if `num_threads` is None."""
+    """Measures batchtree's loader, or for torch's loader without workers if `num_threads` is None."""
     # One row repeated, so that the dataset can have any length.
     tensor = torch.ones(1, ROW_BYTES, dtype=torch.uint8).expand(rows, -1)
     loader: Iterable[Any]

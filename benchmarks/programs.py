@@ -28,13 +28,13 @@ from varied import write_photographs
 ROUNDS = 5
 FASHION = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 
-# A dataset, and the loader's arguments other than `shuffle` and `num_workers`.
+# A program is a dataset, and the loader's arguments other than `shuffle` and `num_workers`.
 Program = tuple[Any, dict[str, Any]]
 
 
 @functools.cache
 def vision() -> Any:
-    """torchvision, which needs the tests' help to load beside a torch without CUDA."""
+    """Imports torchvision, which needs the tests' help to load beside a torch without CUDA."""
     loaded = runpy.run_path(str(Path(__file__).parents[1] / "tests/python/support/load_torchvision.py"))
     __import__("torchvision.transforms.v2")
     return loaded["torchvision"]
@@ -149,7 +149,7 @@ PREPARED = [f"prepared_{name}" for name in ("mnist", "cifar", "hub_table", "hub_
 
 
 def first_epoch_rate(loader_type: Callable[..., Any], dataset: Any, **options: Any) -> float:
-    """From making the loader to its last batch."""
+    """Measures the rows a second from making the loader to its last batch."""
     began = time.perf_counter()
     for _ in loader_type(dataset, shuffle=True, **options):
         pass

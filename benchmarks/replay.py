@@ -30,7 +30,7 @@ Lines = Iterator[tuple[str, dict[str, Run]]]
 
 
 def make_rollout() -> Rollout:
-    """With the sizes of MuJoCo's HalfCheetah, in episodes of random length."""
+    """Makes steps with the sizes of MuJoCo's HalfCheetah, in episodes of random length."""
     random = np.random.default_rng(0)
     shapes = {"obs": (17,), "action": (6,), "reward": (), "next_obs": (17,)}
     fields: Rollout = {key: random.random((STEPS, *shape), np.float32) for key, shape in shapes.items()}
@@ -58,7 +58,7 @@ def read(batch: Any) -> tuple[torch.Tensor, ...]:
 def filled_sb3(rollout: Rollout) -> Any:
     spaces = (Box(0, 1, rollout[key].shape[1:]) for key in ("obs", "action"))
     buffer = sb3.ReplayBuffer(STEPS, *spaces, device="cpu", handle_timeout_termination=False)
-    # It can only add one step at a time.
+    # Its own methods can only add one step at a time.
     for key, name in zip(
         rollout, ("observations", "actions", "rewards", "next_observations", "dones"), strict=True
     ):

@@ -21,7 +21,8 @@ RUNS, ROUNDS = 3, 5
 PEERS = ("NumPy", "torch", "Aidge")
 
 Run = Callable[[], Any]
-# Called off the clock before each run. Aidge converts in place, so it needs a fresh tensor every time.
+# Such a function is called off the clock before each run. Aidge converts in place, so it needs a fresh tensor
+# every time.
 Prepare = Callable[[], Run]
 Case = tuple[str, dict[str, Run], Prepare | None]
 

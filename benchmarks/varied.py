@@ -39,7 +39,7 @@ from workloads import Epoch
 ROUNDS = 5
 _SHIFT, _FACTOR = torch.from_numpy(SHIFT)[:, None, None], torch.from_numpy(1 / SPREAD)[:, None, None]
 
-# What measures each contender.
+# A contest has the trials that measure each contender.
 Contest = dict[str, list[Trial]]
 
 

@@ -80,9 +80,9 @@ from batchtree._trees.joins import cat, pad, stack
 
 __version__: str = _core.version
 
-# tensordict's name for the class to test instances against.
+# tensordict's programs test instances against this name.
 TensorDictBase = TensorDict
-# tensordict's older name.
+# tensordict still has this older name.
 assert_allclose_td = assert_close
 # tensordict has these class methods as functions too.
 from_any = TensorDict.from_any

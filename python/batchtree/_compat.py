@@ -15,7 +15,7 @@ from batchtree._base.on_import import when_imported
 from batchtree._base.versions import upgrades
 from batchtree.pickling import restore_dict
 
-# Each old path below `batchtree`, and where that thing is now.
+# This maps each old path below `batchtree` to where that thing is now.
 MOVED = {
     "_array_dict.ArrayDict": "batchtree.pickling:ArrayDict",
     "_collation.collate": "batchtree.pickling:collate",
@@ -60,7 +60,7 @@ MOVED = {
     "_tensordict.to_tensordict": "batchtree:to_tensordict",
 }
 
-# Those that `torch.load(weights_only=True)` trusts, which it knows by their path.
+# `torch.load(weights_only=True)` knows a function by its path, so it must be told of these old ones.
 _TRUSTED = ("_non_tensor.restore_non_tensor", "_pickling.restore_dict")
 
 
@@ -98,7 +98,10 @@ def _introduce_to_torch() -> None:
 
 
 def install() -> None:
-    """Call it once the package's own modules are imported, since one of them may have an old name."""
+    """Makes the old paths importable.
+
+    It runs last, since one of the package's modules may have an old name.
+    """
     for module in {path.rpartition(".")[0] for path in MOVED}:
         name = f"batchtree.{module}"
         vars(sys.modules.setdefault(name, ModuleType(name)))["__getattr__"] = functools.partial(

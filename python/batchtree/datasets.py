@@ -27,7 +27,9 @@ def cifar10(folder: str | os.PathLike[str], train: bool = True, *, framework: st
 
 
 def cifar100(folder: str | os.PathLike[str], train: bool = True, *, framework: str = "numpy") -> TensorDict:
-    """As `cifar10`. `label` is one of the 100 classes, and `coarse_label` one of their 20 groups.
+    """Reads CIFAR-100 as `cifar10` reads CIFAR-10.
+
+    `label` is one of the 100 classes, and `coarse_label` one of their 20 groups.
 
     >>> Path("test.bin").write_bytes(bytes([4, 72]) + bytes(3 * 32 * 32))
     3074

@@ -43,7 +43,7 @@ def _state_file(checkpoint: str, rank: int) -> Path:
 
 
 class _RestOfEpoch(BatchIterator):
-    """If a stream turns out to have ended, it leaves it to `Trainer` to start the next epoch."""
+    """A resumed pass. If a stream turns out to have ended, `Trainer` starts the next epoch itself."""
 
     def _begin(self) -> _core.Pass | None:
         made = super()._begin()
@@ -52,12 +52,13 @@ class _RestOfEpoch(BatchIterator):
 
 
 class _TrainingLoader(DataLoader[Any]):
-    """It resumes when it is told its first epoch, by which `Trainer` says where it takes the run to be."""
+    """This loader resumes in its first `set_epoch`, by which `Trainer` says where it takes the run to be."""
 
-    # What a checkpoint holds, and the batches of the epoch that `Trainer` counts as done.
+    # These are the state that a checkpoint holds, and the batches of the epoch that `Trainer` counts as done.
     saved: dict[str, Any] | None = None
     batches_done = 0
-    # A sampler that would otherwise draw from the global generator, which ranks and runs do not share.
+    # This is a sampler that would otherwise draw from the global generator, which ranks and runs do not
+    # share.
     unseeded: Any = None
     # `Trainer` counts the epochs of a dataset without a length afresh in each run.
     _epochs_before = 0
@@ -159,7 +160,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         if args.world_size > 1:
             order["shard"] = args.process_index, args.world_size
         if isinstance(sampler, trainer_pt_utils.BatchRebalanceSampler):
-            # It makes this rank's batches itself.
+            # This sampler makes this rank's batches itself.
             order = {"batch_sampler": sampler}
         elif type(sampler) is torch_data.RandomSampler and _takes_each_row_once(sampler, dataset):
             order["shuffle"], sampler = True, None
@@ -201,7 +202,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
                 dataloader.set_epoch(int(self.state.epoch))
             return super().get_resumed_dataloader(dataloader, num_batches)
         dataloader.batches_done = num_batches
-        # `Trainer` does this only after the first batches, whose own draws would then be lost.
+        # `Trainer` restores the generators only after the first batches, whose own draws would then be lost.
         self._load_rng_state(self._resumed_from)
         self._has_loaded_rng_state = True
         return dataloader

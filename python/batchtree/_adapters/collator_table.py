@@ -29,7 +29,7 @@ class _Batch:
         self.container: Callable[[dict[str, Any]], Any] = dict
 
     def made(self, key: str) -> str:
-        """A key for a field that an op adds, which no stored field has."""
+        """Makes a key for a field that an op adds, which no stored field has."""
         while key in self.fields:
             key += "'"
         return key
@@ -78,7 +78,7 @@ def _default(batch: _Batch, collator: Any) -> None:
     for name, rank in (("label", 0), ("label_ids", 1)):
         if (column := batch.columns.get(name)) is None:
             continue
-        # It goes by the Python type of a row's label.
+        # The collator goes by the Python type of a row's label.
         if column.form == "array" or column.dtype == "bool" or len(column.shape or ()) != rank:
             raise Lacking(f"it may convert column {name!r} in ways that we lack")
         batch.stack(name, column.dtype if rank and column.form == "torch" else _inferred(column), "labels")
@@ -100,7 +100,10 @@ def _pad_arguments(collator: Any, length: Any) -> dict[str, Any]:
 
 
 def _padded(batch: _Batch, collator: Any, *, labels: str | None = None) -> None:
-    """What the tokenizer's `pad` does. With `labels`, the op of the tokens adds a field of that key."""
+    """Does what the tokenizer's `pad` does.
+
+    With `labels`, the tokens' op also adds a field under that key.
+    """
     tokenizer, module = collator.tokenizer, sys.modules.get("transformers.tokenization_utils_base")
     base: Any = getattr(module, "PreTrainedTokenizerBase", ())
     for name in ("pad", "_pad", "_get_padding_truncation_strategies"):
@@ -127,7 +130,7 @@ def _padded(batch: _Batch, collator: Any, *, labels: str | None = None) -> None:
     lengths = batch.tokens(main).lengths
     for name, column in batch.columns.items():
         if name in values:
-            # Each gets as much padding as the tokens need.
+            # The tokenizer pads each of these columns by as much as the tokens need.
             if batch.tokens(name).lengths != lengths:
                 raise Lacking(f"the rows of columns {main!r} and {name!r} differ in length")
             added = {"mask": mask, "labels": labels} if name == main else {}
@@ -235,7 +238,7 @@ TABLE: dict[str, Callable[[_Batch, Any], None]] = {
 
 
 def _owner(collator: Any) -> Any:
-    """A function, or the class of an object."""
+    """Gives the collator itself if it is a function, and otherwise its class."""
     return collator if hasattr(collator, "__qualname__") else type(collator)
 
 

@@ -1,4 +1,4 @@
-"""Hugging Face's `datasets`."""
+"""Lets the loader resume the streams of Hugging Face's `datasets`."""
 
 from __future__ import annotations
 
@@ -22,7 +22,8 @@ def _forget_state(stream: Any) -> None:
 def _state_mark(stream: Any) -> Any:
     if not _is_stream(stream):
         return stream
-    # Its state leaves out the rows in a shuffle's buffer, and each `iter()` replaces the one that it keeps.
+    # A stream's state leaves out the rows in a shuffle's buffer, and each `iter()` replaces the one that it
+    # keeps.
     buffered = getattr(sys.modules["datasets.iterable_dataset"], "BufferShuffledExamplesIterable", ())
     stages: list[Any] = [getattr(stream, "_ex_iterable", None)]
     for stage in stages:

@@ -22,7 +22,7 @@ _PLAIN = ("Value", "ClassLabel", "Array2D", "Array3D", "Array4D", "Array5D")
 
 
 class _Stored(NamedTuple):
-    """What is known of a dataset whatever its format, and the tables that it is known of."""
+    """What has been read of a dataset apart from its format, with the tables that it was read from."""
 
     data: Any
     indices: Any
@@ -39,7 +39,7 @@ def _check_feature(feature: Any) -> None:
 
 
 def _unnested(chunk: Any) -> tuple[Any, list[Any]]:
-    """Its innermost values, and the lengths of the lists at each level."""
+    """Gives the chunk's innermost values, and the lengths of the lists at each level."""
     arrow, levels = sys.modules["pyarrow"], []
     while True:
         if isinstance(chunk, arrow.ExtensionArray):
@@ -56,13 +56,13 @@ def _unnested(chunk: Any) -> tuple[Any, list[Any]]:
 
 
 def _size_of(lengths: list[Any]) -> int | None:
-    """That of all these lists, if they agree."""
+    """Gives the length that all these lists have, or None if they differ."""
     sizes = {int(size) for each in lengths if len(each) for size in (each.min(), each.max())}
     return sizes.pop() if len(sizes) == 1 else None
 
 
 def _read(chunks: list[Any], as_documents: bool) -> tuple[list[Any], Column, Any]:
-    """An array over each chunk of a column, what they hold, and the rows' lengths if they are flat lists."""
+    """Gives an array over each chunk of a column, its `Column`, and the lengths of flat lists."""
     types = sys.modules["pyarrow"].types
     values, levels = zip(*map(_unnested, chunks), strict=True)
     kind = values[0].type
@@ -91,7 +91,7 @@ def _read(chunks: list[Any], as_documents: bool) -> tuple[list[Any], Column, Any
 
 
 def _open(dataset: Any, names: list[str], *, as_documents: bool = False) -> _Stored:
-    # These are slices that each lie within one chunk of every column.
+    # Record batches are slices that each lie within one chunk of every column.
     pieces = [piece for piece in dataset._data.table.select(names).to_batches() if piece.num_rows]
     fields, columns = [], {}
     distinct: dict[str, Any] = {}
@@ -116,7 +116,7 @@ def _open(dataset: Any, names: list[str], *, as_documents: bool = False) -> _Sto
     return _Stored(dataset._data, dataset._indices, view, columns)
 
 
-# By the id of a dataset. Arrow's tables never change, so the lengths of their rows are read only once.
+# The keys are the datasets' ids. Arrow's tables never change, so their rows' lengths are read only once.
 _opened: dict[int, _Stored] = {}
 
 
@@ -221,7 +221,7 @@ def _documents(dataset: Any) -> Native:
 
 
 def _dataset_class(dataset: Any) -> Any:
-    """`datasets.Dataset`, if it is one."""
+    """Gives the class `datasets.Dataset` if the dataset is an instance of it, and otherwise None."""
     base: Any = getattr(sys.modules.get("datasets"), "Dataset", None)
     # A script may have a package of its own that is called datasets.
     is_theirs = getattr(base, "__module__", "") == "datasets.arrow_dataset"
@@ -243,7 +243,7 @@ def _read_documents(dataset: Any) -> Native | str | None:
         return f"{cause}{advice}"
 
 
-# By the id of a dataset, with the tables that it is of.
+# This keeps each dataset's hash under its id, with the tables that the hash was made from.
 _choices: dict[int, tuple[Any, Any, int]] = {}
 
 
@@ -259,7 +259,7 @@ def _choice_of_rows(dataset: Any) -> int:
 
 
 def _hash_of_rows(dataset: Any) -> int:
-    """Of its indices and of some stored integers, since `map` and `select` may leave no indices.
+    """Hashes the dataset's indices and some stored integers, since `map` and `select` may leave no indices.
 
     Text and floats are left out, as paths and roundings may differ on the machine that resumes.
     """

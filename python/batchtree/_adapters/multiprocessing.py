@@ -17,7 +17,7 @@ from batchtree._datasets.tensor_dataset import TensorDataset
 from batchtree._dict import folders
 from batchtree._trees.collation import unchanged
 
-# Below this, copying is cheaper than mapping.
+# Below this size, copying is cheaper than mapping.
 _LEAST_BYTES = 256 << 10
 
 

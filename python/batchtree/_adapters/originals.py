@@ -12,7 +12,7 @@ class Lacking(Exception):
 
 
 def is_original(cls: type) -> bool:
-    """Whether it is the class that its module defines under its name."""
+    """Whether `cls` is the class that its module defines under its name."""
     return getattr(sys.modules.get(cls.__module__), cls.__name__, None) is cls
 
 

@@ -13,7 +13,7 @@ _MODES = (None, "L", "LA", "RGB", "RGBA")
 
 
 def decode(file: bytes, channels: int, upright: bool, reduction: int, max_pixels: int) -> Any:
-    """Pixels with channels last, or text that says why there are none. 0 channels means as stored."""
+    """Gives pixels with the channels last, or text that says why not. 0 channels means as stored."""
     try:
         from PIL import Image, ImageOps, UnidentifiedImageError
     except ImportError:

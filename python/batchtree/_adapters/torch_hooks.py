@@ -32,7 +32,7 @@ def _collate_ours(samples: Any, *, collate_fn_map: Any = None) -> Any:
 
 
 def _sparing_maps(share: Callable[..., Any]) -> Callable[..., Any]:
-    """torch does not know that such memory is shared already, and would move it out of its file."""
+    """Wraps `share_memory_`, which would otherwise move a shared mapping out of its file."""
 
     @functools.wraps(share)
     def share_memory_(self: Any, *arguments: Any, **options: Any) -> Any:
@@ -48,7 +48,7 @@ def _sparing_maps(share: Callable[..., Any]) -> Callable[..., Any]:
 def _introduce() -> None:
     storage = importlib.import_module("torch.storage").UntypedStorage
     storage.share_memory_ = _sparing_maps(storage.share_memory_)
-    # torch's own ways to teach `default_collate` a class, and `torch.load` to trust one.
+    # These are torch's own ways to teach `default_collate` a class, and `torch.load` to trust one.
     importlib.import_module("torch.utils.data._utils.collate").default_collate_fn_map[_Ours] = _collate_ours
     importlib.import_module("torch.serialization").add_safe_globals(
         [TensorDict, restore_dict, restore_non_tensor]

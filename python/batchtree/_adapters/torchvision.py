@@ -24,7 +24,8 @@ from batchtree._transforms.native import native_steps, showing_rows_as
 from batchtree._transforms.spatial import ToFormat
 from batchtree._transforms.steps import Transform, to_steps
 
-# The images, their labels, the ops that make them channels-first pixels, and the number of channels.
+# This holds the images, their labels, the ops that make them channels-first pixels, and the number of
+# channels.
 Stored = tuple[Any, Any, list[Transform], int]
 
 
@@ -43,7 +44,7 @@ def _is_plain_array(value: Any) -> bool:
 
 
 def _pixels(dataset: Any, kind: Any, *shapes: tuple[int | None, ...]) -> Any:
-    """Its `data`, if those are bytes in one of these shapes of a row, where None stands for any size."""
+    """Gives the dataset's `data` if it is uint8 with rows of one of these shapes, where None is any size."""
     data = _attribute(dataset, "data")
     if kind is type(data) and _is_plain_array(data) and str(data.dtype).endswith("uint8"):
         for shape in shapes:
@@ -54,7 +55,7 @@ def _pixels(dataset: Any, kind: Any, *shapes: tuple[int | None, ...]) -> Any:
 
 
 def _labels(values: Any, count: int, *, as_int: bool = False) -> Any:
-    """The first `count` of them, as collation would stack them; with `as_int`, after `int()` of each."""
+    """Stacks the first `count` labels as collation would. `as_int` applies `int()` to each first."""
     if type(values) in (list, tuple):
         kinds = set(map(type, values)) or {int}
         kind = kinds.pop()
@@ -105,12 +106,15 @@ def _as_torch(array: Any) -> Any:
     return _core.convert(array, "torch")
 
 
-# By the id of a folder: its samples and the working directory when it was last read, and the columns made.
+# This keeps, by a dataset's id, its last samples and working directory, and the columns made of them.
 _listings: dict[int, tuple[Sequence[Any], str, Any, Any]] = {}
 
 
 def _listed(dataset: Any) -> tuple[Any, Any]:
-    """Comparing a million samples with a copy is many times quicker than reading them."""
+    """Gives a folder's files and labels.
+
+    They are kept, since comparing samples is much quicker than reading them.
+    """
     samples, here, known = _attribute(dataset, "samples"), os.getcwd(), _listings.get(id(dataset))
     if type(samples) not in (list, tuple):
         raise Lacking(f"{type(dataset).__name__}.samples is not a list")
@@ -151,7 +155,7 @@ def _folder(dataset: Any) -> Stored:
     return *_listed(dataset), [DecodeImage(max_pixels=int(most))], 3
 
 
-# A class comes before its bases.
+# The first match is taken, so a class must come before its bases.
 _READERS: dict[str, Callable[[Any], Stored]] = {
     "QMNIST": _qmnist,
     "MNIST": _mnist,

@@ -13,7 +13,8 @@ from batchtree._adapters.vision_table import TABLE, Library, Picture, Step
 from batchtree._transforms.composing import Compose, RandomApply, RandomChoice
 from batchtree._transforms.steps import Transform
 
-# A package comes before the one that holds it. Of torch's own modules only containers and Identity matter.
+# The first match is taken, so a subpackage comes before its parent. Of torch's own modules, only the
+# containers and Identity matter.
 _PACKAGES: dict[str, Library] = {
     "torchvision.transforms.v2.": "v2",
     "torchvision.transforms.": "v1",
@@ -49,7 +50,10 @@ def from_torchvision(transform: Any) -> Compose:
 
 
 def translate(transform: Any, picture: Picture, depth: int = 0) -> tuple[list[Transform], Picture]:
-    """The ops that do to `picture` what `transform` does, and what it then is. Raises `Lacking`."""
+    """Gives the ops that do to `picture` what `transform` does, and the resulting picture.
+
+    It may raise `Lacking`.
+    """
     library, name = _library_of(transform), type(transform).__name__
     if depth > _MOST_DEPTH:
         raise Lacking(f"steps are nested more than {_MOST_DEPTH} deep")
@@ -86,7 +90,7 @@ def _module_attributes() -> frozenset[str]:
 
 
 def _arguments(step: Any, library: Library) -> dict[str, Any]:
-    """All of its attributes, so that one which a script or a later release has added is refused by the op."""
+    """Takes all the step's attributes, so that the op refuses any that a script or a release has added."""
     if library == "batchtree":
         arguments = {name: getattr(step, name) for name in step._argument_names}
     else:

@@ -29,7 +29,7 @@ Library = Literal["v1", "v2", "timm", "batchtree"]
 
 
 class Picture(NamedTuple):
-    """What reaches a step."""
+    """The kind of image that reaches a step."""
 
     form: str
     """"pil", or a tensor's dtype, or "tensor" if that is not known."""
@@ -59,7 +59,7 @@ class Step:
         self.picture = Picture(form or self.picture.form, channels or self.picture.channels)
 
     def made(self, op: Callable[..., Transform]) -> list[Transform]:
-        """The op with this step's arguments, and the arithmetic that the step would use on its picture."""
+        """Makes the op with this step's arguments, and with the arithmetic that the step would use."""
         made = op(**self.arguments)
         if self.is_on_pil:
             return [with_arithmetic(made, pictures.arithmetic())]
@@ -86,7 +86,7 @@ _ARM = ("aarch64", "arm64")
 
 
 def _same(op: Callable[..., Transform], *forms: str) -> Rule:
-    """For a step whose arguments are the op's."""
+    """Makes the rule for a step that has the same arguments as our op."""
 
     def rule(step: Step) -> list[Transform]:
         step.needs(*(forms or _ANY))
@@ -176,7 +176,10 @@ def _trim(step: Step) -> list[Transform]:
 
 
 def _ours(op: Callable[..., Transform], form: str | None = None) -> Rule:
-    """For an op that is only ours and takes tensors, after which the dtype is `form` or is not known."""
+    """Makes the rule for an op on tensors that only we have.
+
+    `form` is its result's dtype, if that is known.
+    """
 
     def rule(step: Step) -> list[Transform]:
         if step.library != "batchtree":
@@ -222,7 +225,7 @@ def _auto_augment(step: Step) -> list[Transform]:
 
 
 def _classification(step: Step) -> list[Transform]:
-    """What the `transforms()` of a model's weights gives."""
+    """Translates the preset that `transforms()` of a model's weights gives."""
     given, ops = step.arguments, []
     resize = {
         "size": given.pop("resize_size"),
@@ -240,7 +243,7 @@ def _classification(step: Step) -> list[Transform]:
     return ops
 
 
-# By the name of the class in its library. Steps that hold others are not here.
+# The keys are the classes' names in their libraries. `vision_steps` handles steps that hold others.
 TABLE: dict[str, Rule] = {
     "Identity": _nothing,
     "ToPureTensor": _nothing,

@@ -9,12 +9,12 @@ import numpy as np
 from batchtree._base.wrong_calls import described
 from batchtree._core import DTypeError, ShapeError, is_torch_tensor
 
-# The methods through which a subclass can change its rows, or hand something on to them.
+# Through these methods a subclass can change its rows, or hand something on to them.
 _ROW_HOOKS = ("__getitem__", "__len__", "__array_finalize__")
 
 
 def as_array(value: Any) -> Any:
-    """`numpy.asarray`, but it keeps masks and its errors are the library's."""
+    """Does what `numpy.asarray` does, but keeps masks and raises the library's errors."""
     is_list = isinstance(value, list | tuple)
     try:
         if is_list and value and _holds_masked(value):
@@ -48,7 +48,7 @@ def rows_axis(jagged: Any) -> int:
 
 
 def even_shape(array: Any) -> tuple[int, ...]:
-    """Its shape, which for one of torch's nested tensors ends before the jagged dimension."""
+    """Gives the array's shape, which for one of torch's nested tensors ends before the jagged dimension."""
     if not is_nested_tensor(array):
         return tuple(array.shape)
     if not is_jagged(array):
@@ -57,7 +57,7 @@ def even_shape(array: Any) -> tuple[int, ...]:
 
 
 def is_only_numbers(array: np.ndarray[Any, Any]) -> bool:
-    """Whether its rows are numbers with nothing more to them, such as a mask or a unit."""
+    """Whether the array's rows are numbers with nothing more to them, such as a mask or a unit."""
     return array.dtype.kind in "biufc" and any(
         all(getattr(type(array), hook) is getattr(plain, hook) for hook in _ROW_HOOKS)
         for plain in (np.ndarray, np.memmap)

@@ -16,7 +16,7 @@ _MAX_DEPTH = 64
 
 @functools.cache
 def arrow(module: str = "") -> Any:
-    """pyarrow, or one of its modules."""
+    """Imports pyarrow, or one of its modules."""
     return needed(f"pyarrow.{module}".rstrip("."), "reading tables")
 
 
@@ -27,13 +27,13 @@ class Form(NamedTuple):
     path: tuple[str, ...] = ()
     """The fields of structs that lead to them."""
     sizes: tuple[int | None, ...] = ()
-    """That of each level of lists, where the type has one."""
+    """The size of each level of lists, where the type has one."""
     outer: tuple[int, Any] = (0, None)
     """How much of the path goes through plain structs, and the type that it reaches."""
     tensor: Any = None
     """The type that gives the last level several dimensions."""
     period: str | None = None
-    """The frequency, if they are pandas's periods."""
+    """The frequency, if the values are pandas's periods."""
     fault: str | None = None
     """Why the type cannot be taken further apart."""
 
@@ -42,7 +42,7 @@ Forms = Form | dict[str, Any]
 
 
 def forms_of(field: Any, above: Form | None = None, depth: int = 0) -> Forms:
-    """A dict for a struct, even inside lists."""
+    """Gives the `Form` of a field, or for a struct, even one inside lists, a dict of its fields' forms."""
     pa, kind = arrow(), field.type
     form = above or Form(kind)
     if form.outer[1] is None and not pa.types.is_struct(kind):
@@ -74,7 +74,7 @@ def each_form(forms: Forms) -> list[Form]:
 
 
 def _frequency(field: Any) -> str | None:
-    """Until pandas has registered its type, a file's schema has it as metadata."""
+    """Finds the frequency of pandas's periods. Until pandas has registered that type, it is only metadata."""
     metadata = field.metadata or {}
     if getattr(field.type, "extension_name", None) == "pandas.period":
         text = field.type.__arrow_ext_serialize__()
@@ -110,7 +110,7 @@ def is_number(kind: Any) -> bool:
 
 
 def with_offsets(values: Any) -> Any:
-    """Strings and binary in the layout that all of Arrow's functions take. Other values stay as they are."""
+    """Casts strings and binary to the layout that all of Arrow's functions take. Other values stay."""
     pa, kind = arrow(), values.type
     if pa.types.is_string_view(kind):
         return values.cast(pa.large_string())
@@ -126,17 +126,23 @@ def without_dictionary(array: Any) -> Any:
 
 class Flat(NamedTuple):
     values: Any
-    """Of an Arrow type without children, or a dictionary of one. They are null under a null of one size."""
+    """An Arrow array without children, or a dictionary of one.
+
+    A null list of fixed size gives null values.
+    """
     offsets: Any
-    """Those of ragged rows, from 0, and otherwise None."""
+    """The offsets of ragged rows, from 0, or None if the rows are not ragged."""
     null_rows: Any
     """Which ragged rows are null, or None if none is."""
     sizes: tuple[int | None, ...]
-    """That of each other level of lists. None if no list showed it, and then it counts as 1."""
+    """The size of each other level of lists. It is None if no list showed it, and then counts as 1."""
 
 
 def flattened(array: Any, path: tuple[str, ...], is_ragged: bool, sizes: tuple[int | None, ...]) -> Flat:
-    """The values at `path`. Only the outermost lists can be ragged. `sizes` are those known of the rest."""
+    """Gives the values at `path`.
+
+    Only the outermost lists can be ragged, and `sizes` has the known inner sizes.
+    """
     pa, fields, known = arrow(), iter(path), iter(sizes)
     offsets = null_rows = None
     found: list[int | None] = []
@@ -164,12 +170,12 @@ def flattened(array: Any, path: tuple[str, ...], is_ragged: bool, sizes: tuple[i
 
 
 def null_mask(array: Any) -> Any:
-    """None if it has no nulls."""
+    """Marks the array's nulls, or gives None if it has none."""
     return array.is_null().to_numpy(zero_copy_only=False) if array.null_count else None
 
 
 def _items(lists: Any) -> tuple[Any, Any]:
-    """Those of the lists that are not null, and each list's offset in them."""
+    """Gives the items of the lists that are not null, and each list's offset among them."""
     pa = arrow()
     if not len(lists):
         return lists.values[:0], np.zeros(1, np.int64)
@@ -183,7 +189,7 @@ def _items(lists: Any) -> tuple[Any, Any]:
 
 
 def _even_items(lists: Any, size: int | None, *, is_inner: bool) -> tuple[Any, int | None]:
-    """The items of lists of one size, with a null for each of those of a null list."""
+    """Gives the items of lists of one size, and that size. A null list gives as many null items."""
     is_null = null_mask(lists)
     if isinstance(lists, arrow().FixedSizeListArray):
         size = lists.type.list_size

@@ -11,7 +11,7 @@ from batchtree._arrays import arrow_nesting as nesting
 from batchtree._arrays.arrow_nesting import arrow
 from batchtree._core import Ragged
 
-# What follows each string in a row of the content "texts".
+# This byte follows each string in a row of the content "texts".
 END_OF_TEXT = b"\xff"
 
 
@@ -61,7 +61,7 @@ def _buffers(strings: Any) -> tuple[Any, Any]:
 
 
 def from_strings(strings: Any) -> Ragged:
-    """Over the memory of strings or binary without nulls."""
+    """Makes a `Ragged` over the memory of strings or binary without nulls."""
     content = "text" if nesting.is_text(strings.type) else "bytes"
     return Ragged.from_offsets(*_buffers(nesting.with_offsets(strings)), content=content)
 

@@ -33,7 +33,7 @@ from batchtree._core import ArgumentError, DTypeError, ShapeError
 Shape = tuple[int, ...]
 Index = tuple[Any, ...]
 
-# These take a number on either side.
+# Unlike the frameworks' functions, these take a number on either side.
 _OPERATORS: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in "add sub mul pow neg eq ne lt le gt ge".split()},  # noqa: SIM905
     "div": operator.truediv,
@@ -128,7 +128,7 @@ def _is_blank(x: Any, value: Any) -> bool:
 
 
 class _NumPy:
-    """For the arrays that cannot be viewed, such as text, dates and another byte order."""
+    """Works on NumPy arrays that the engine cannot view, such as text, dates and another byte order."""
 
     xp: Any = np
 
@@ -144,7 +144,7 @@ class _NumPy:
         return np.asarray(x)[..., None].view(np.uint8) if is_only_numbers(x) else None
 
     def time_counts(self, x: Any) -> tuple[Any, str]:
-        """Times as int64, and the name of their dtype."""
+        """Gives times as int64, and the name of their dtype."""
         return np.asarray(self.plain(x), x.dtype.newbyteorder("=")).view(np.int64), x.dtype.str[1:]
 
     def index(self, x: Any, view: Index, picks: Index | None) -> Any:
@@ -273,7 +273,7 @@ NumPy = _NumPy()
 
 
 class _NonTensor:
-    """The same work on the array of objects inside a `NonTensorData` or a `NonTensorStack`."""
+    """Does the same work on the array of objects inside a `NonTensorData` or a `NonTensorStack`."""
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         def method(x: NonTensorBase, *arguments: Any) -> Any:
@@ -377,7 +377,7 @@ NonTensor = _NonTensor()
 
 
 def __getattr__(name: str) -> Any:
-    # Made when the first such array is met, and so when its framework has been imported.
+    # These adapters are made when their first array is met, by which time its framework has been imported.
     if name not in ("Torch", "Jax"):
         raise AttributeError(name)
     return TorchWork() if name == "Torch" else _Jax()

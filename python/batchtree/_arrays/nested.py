@@ -54,7 +54,7 @@ def _gathered(x: Any, rows: Any) -> Any:
 
 
 def _packed(x: Any) -> Any:
-    """A jagged tensor without gaps between its rows."""
+    """Closes any gaps between the rows of a jagged tensor."""
     return x if x.lengths() is None else _gathered(x, torch.arange(_count(x)))
 
 
@@ -86,7 +86,7 @@ def _is_whole(part: Any, size: int) -> bool:
 
 
 def _chosen(x: Any, view: Index, picks: Index | None) -> tuple[Any, Index]:
-    """The rows that an index takes, as a number, a range or a tensor, and the index within each."""
+    """Gives the rows that an index takes, as a number, a range or a tensor, and the index within each."""
     first, *within = view or [slice(None)]
     if first is None:
         _refuse("have a dimension before its rows")
@@ -215,7 +215,7 @@ class _Nested(TorchWork):
         return _jagged(torch.cat(used, jagged_axis), offsets, jagged_axis)
 
     def _targets(self, x: Any, view: Index, picks: Index | None, value: Any) -> list[tuple[Any, Any]]:
-        """Each row that is written to, and its value."""
+        """Lists each row that is written to, and its value."""
         rows, within = _chosen(x, view, picks)
         if isinstance(rows, int):
             return [(_row(x, rows)[within], value)]
@@ -245,7 +245,7 @@ class _Nested(TorchWork):
         return x
 
     def _values_like(self, x: Any, operand: Any) -> Any:
-        """What `operand` has for each of the values of `x`, which is packed."""
+        """Gives what `operand` has for each of the values of `x`, which is packed."""
         if is_nested_tensor(operand):
             operand = self._as_jagged(operand, "be combined with a jagged one")
             if even_shape(operand)[0] != _count(x) or not operand.offsets().equal(x.offsets()):

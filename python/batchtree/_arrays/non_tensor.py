@@ -40,9 +40,10 @@ class NonTensorBase:
         _array: Objects
     else:
         _array = property(operator.attrgetter("_held.array"), _hold)
-    # Whether it is in a dict whose arrays write through to files or to shared memory.
+    # This is true in a dict whose arrays write through to files or to shared memory.
     _is_beside_maps = False
-    # Whether its dimensions were only read off nested lists, so that a dict's batch size overrules them.
+    # This is true if the dimensions were only read off nested lists, so that a dict's batch size overrules
+    # them.
     _is_shape_guessed = False
     # A batch of values is indexed and reshaped as the only entry of a dict. `_dict.values` gives the class.
     _dict_type: ClassVar[Any]
@@ -262,13 +263,13 @@ def is_non_tensor_class(cls: type) -> bool:
 
 
 def as_ours(value: Any) -> Any:
-    """`value`, or our batch for one of tensordict's."""
+    """Converts tensordict's `NonTensorData` or `NonTensorStack` to ours, and leaves any other value alone."""
     is_foreign = is_non_tensor(value) and not isinstance(value, NonTensorBase)
     return records.from_foreign(value) if is_foreign else value
 
 
 def in_dicts(value: Any) -> Any:
-    """`value`, with each batch of values in it as the only entry of a dict."""
+    """Wraps each batch of values inside `value` as the only entry of a dict."""
     if type(value) in (list, tuple):
         return type(value)(map(in_dicts, value))
     return as_ours(value)._in_a_dict() if is_non_tensor(value) else value
@@ -281,7 +282,7 @@ def out_of_dicts(result: Any) -> Any:
 
 
 def flattened(items: list[Any], rank: int = MAX_RANK) -> tuple[list[int], list[Any]]:
-    """The shape of nested lists as far as they are of equal length, and what they hold at that depth."""
+    """Gives the shape of nested lists as far as they are even, and what they hold at that depth."""
     shape = [len(items)]
     above: set[int] = set()
     # A list that holds itself would never come to an end.
@@ -295,19 +296,19 @@ def flattened(items: list[Any], rank: int = MAX_RANK) -> tuple[list[int], list[A
 
 
 def from_lists(rows: list[Any], rank: int) -> NonTensorBase:
-    """A stack of `rank` dimensions, or of fewer if the lists are uneven above that depth."""
+    """Makes a stack of `rank` dimensions, or of fewer if the lists are uneven above that depth."""
     shape, items = flattened(rows, rank)
     return from_objects(folded(_stacked(items), 1).reshape(shape))
 
 
 def deepened(array: Objects, rank: int) -> Objects:
-    """With the lists that it holds as further dimensions, as far as they are even and up to `rank`."""
+    """Turns the lists in the array into further dimensions, as far as they are even and up to `rank`."""
     shape, items = flattened(array.ravel().tolist(), rank - array.ndim + 1)
     return boxed(items).reshape((*array.shape, *shape[1:])) if len(shape) > 1 else array
 
 
 def folded(array: Objects, rank: int) -> Objects:
-    """With the dimensions after the first `rank` as lists."""
+    """Turns the dimensions after the first `rank` into lists."""
     if array.ndim <= rank:
         return array
     kept = array.shape[:rank]
@@ -315,7 +316,7 @@ def folded(array: Objects, rank: int) -> Objects:
 
 
 def alike(arrays: list[Objects], free_axis: int = -1) -> list[Objects]:
-    """Of one shape but for `free_axis`: from the first dimension in which they differ, they hold lists."""
+    """Gives the arrays one shape apart from `free_axis`, by folding the dimensions that differ into lists."""
     shapes = {array.shape for array in arrays}
     rank = min(map(len, shapes))
     if len(shapes) == 1:
@@ -339,12 +340,12 @@ def _printable(value: Any) -> str:
 
 
 def boxed(values: Sequence[Any]) -> Objects:
-    """A flat array of the objects themselves, even of those that are sequences."""
+    """Makes a flat array of the objects themselves, even of those that are sequences."""
     return np.fromiter(values, object, len(values))
 
 
 def from_objects(array: Objects) -> NonTensorBase:
-    """Over the same memory, so that writing to one row's value reaches the stack that it is from."""
+    """Wraps the array without a copy, so that a write to a row's value reaches the stack it is from."""
     values: NonTensorBase = object.__new__(NonTensorStack if array.ndim else NonTensorData)
     values._array = array
     return values
@@ -354,7 +355,7 @@ def are_equal(a: Any, b: Any) -> bool:
     try:
         return a is b or bool(a == b)
     except (ValueError, RuntimeError):
-        # There are arrays in them, whose comparison has no one truth value.
+        # The values hold arrays, whose comparison has no one truth value.
         if isinstance(a, dict) and isinstance(b, dict):
             return a.keys() == b.keys() and all(are_equal(item, b[key]) for key, item in a.items())
         if isinstance(a, list | tuple) and isinstance(b, list | tuple):

@@ -9,12 +9,15 @@ from batchtree import _core
 from batchtree._base.versions import PICKLE_VERSION, check_pickle_version
 from batchtree._core import Tensor
 
-# True while a container is taken apart for another process, which can map the same files.
+# This is true while a container is taken apart for another process, which can map the same files.
 is_sending = contextvars.ContextVar("is_sending", default=False)
 
 
 def compact(value: Any) -> Any:
-    """`value`, or a copy if it is a torch view, which would pickle all the memory that it is part of."""
+    """Copies a torch view, which would pickle all the memory that it is part of.
+
+    Other values stay as they are.
+    """
     if not _core.is_torch_tensor(value):
         return value
     if value.is_nested:

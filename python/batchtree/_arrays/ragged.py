@@ -18,7 +18,7 @@ from batchtree._core import Ragged
 
 
 def shared(rows: Any) -> Ragged | None:
-    """Over the memory of an Arrow array or a nested tensor, or of lists of strings. Otherwise None."""
+    """Makes a `Ragged` of an Arrow array, a nested tensor or lists of strings. Anything else gives None."""
     if isinstance(rows, list) and lists_texts(rows) and any(rows):
         return from_texts(rows)
     arrow = sys.modules.get("pyarrow")

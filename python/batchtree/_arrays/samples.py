@@ -15,7 +15,7 @@ from batchtree._core import ArgumentError
 
 
 def checked_names(names: Iterable[str]) -> tuple[str, ...]:
-    """`names` as a tuple, if each can be an attribute of a namedtuple."""
+    """Gives `names` as a tuple, and raises unless each can be an attribute of a namedtuple."""
     if isinstance(names, str | bytes | set | frozenset):
         raise ArgumentError(
             f"TensorDataset: names must be a sequence with a name for each tensor, not {names!r}"
@@ -37,7 +37,7 @@ def checked_names(names: Iterable[str]) -> tuple[str, ...]:
 
 @functools.cache
 def sample_type(names: tuple[str, ...]) -> type[tuple[Any, ...]]:
-    """One class for each tuple of names. It pickles by those names, so any process can rebuild it."""
+    """Gives the one class for these names. It pickles by the names, so any process can rebuild it."""
     make: Any = collections.namedtuple
     cls = make("Sample", names)
     cls.__reduce__ = lambda sample: (restore_sample, (PICKLE_VERSION, names, tuple(map(compact, sample))))

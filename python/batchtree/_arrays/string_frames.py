@@ -13,6 +13,6 @@ class StringFrames(list[Any]):
 
 
 def are_strings(value: Any) -> bool:
-    """Whether it is a list or a tuple of text or bytes, and not a namedtuple of fields."""
+    """Whether the value is a list or a tuple of text or bytes, and not a namedtuple of fields."""
     is_plain = isinstance(value, list | tuple) and not hasattr(value, "_fields")
     return is_plain and len(value) > 0 and all(isinstance(item, str | bytes) for item in value)

@@ -36,7 +36,7 @@ def apply(ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
 
 
 def call(function: Any, types: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    """NumPy's own work, unless another library's array has a say."""
+    """Runs NumPy's own function, unless another library's array among the arguments may want to."""
     numpys = np.ndarray.__array_function__
     if any(not issubclass(each, Tensor) and each.__array_function__ is not numpys for each in types):
         return NotImplemented

@@ -9,12 +9,15 @@ if sys.version_info >= (3, 14):
     import annotationlib
 
     def own_annotations(cls: type) -> dict[str, Any]:
-        """Without those of its bases. A name that is not defined yet is no error."""
+        """Gives the class's annotations without those of its bases.
+
+        A name that is not defined yet is no error.
+        """
         return annotationlib.get_annotations(cls, format=annotationlib.Format.FORWARDREF)
 
 else:
 
     def own_annotations(cls: type) -> dict[str, Any]:
-        """Without those of its bases."""
+        """Gives the class's annotations without those of its bases."""
         found = vars(cls).get("__annotations__")
         return found if isinstance(found, dict) else {}

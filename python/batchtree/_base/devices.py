@@ -12,7 +12,7 @@ from batchtree._base.wrong_calls import described
 
 
 def device_name(device: Any) -> str:
-    """Such as "cpu" or "cuda:1", from a name, a `torch.device` or an accelerator's number."""
+    """Gives a name such as "cpu" or "cuda:1" for a name, a `torch.device` or an accelerator's number."""
     if isinstance(device, str) and device == "cpu":
         return device
     torch = sys.modules.get("torch")
@@ -31,7 +31,7 @@ def device_name(device: Any) -> str:
         raise _core.DTypeError(f"expected a device but got {described(device)}: {error}") from None
     if parsed.type in ("cpu", "meta"):
         return str(parsed.type)
-    # Without a number it is the current one, which only a tensor on it tells for every type of device.
+    # A device without a number is the current one. Only making a tensor tells that for every type of device.
     return str(parsed if parsed.index is not None else torch.empty(0, device=parsed).device)
 
 
@@ -54,7 +54,7 @@ def _can_start(name: str) -> bool:
 
 
 def torch_place(index: int) -> tuple[Callable[[tuple[int, ...], Any], Any], Callable[[], int]] | None:
-    """How to allocate one of torch's tensors on a GPU, and how to find its current stream there."""
+    """Gives two functions for a GPU: one allocates a torch tensor there, and one finds the current stream."""
     import torch
 
     if not backend_serves_torch(f"cuda:{index}"):
@@ -73,7 +73,7 @@ def finish_torch_stream(name: str) -> None:
 
 
 def copied_to(framework: str, tensor: _core.Tensor) -> Any:
-    """A copy, since the framework could not keep our memory safe across its streams."""
+    """Copies the tensor into the framework, which could not keep our own memory safe across its streams."""
     if framework == "torch":
         from torch.utils import dlpack
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-# For each library, the extra that installs it and what to ask pip for.
+# This maps each library to the extra that installs it and to its requirement for pip.
 EXTRAS = {
     "PIL": ("images", "pillow"),
     "aiohttp": ("remote", "fsspec[http]"),

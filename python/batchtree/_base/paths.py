@@ -10,7 +10,7 @@ StrPath = str | os.PathLike[str]
 
 
 def expanded(path: StrPath, operation: str) -> str:
-    """As text, with the home folder for a leading `~`."""
+    """Gives the path as text, with the home folder in place of a leading `~`."""
     if not isinstance(path, str | bytes | os.PathLike):
         raise _core.DTypeError(f"{operation}: expected a path but got {type(path).__name__}")
     text = os.path.expanduser(os.fsdecode(path))

@@ -19,7 +19,7 @@ def _is_private(value: object) -> bool:
 
 
 def publish(module_name: str) -> None:
-    """Moves there what the module's `__all__` takes from private modules, and the methods of its classes.
+    """Makes the module the home of the private classes, methods and functions that its `__all__` names.
 
     From then on, `dir()` of the module shows only those names.
     """
@@ -31,7 +31,7 @@ def publish(module_name: str) -> None:
     ]
     for each in moved:
         if inspect.isclass(each) and own_annotations(each):
-            # Their text would be evaluated in the new module.
+            # Annotations that are text would later be evaluated in the new module, which lacks their names.
             names = vars(sys.modules[each.__module__])
             each.__annotations__ = inspect.get_annotations(each, locals=names, eval_str=True)
         each.__module__ = module_name
@@ -69,7 +69,7 @@ def explain_wrong_calls(*module_names: str) -> None:
 
 
 def _replace(stand_ins: dict[Any, Any], scopes: Iterable[Any]) -> None:
-    """Under every name, since a function pickles only if it is the very object that its own name gives."""
+    """Replaces each function under all its names, since pickle looks a function up by its own name."""
     for scope in scopes:
         for name, member in list(vars(scope).items()):
             if inspect.ismethod(member) and member.__func__ in stand_ins:

@@ -1,4 +1,4 @@
-"""Between dicts and the instances of users' classes that they can stand for."""
+"""Converts between dicts and the instances of users' classes that they can stand for."""
 
 from __future__ import annotations
 
@@ -8,25 +8,25 @@ from typing import Any
 from batchtree import _core
 from batchtree._core import present as present
 
-# Each gives one of our dicts for another library's, and None for anything else. The adapters add them.
+# The adapters add functions here that convert another library's dict to ours, and give None for the rest.
 foreign_converters: list[Callable[[Any], Any]] = []
-# The base classes of those dicts, once their libraries have been imported.
+# The adapters add the base classes of those dicts once their libraries have been imported.
 foreign_bases: list[type] = []
 
 
 def from_foreign(value: Any) -> Any:
-    """The entries of another library's dict in one of ours, or None if `value` is no such dict."""
+    """Puts the entries of another library's dict in one of ours. Any other value gives None."""
     return next((tree for convert in foreign_converters if (tree := convert(value)) is not None), None)
 
 
 def as_dict(value: Any) -> Any:
-    """The dict of a `TensorDataclass` or of a tensorclass, which `present` turns back. None for the rest."""
+    """Gives the dict of a `TensorDataclass` or a tensorclass, which `present` turns back, and else None."""
     method = getattr(type(value), "_as_tagged_dict", None)
     return None if method is None else method(value)
 
 
 def either_as_dict(value: Any) -> Any:
-    """The same, but a `TensorDict` is itself."""
+    """Does what `as_dict` does, but also accepts a `TensorDict`, which it returns as it is."""
     return value if isinstance(value, _core.TensorDict) else as_dict(value)
 
 

@@ -11,7 +11,7 @@ from batchtree._core import ArgumentError
 
 
 def checked_seed(seed: int) -> int:
-    """`seed` as 64 unsigned bits. Negative seeds wrap, as in torch."""
+    """Gives `seed` as 64 unsigned bits. Negative seeds wrap, as in torch."""
     seed = operator.index(seed)
     if not -(2**63) <= seed < 2**64:
         raise ArgumentError(f"seed {seed} does not fit in 64 bits")
@@ -23,7 +23,7 @@ def is_generator(value: Any) -> bool:
 
 
 def draw_seed(generator: Any, *, from_torch: bool) -> int:
-    """A seed from a torch or NumPy `generator`, or else from torch's or NumPy's global one."""
+    """Draws a seed from a torch or NumPy `generator`, or else from torch's or NumPy's global one."""
     if isinstance(generator, np.random.Generator):
         return int(generator.integers(2**63))
     if isinstance(generator, np.random.RandomState) or (generator is None and not from_torch):

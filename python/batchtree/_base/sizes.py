@@ -13,7 +13,7 @@ _SIZE = re.compile(r"(\d{1,30}(?:\.\d{1,30})?) ?(?:([kmgtp])(i?))?b?", re.IGNORE
 
 
 def byte_count(size: Any, argument: str) -> int:
-    """From an integer, or from text such as "64MB" (powers of 1000) and "1.5 GiB" (powers of 1024)."""
+    """Reads an integer, or text such as "64MB" (powers of 1000) and "1.5 GiB" (powers of 1024)."""
     expected = f'{argument} must be a number of bytes or a size such as "64MB"'
     if not isinstance(size, str):
         try:

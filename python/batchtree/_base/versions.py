@@ -9,7 +9,7 @@ from batchtree._core import FileFormatError
 
 PICKLE_VERSION = 1
 
-# By the name of a class, what turns the contents of its first version into today's. `_compat` fills it.
+# `_compat` registers here, by a class's name, the function that upgrades its first version of pickle.
 upgrades: dict[str, Callable[[dict[str, Any]], dict[str, Any]]] = {}
 
 

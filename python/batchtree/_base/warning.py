@@ -14,7 +14,7 @@ def _is_inside(frame: FrameType) -> bool:
 
 
 def warn_user(message: str) -> None:
-    """At the line that called the package, by whichever way."""
+    """Warns at the line that called the package, however many of the package's frames lie between."""
     level = 1
     frame: FrameType | None = sys._getframe()
     while frame is not None and _is_inside(frame):

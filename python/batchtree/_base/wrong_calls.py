@@ -18,7 +18,7 @@ from batchtree import _core
 
 
 def described(value: Any) -> str:
-    """A value as an error shows it: itself if it is short, and otherwise its class."""
+    """Describes a value for an error message: by itself if it is short, and otherwise by its class."""
     if value is None or type(value) in (bool, float, str) or (type(value) is int and abs(value) < 1 << 256):
         return reprlib.repr(value)
     name = f"class {value.__name__}" if isinstance(value, type) else type(value).__name__
@@ -48,7 +48,8 @@ def _is_sequence(value: Any) -> bool:
     )
 
 
-# The words and the test for each type that a signature may name, other than the classes of the extension.
+# These are the words and the test for each type that a signature may name, other than the classes of the
+# extension.
 _TYPES: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "None": ("None", lambda value: value is None),
     "EllipsisType": ("...", lambda value: value is ...),
@@ -96,7 +97,10 @@ def _words(annotation: ast.expr) -> str:
 
 
 def _misfit(annotation: ast.expr, value: Any) -> tuple[str, Any, bool] | None:
-    """What was expected, what came, and whether that is an item of `value`. None if it fits."""
+    """Tells what was expected, what came, and whether that is an item of `value`.
+
+    A value that fits gives None.
+    """
     if isinstance(annotation, ast.BinOp):
         misfits = [_misfit(side, value) for side in (annotation.left, annotation.right)]
         if not all(misfits):
@@ -112,7 +116,7 @@ def _misfit(annotation: ast.expr, value: Any) -> tuple[str, Any, bool] | None:
 
 
 def native_signature(function: Any) -> inspect.Signature:
-    """That of its last overload, with syntax trees as annotations."""
+    """Gives the signature of a native function's last overload, with syntax trees as annotations."""
     text = re.sub(r"\\=?\d+", "None", function.__nb_signature__[-1][0])
     # A property's functions have no name.
     tree: Any = ast.parse(f"def function{text[text.index('(') :]}: ...").body[0]
@@ -138,7 +142,7 @@ def native_signature(function: Any) -> inspect.Signature:
 
 
 def _python_signature(function: Any) -> inspect.Signature:
-    """With syntax trees as annotations. Python takes any value with a truth value for a `bool`."""
+    """Gives the signature with syntax trees as annotations. A `bool` accepts any value with a truth value."""
 
     def parsed(parameter: inspect.Parameter) -> inspect.Parameter:
         text = parameter.annotation if isinstance(parameter.annotation, str) else "Any"
@@ -208,7 +212,7 @@ def _is_refusal(error: Exception) -> bool:
 
 
 def _is_accidental(error: Exception) -> bool:
-    """Whether it comes from neither the user's code nor one of the package's `raise` statements."""
+    """Whether the error comes from neither the user's code nor one of the package's `raise` statements."""
     libraries = {"batchtree", "numpy", "pyarrow", *sys.stdlib_module_names}
     step = error.__traceback__
     while step is not None and _package(step.tb_frame) in libraries:
@@ -222,7 +226,7 @@ def _is_accidental(error: Exception) -> bool:
 def reworded(
     error: Exception, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
 ) -> Exception | None:
-    """What the extension raises in place of `error`, or None if no argument is to blame."""
+    """Makes the error that the extension raises in place of `error`, or None if no argument is to blame."""
     fault: str | None = None
     if not inspect.isfunction(function):
         fault = _native_fault(function, arguments, keywords) if _is_refusal(error) else None

@@ -38,7 +38,7 @@ class Options:
 
 
 def hint_of(cls: Any, name: str) -> Any:
-    """A field's annotation, or its text if that names something which is not in the class's module."""
+    """Gives a field's annotation, or its text if that names something which is not in the class's module."""
     if name in cls._hints:
         return cls._hints[name]
     owner = next(base for base in cls.__mro__ if name in own_annotations(base))
@@ -53,7 +53,7 @@ def hint_of(cls: Any, name: str) -> Any:
 
 
 def _choices(hint: Any) -> list[Any]:
-    """The classes that a hint allows, beside None."""
+    """Lists the classes that a hint allows, beside None."""
     if typing.get_origin(hint) in (typing.Union, types.UnionType):
         return [kind for each in typing.get_args(hint) if each is not type(None) for kind in _choices(each)]
     # jaxtyping's annotations have the class as `array_type`.
@@ -61,7 +61,7 @@ def _choices(hint: Any) -> list[Any]:
 
 
 def _derives(kind: Any, *names: str) -> bool:
-    """By name, so that no framework is imported."""
+    """Whether `kind` derives from a class of one of these names. Comparing names imports no framework."""
     return isinstance(kind, type) and any(base.__name__ in names for base in kind.__mro__)
 
 
@@ -87,7 +87,7 @@ def check_tensor_only(cls: Any) -> None:
 
 
 def stored(instance: Any, name: str, value: Any) -> Any:
-    """What the instance's dict is to be given. A `NonTensorData` holds for the whole batch."""
+    """Gives what the dict is to store for a field's value. A `NonTensorData` holds for the whole batch."""
     options: Options = instance._options
     if options.autocast and not is_non_tensor(value):
         return _cast(instance, name, value)
@@ -154,7 +154,7 @@ def _as_kind(kind: Any, value: Any, dict_type: Any) -> Any:
             return value
         return kind.from_dict(value) if isinstance(value, dict) else kind.from_tensordict(value)
     if kind is np.ndarray:
-        # Beside torch's tensors it is a value like any other.
+        # Beside torch's tensors, a NumPy array is a value like any other.
         array = np.asarray(value)
         return NonTensorData(array) if _core.framework_of(dict_type()) == "torch" else array
     if not _is_array_type(kind):

@@ -17,7 +17,7 @@ from batchtree._trees import joins, pytrees, torch_functions
 
 @functools.lru_cache(maxsize=1024)
 def layout_of(cls: Any) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The names of all the fields, and of those that `__init__` does not take."""
+    """Gives the names of all the fields, and of those that `__init__` does not take."""
     if not dataclasses.is_dataclass(cls):
         raise _core.DTypeError("TensorDataclass must be a dataclass")
     fields = dataclasses.fields(cls)
@@ -125,7 +125,7 @@ class TensorDataclass:
         return len(self._shape)
 
     def reshape(self, shape: int | Sequence[int]) -> Self:
-        """Under another batch shape. Memory is shared where it can be."""
+        """The same fields under another batch shape. Memory is shared where it can be."""
         return _core.present(self._for_views().reshape(shape))  # type: ignore[no-any-return]
 
     def flatten(self) -> Self:
@@ -137,7 +137,7 @@ class TensorDataclass:
         return _core.present(self._for_views().expand(shape))  # type: ignore[no-any-return]
 
     def to(self, device: Any, **options: Any) -> Self:
-        """With every batched array on `device`, or of a dtype."""
+        """An instance with every batched array on `device`, or of a dtype."""
         return _core.present(self._as_tagged_dict().to(device, **options))  # type: ignore[no-any-return]
 
     def pin_memory(self) -> Self:

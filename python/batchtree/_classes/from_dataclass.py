@@ -13,12 +13,12 @@ from batchtree._classes.tensorclass import decorate, is_tensorclass
 from batchtree._dict import TensorDict, conversions
 
 
-# Instances can be joined only if they are of the same class.
+# The twins are cached, since instances can be joined only if they have the same class.
 @functools.lru_cache(maxsize=1024)
 def _twin(cls: Any, dict_type: type[TensorDict], **options: bool) -> Any:
     fields = [(field.name, field.type, copy.copy(field)) for field in dataclasses.fields(cls)]
     twin = dataclasses.make_dataclass(f"{cls.__name__}_tc", fields)
-    # Annotations that are text are looked up there.
+    # Annotations that are text must be looked up in the original's module.
     twin.__module__ = cls.__module__
     return decorate(twin, dict_type, **options)
 

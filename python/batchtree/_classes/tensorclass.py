@@ -20,7 +20,7 @@ from batchtree._dict.keys import key_parts
 from batchtree._trees import joins, pytrees, torch_functions
 
 _UPDATE_OPTIONS = frozenset(TensorDict.update.__kwdefaults__ or ()) | {"clone", "inplace"}
-# Fields may have these without `shadow=True`.
+# Fields may have these names without `shadow=True`.
 _COMMON_WORDS = """
     backward cummax cummin data data_ptr dumps fliplr flipud is_memmap isreal load new_tensor quantile
     rename_keys rot90 save saved_path state_dict tensor_split tolist
@@ -267,7 +267,7 @@ def _unflatten(layout: Any, children: list[Any]) -> Any:
 
 
 def _add_members(cls: Any, dict_type: type[TensorDict], own: set[str]) -> None:
-    """A class that derives from one which has them needs only those that `@dataclass` has replaced."""
+    """Adds a tensorclass's members. A subclass of one needs only those that `@dataclass` has replaced."""
     members: dict[str, Any] = {"__setattr__": _Members.__setattr__}
     if not hasattr(cls, "_from_tensordict"):
         members |= _forwarded_members(dict_type)
@@ -317,7 +317,7 @@ def decorate(cls: Any, dict_type: type[TensorDict], **chosen: bool) -> Any:
         # An earlier `@dataclass` made these.
         own -= {"__eq__", "__repr__"}
     for name in own_annotations(cls).keys() - own:
-        # What it inherits under that name is not the field's default.
+        # What the class inherits under that name is not the field's default.
         if hasattr(cls, name) and "__dataclass_fields__" not in own:
             setattr(cls, name, dataclasses.field())
     cls = dataclasses.dataclass(cls, eq=False, repr=False, frozen=options.frozen, kw_only=options.kw_only)

@@ -12,7 +12,7 @@ _LEAST_WIDTH = 24
 
 
 def added(images: Any, names: list[str]) -> Any:
-    """The images, with channels last, each above its name if Pillow is there to write it."""
+    """Writes each name under its image, whose channels are last, if Pillow is installed."""
     _, _, width, channels = images.shape
     if not names or width < _LEAST_WIDTH:
         return images

@@ -109,7 +109,7 @@ def _shrinking(data: source.Source, max_side: int) -> source.Source:
     if len(keys) != 1:
         # Blending would spoil a mask, and leaving it out would part it from its image.
         raise _core.ArgumentError(f"--max-side needs one field of image files, but there are {len(keys)}")
-    # Enough that the threads seldom wait for each other.
+    # A step has enough rows that the threads seldom wait for each other.
     step = 32 * _core.get_num_threads()
 
     def parts() -> Iterator[Any]:
@@ -136,7 +136,7 @@ def _with_rows(data: source.Source, part: Any) -> Any:
 
 
 def _steps(data: source.Source, show: Callable[[float], None]) -> Iterator[Any]:
-    """The rows, a few megabytes at a time."""
+    """Yields the rows, a few megabytes at a time."""
     done = 0
     for part in data.parts():
         if not _with_rows(data, part).batch_size:
@@ -157,7 +157,10 @@ def _steps(data: source.Source, show: Callable[[float], None]) -> Iterator[Any]:
 
 
 def _whole(data: source.Source) -> tuple[Any, list[encoding.Encoded]]:
-    """One dict, and its encodings. Parts are joined in scratch files, since they may not fit in memory."""
+    """Gives one dict and its encodings.
+
+    Parts are joined in scratch files, since they may not fit in memory.
+    """
     parts = iter(_steps(data, lambda _share: None) if data.kind == "image folder" else data.parts())
     first, encoded = encoding.encode(_with_rows(data, next(parts)))
     if (second := next(parts, None)) is None:

@@ -94,7 +94,7 @@ def _summary(data: source.Source, path: str, *, reads: bool) -> Summary:
 
 
 def _listed(folder: Folder) -> list[Any]:
-    """Some servers cannot list a folder."""
+    """Lists a folder's files, or none, since some servers cannot list a folder."""
     try:
         return folder.files()
     except (_core.Error, OSError):
@@ -110,7 +110,7 @@ def _size_of_files(files: Any) -> int:
 
 
 def _with_rows(summary: Summary, empty: Any, rows: int) -> Summary:
-    """From that of the same fields without rows."""
+    """Scales the summary of fields without rows up to `rows` rows."""
     if "entries" in summary:
         entries = {key: _with_rows(entry, empty.get(key), rows) for key, entry in summary["entries"].items()}
         batch_size = [rows, *summary["batch_size"][1:]]
@@ -123,7 +123,7 @@ def _with_rows(summary: Summary, empty: Any, rows: int) -> Summary:
 
 
 def _of_arrays(chunks: ArrayChunks) -> Summary:
-    """They need not be of one length, and some may be of a type that no field has."""
+    """Summarises arrays that may differ in length, and may have a type that no field has."""
     root: Summary = {"entries": {}}
     for key, shape, empty in chunks.fields_apart():
         level = root
@@ -148,7 +148,7 @@ def _completed(level: Summary) -> Summary:
 
 
 def _add_labels(summary: Summary, metadata: dict[str, str]) -> None:
-    """The classes of a folder of images, and the vocabularies that `convert` has stored."""
+    """Adds the classes of a folder of images, and the vocabularies that `convert` has stored."""
     found: dict[str, Any] = {}
     with contextlib.suppress(ValueError, TypeError, RecursionError):
         found |= json.loads(metadata.get("categories", "{}"))
@@ -167,7 +167,10 @@ def _leaves(summary: Summary, key: tuple[str, ...] = ()) -> Iterator[tuple[tuple
 
 
 def _loadable(data: source.Source, summary: Summary, options: argparse.Namespace) -> source.Source | None:
-    """Without the columns that are refused. A table has been read already, but for its images."""
+    """Reopens the source without the refused columns.
+
+    A table has been read already, apart from its images.
+    """
     leaves = dict(_leaves(summary))
     if data.table is not None:
         kept = [
@@ -179,7 +182,7 @@ def _loadable(data: source.Source, summary: Summary, options: argparse.Namespace
         kept = ["/".join(key) for key, leaf in leaves.items() if "refused" not in leaf]
     else:
         return data
-    # A key of its own for each, since a flag for nulls could otherwise collide with one.
+    # Each column gets a key of its own, since a flag for nulls could otherwise collide with one.
     choices = Choices({f"{number}.": name for number, name in enumerate(kept)})
     return (
         source.read(options.path, verify=True, choices=choices, episodes=options.episodes) if kept else None

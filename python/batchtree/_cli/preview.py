@@ -79,7 +79,7 @@ def _classes(data: source.Source) -> dict[Any, Any]:
 
 
 def _picture(one_row: Any, number: int) -> Any:
-    """With channels last, or None if it is broken."""
+    """Gives a row's picture with the channels last, or None if it is broken."""
     try:
         return _images(one_row, 1)[0]
     except (_core.FileFormatError, OSError) as error:
@@ -89,7 +89,7 @@ def _picture(one_row: Any, number: int) -> Any:
 
 
 def _images(field: Any, rows: int) -> Any:
-    """The first rows with channels last, or None if they are not images."""
+    """Gives the first rows with channels last, or None if they are not images."""
     if isinstance(field, _core.Ragged) and field.content in ("files", "bytes"):
         steps = [
             transforms.DecodeImage(apply_exif_orientation=True),

@@ -11,7 +11,7 @@ _WIDTH = 40
 
 @contextlib.contextmanager
 def progress_bar() -> Iterator[Callable[[float], None]]:
-    """A function to tell the share that is done. Only a terminal shows it."""
+    """Gives a function that shows the share that is done, but only on a terminal."""
     is_live = sys.stderr.isatty()
 
     def bar(share: float) -> str:

@@ -12,14 +12,17 @@ from batchtree import _core
 from batchtree._cli import source
 
 _LABEL_KEYS = ("label", "labels", "target")
-# How many rows are tried for each place in the grid.
+# This many rows are tried for each place in the grid.
 _ATTEMPTS = 16
 
 
 def across_classes(
     data: source.Source, key: Any, count: int, picture: Callable[[Any, int], Any]
 ) -> tuple[list[Any], list[Any]]:
-    """Up to `count` pictures, and their labels if any. A row without a picture yields to the next."""
+    """Draws up to `count` pictures, with their labels if any.
+
+    A row without a picture gives way to the next.
+    """
     labels = _labels(data)
     # A table does not know its length, and its rows are simply tried in turn.
     queues = [iter(range(data.rows or count * _ATTEMPTS))] if labels is None else _class_rows(labels, count)
@@ -49,7 +52,7 @@ def _labels(data: source.Source) -> Any:
 
 
 def _class_rows(labels: Any, most: int) -> list[Iterator[int]]:
-    """The rows of each class, or of `most` classes that are evenly spread."""
+    """Gives the rows of each class, or of `most` classes that are evenly spread."""
     order = np.argsort(labels, kind="stable")
     starts = [*np.unique(labels[order], return_index=True)[1], len(order)]
     classes = len(starts) - 1
@@ -58,7 +61,7 @@ def _class_rows(labels: Any, most: int) -> list[Iterator[int]]:
 
 
 def _shared_out(count: int, queues: list[Iterator[int]]) -> list[tuple[int, int]]:
-    """Pairs of a class and a row, which the classes give in turn for as long as they have rows."""
+    """Lists pairs of a class and a row. The classes take turns for as long as they have rows."""
     places: list[tuple[int, int]] = []
     turns = collections.deque(range(len(queues)))
     while turns and len(places) < count:

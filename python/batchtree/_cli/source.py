@@ -31,17 +31,17 @@ class Source:
     """The content of a path, mapped so that going through it once takes little memory."""
 
     kind: str
-    # Gives at least one dict each time. If it gives more, they are rows that follow each other.
+    # This gives at least one dict each time. If it gives more, they are rows that follow each other.
     parts: Callable[[], Iterable[Any]]
-    # Whether the file stands for its only entry.
+    # This is true if the file stands for its only entry.
     is_array: bool = False
     metadata: dict[str, str] = dataclasses.field(default_factory=dict)
-    # None for a table, whose rows are not counted before they are read.
+    # This is None for a table, whose rows are not counted before they are read.
     rows: int | None = None
     shards: int | None = None
-    # Has the `schema`, the `pieces()` and the `plan` of a table.
+    # This has the `schema`, the `pieces()` and the `plan` of a table.
     table: Any = None
-    # The format of a source that `open_dataset` reads in chunks.
+    # This is the format of a source that `open_dataset` reads in chunks.
     chunks: Chunks | None = None
 
 
@@ -124,7 +124,7 @@ def fields_of(tree: Any) -> dict[Any, Any]:
 
 
 def holds_image_files(field: Any) -> bool:
-    """Whether any of its first rows looks like one, since some may be broken."""
+    """Whether any of the field's first rows looks like an image file, since some may be broken."""
     if not isinstance(field, _core.Ragged):
         return False
     return field.content == "files" or (

@@ -18,7 +18,10 @@ from batchtree._trees.summary import Summary
 
 
 def summarize_table(schema: Any, pieces: list[Piece], rows: int, *, reads: bool) -> Summary:
-    """Each column as it would load, or with the reason why it cannot. `reads` goes through the rows."""
+    """Describes each column as it would load, or says why it cannot.
+
+    With `reads` it goes through the rows.
+    """
     leaves: list[tuple[Column, Summary]] = []
 
     def described(name: str, forms: Forms) -> Summary:
@@ -87,7 +90,7 @@ def _count_nulls(leaves: list[tuple[Column, Summary]], pieces: list[Piece]) -> N
 
 
 def _read_nulls(leaves: list[tuple[Column, Summary]], pieces: list[Piece], names: list[str]) -> None:
-    """Also finds the lists whose inner lengths vary."""
+    """Counts the nulls by reading the rows, and also finds the lists whose inner lengths vary."""
     for _, summary in leaves:
         summary["nulls"] = 0
     for table in (table for piece in pieces for table in piece.tables(names)):
@@ -104,7 +107,7 @@ def _read_nulls(leaves: list[tuple[Column, Summary]], pieces: list[Piece], names
 
 
 def _classes(schema: Any) -> dict[str, list[str]]:
-    """The names of labels, as `datasets` stores them."""
+    """Reads the names of labels, as `datasets` stores them."""
     try:
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
         labels = {

@@ -25,7 +25,7 @@ class ArrayDict(Versioned):
         return records.row_count(first)
 
     def __getitem__(self, index: Any) -> Any:
-        # A sampler of names takes it for a dict of samples.
+        # A sampler of names treats the dataset as a dict of samples.
         return self.arrays[index] if isinstance(index, str) else _rows_of(self.arrays, index)
 
     def _as_dict(self) -> _core.TensorDict:
@@ -33,7 +33,10 @@ class ArrayDict(Versioned):
 
 
 def as_dataset(data: Any, sampler: Any = None) -> Any:
-    """`data`, unless it is a dict of arrays by name. One whose keys are sampled maps them to samples."""
+    """Wraps a dict of arrays by name as an `ArrayDict`.
+
+    A dict whose keys are sampled holds samples, so it stays.
+    """
     return (
         ArrayDict(data)
         if isinstance(data, dict) and _holds_arrays(data) and not _lists_names(sampler)

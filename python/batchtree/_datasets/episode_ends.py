@@ -19,9 +19,9 @@ from batchtree._datasets.sharded import ShardedDataset
 from batchtree._datasets.tensor_dataset import TensorDataset
 from batchtree._trees.fields import value_at
 
-# Rising numbers, each one past an episode's last row.
+# Ends are rising numbers, each one past an episode's last row.
 Ends = np.ndarray[Any, np.dtype[np.int64]]
-# An option's name, what was given for it, and what finds the ends in its values.
+# A sign is an option's name, what was given for it, and the function that finds the ends in its values.
 _Sign = tuple[str, Any, Callable[[Any, int], Any]]
 
 _NONE: Ends = np.empty(0, np.int64)
@@ -33,7 +33,7 @@ def is_key(value: Any) -> bool:
 
 
 def checked_ends(ends: Any) -> Any:
-    """None, a key, a list of keys or an array."""
+    """Checks that `ends` is None, a key, a list of keys or an array."""
     if ends is None or is_key(ends):
         return ends
     if isinstance(ends, list) and ends and all(map(is_key, ends)):
@@ -47,7 +47,7 @@ def checked_ends(ends: Any) -> Any:
 
 
 def checked_ids(ids: Any) -> Any:
-    """None, a key, or an id for each row."""
+    """Checks that `ids` is None, a key, or an id for each row."""
     if ids is None or is_key(ids) or isinstance(ids, _core.Ragged):
         return ids
     values = ids if _core.is_array(ids) else as_array(ids)
@@ -59,7 +59,10 @@ def checked_ids(ids: Any) -> Any:
 
 
 def of_dataset(dataset: Any, ends: Any, ids: Any) -> Ends:
-    """What the checked options say now, and with either of them the borders of a `ConcatDataset`."""
+    """Reads the ends that the options give now.
+
+    With either option, the borders of a `ConcatDataset` count too.
+    """
     signs: list[_Sign] = [("episodes", ids, _of_ids)] if ids is not None else []
     if ends is not None:
         signs += [
@@ -73,7 +76,7 @@ def of_dataset(dataset: Any, ends: Any, ids: Any) -> Ends:
 
 
 def parts_of(dataset: Any) -> list[Any]:
-    """Those of torch's `Subset` or `ConcatDataset`, and of anything else none."""
+    """Lists the datasets inside torch's `Subset` or `ConcatDataset`. Any other dataset has none."""
     if is_torchs(dataset, "Subset"):
         return [dataset.dataset]
     return list(dataset.datasets) if is_torchs(dataset, "ConcatDataset") else []
@@ -87,7 +90,7 @@ def _within(dataset: Any, fields: list[_Sign]) -> Ends:
         inner = [start + _within(part, fields) for start, part in zip(starts, parts, strict=False)]
         ends: Ends = np.unique(np.concatenate([starts, *inner]))[1:]
         return ends
-    # The episodes are those of all the rows, since the ones that mark their ends may not be chosen.
+    # A subset's episodes come from all the rows, since it may leave out the rows that mark their ends.
     if not len(ends := _within(parts[0], fields)) and not fields:
         return ends
     indices = dataset.indices
@@ -124,13 +127,13 @@ def _field(dataset: Any, key: Any) -> Any:
     if (tree := records.either_as_dict(dataset)) is not None:
         return tree[key]
     if hasattr(dataset, "with_format") and key in getattr(dataset, "column_names", ()):
-        # Hugging Face's, whose own format would convert the column row by row.
+        # This is a Hugging Face dataset, whose own format would convert the column row by row.
         return dataset.select_columns([key]).with_format("arrow")[:][key].to_numpy()
     raise _core.DTypeError(f"a {type(dataset).__name__} has no such field; give an array in place of the key")
 
 
 def _as_given(ends: Any, rows: int) -> Any:
-    # Rising integers cannot all be 0 or 1, unless both readings agree.
+    # Values that are all 0 or 1 are flags. If they could also be rising integers, both readings agree.
     if len(ends) != rows or str(ends.dtype).endswith("bool") or ((ends != 0) * (ends != 1)).sum():
         return _core.ends_as_given(ends, rows)
     return _core.ends_of_flags(ends, rows)

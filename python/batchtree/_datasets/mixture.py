@@ -27,7 +27,7 @@ class Mixture(Versioned):
     [[0, 1, 2, -1], [3, 4, 0, -2], [1, 2, 3, -1]]
     """
 
-    # The lengths that it was made for, and the plan.
+    # This caches the plan, after the lengths that it was made for.
     _plan: tuple[list[int], _core.Mixing] | None = None
 
     def __init__(
@@ -44,7 +44,7 @@ class Mixture(Versioned):
         self._mixing()
 
     def _mixing(self) -> _core.Mixing:
-        """For the datasets as long as they are now."""
+        """Gives the plan for the lengths that the datasets have now."""
         rows = [_row_count(number, dataset) for number, dataset in enumerate(self.datasets)]
         inners = [each._mixing() if isinstance(each, Mixture) else None for each in self.datasets]
         if self._plan is None or self._plan[0] != rows or any(each is not None for each in inners):

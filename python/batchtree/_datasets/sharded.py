@@ -86,7 +86,7 @@ class ShardedDataset:
         return self._gather(self._native.select(key), np.arange(len(self)))[key]
 
     def _flags(self, key: Any) -> Any:
-        """A field that `Windows` asks for before each pass."""
+        """Gives a field that `Windows` asks for before each pass."""
         return self[key]
 
     def _gather(self, source: _core.ShardedDataset, rows: Any) -> Any:
@@ -96,7 +96,7 @@ class ShardedDataset:
         return f"ShardedDataset({self.folder!r}, rows={len(self)}, shards={self.num_shards})"
 
     def __getstate__(self) -> tuple[int, dict[str, Any]]:
-        """The path and not the rows, so that worker processes map the same files."""
+        """Pickles the path and not the rows, so that worker processes map the same files."""
         return PICKLE_VERSION, vars(self) | {"_native": None}
 
     def __setstate__(self, state: tuple[int, dict[str, Any]]) -> None:

@@ -26,11 +26,11 @@ class TensorDataset:
     """
 
     names: tuple[str, ...] | None = None
-    # Apart from `names`, which a subclass written for torch may use for something else.
+    # This is kept apart from `names`, which a subclass written for torch may use for something else.
     _names: tuple[str, ...] | None = None
-    # The formats of the fields, which torch's tensors cannot carry, and the tensors that they belong to.
+    # torch's tensors cannot carry formats, so those are kept here with the tensors that they belong to.
     _formats: tuple[dict[str, str], tuple[Any, ...]] = ({}, ())
-    # The fields, until `tensors` is asked for, if torch could only be given a copy of one.
+    # If torch could only be given a copy of some field, the fields wait here until `tensors` is asked for.
     _uncopied: tuple[Any, ...] = ()
     _framework: ClassVar[str | None] = None
 
@@ -104,7 +104,7 @@ class TensorDataset:
         return tuple.__new__(tuple if self._names is None else sample_type(self._names), values)
 
     def __iter__(self) -> Iterator[Any]:
-        # Not left to `__getitem__` running out: JAX clamps an index instead of raising.
+        # Iteration cannot rely on `__getitem__` running out, since JAX clamps an index instead of raising.
         return (self[row] for row in range(len(self)))
 
     def __getstate__(self) -> tuple[int, dict[str, Any]]:

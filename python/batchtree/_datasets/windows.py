@@ -24,7 +24,7 @@ from batchtree._datasets.tensor_dataset import TensorDataset
 from batchtree._trees.collation import collate
 from batchtree._trees.fields import Path, field_paths, path_name, replaced, spelled, value_at, with_mask
 
-# The engine's limits.
+# These are the engine's limits.
 _MOST_FRAMES, _FARTHEST = 2**20, 2**61
 
 
@@ -90,7 +90,7 @@ class Windows(Versioned):
         return self._starts
 
     def _view_over(self, rows: _core.DataView) -> _core.DataView:
-        """The same windows for the engine, given the dataset's rows."""
+        """Makes the same windows for the engine, over a view of the dataset's rows."""
         if (self.pad or self.offsets) and (fields := _stored_fields(self.dataset)) is not None:
             self._check_dataclasses(fields)
         return rows.windows(self._read_starts(), self.length or 0, list((self.offsets or {}).items()))
@@ -131,7 +131,7 @@ class Windows(Versioned):
         )
 
     def _framed(self, starts: _core.WindowStarts, first: int) -> Any:
-        """The window at that row, if it has offsets or padding."""
+        """Makes the window at row `first`, when there are offsets or padding."""
         samples: dict[int, Any] = {}
 
         def at(offsets: list[int]) -> tuple[list[Any], list[bool]]:
@@ -159,7 +159,7 @@ class Windows(Versioned):
             frames, is_pad = at(list(range(self.length or 0)))
             blanked = frames
             for path in columns:
-                # Every collation passes text by.
+                # Text takes the ragged rows' place for now, since every collation leaves text alone.
                 blanked = [replaced(frame, path, "") for frame in blanked]
             window = _with_string_frames(collate(blanked))
             for path in columns:
@@ -180,14 +180,14 @@ class Windows(Versioned):
 
 
 def windows_in(dataset: Any) -> list[Windows]:
-    """The outermost `Windows` among torch's subsets and concatenations, which may be `dataset` itself."""
+    """Finds the outermost `Windows` in torch's subsets and concatenations, or `dataset` itself."""
     if isinstance(dataset, Windows):
         return [dataset]
     return [windows for part in episode_ends.parts_of(dataset) for windows in windows_in(part)]
 
 
 def reread_windows(dataset: Any) -> None:
-    """Has the `Windows` in it read their episode ends afresh."""
+    """Has the `Windows` in the dataset read their episode ends afresh."""
     for windows in windows_in(dataset):
         windows._read_starts()
 
@@ -240,7 +240,7 @@ def _checked_offsets(offsets: Any) -> dict[Any, list[int]]:
 
 
 def _groups(sample: Any, offsets: dict[Any, list[int]]) -> list[tuple[Path, list[Path], list[int]]]:
-    """Each key of `offsets`, the fields that it names and its offsets, in the order of the fields."""
+    """Lists each key of `offsets` with its fields and its offsets, in the order of the fields."""
     paths, groups, seen = list(field_paths(sample)), [], set[Path]()
     for field, own in offsets.items():
         if isinstance(field, int):
@@ -262,7 +262,7 @@ def _groups(sample: Any, offsets: dict[Any, list[int]]) -> list[tuple[Path, list
 
 
 def _with_masks(window: Any, masks: list[tuple[Path, Path, list[bool]]]) -> Any:
-    """Each is given as the key that it is for, a field whose kind of array it takes, and its values."""
+    """Adds the masks. Each comes as its field's key, a field whose kind of array it takes, and its values."""
     result = window
     for key, field, is_pad in masks:
         *outer, name = spelled(key)
@@ -284,7 +284,7 @@ def _framework_for(field: Any) -> str:
 
 
 def _stored_fields(dataset: Any) -> Any:
-    """The container of its columns, if it has one that could hold dataclasses."""
+    """Gives the container of the dataset's columns, if it has one that could hold dataclasses."""
     while parts := episode_ends.parts_of(dataset):
         dataset = parts[0]
     if isinstance(dataset, ArrayDict):
@@ -293,7 +293,7 @@ def _stored_fields(dataset: Any) -> Any:
 
 
 def _without_batch_axes(sample: Any) -> Any:
-    """Fields with an axis of time have no batch axes in common with the others."""
+    """Clears a dict's batch size, since fields with an axis of time share no batch axes with the others."""
     if not isinstance(sample, _core.TensorDict):
         return sample
     flat: Any = sample.copy()
@@ -310,7 +310,7 @@ def _ragged_fields(rows: Any) -> dict[Path, _core.Ragged]:
 
 
 def _string_frames(strings: Any, window: Any) -> Any:
-    """In the form that `window` can hold, and that stacks with those of other windows."""
+    """Gives the strings in a form that `window` can hold, and that stacks with those of other windows."""
     is_tree = records.either_as_dict(window) is not None
     return as_stack(list(strings)) if is_tree else StringFrames(strings)
 

@@ -11,7 +11,7 @@ _STACK = "use stack, or pad_sequence where the lengths differ; there are no lazy
 _STORE = "use memmap_ for a dict that lives in files, or open_dataset to read HDF5 and Zarr"
 _FOLDER = "use TensorDict.save and TensorDict.load for a folder, or batchtree.save for one file"
 
-# The names are those of methods and of the package's own alike.
+# The table has the names of both tensordict's methods and its package's members.
 _REMEDIES = {
     name: remedy
     for names, remedy in {
@@ -68,7 +68,10 @@ _METHODS = """
 
 
 class AbsentMethod:
-    """Reading it raises, so `hasattr` is false. A `__getattr__` would slow the call of every other method."""
+    """Reading this attribute raises, so `hasattr` is false.
+
+    A `__getattr__` would slow the call of every other method.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -87,7 +90,7 @@ if not TYPE_CHECKING:
 
 
 def absent_names_of(module: str) -> Callable[[str], NoReturn]:
-    """A `__getattr__` for a public module."""
+    """Makes a public module's `__getattr__`, which names the remedy for one of tensordict's names."""
 
     def __getattr__(name: str) -> NoReturn:
         if name not in _REMEDIES:

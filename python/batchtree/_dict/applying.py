@@ -17,7 +17,7 @@ from batchtree._dict.keys import normal_key
 
 @dataclasses.dataclass
 class _Application:
-    # It takes the leaf's path first.
+    # The function takes the leaf's path first.
     function: Callable[..., Any]
     batch_size: Any = None
     device: Any = UNSET

@@ -11,7 +11,7 @@ from batchtree import _core
 from batchtree._dict.functions import dict_of
 from batchtree._dict.keys import key_parts
 
-# torch's relative and absolute tolerances. Other dtypes are compared exactly.
+# These are torch's relative and absolute tolerances. Other dtypes are compared exactly.
 _TOLERANCES = {
     "float16": (1e-3, 1e-5),
     "bfloat16": (1.6e-2, 1e-5),

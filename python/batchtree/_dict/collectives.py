@@ -16,7 +16,7 @@ from batchtree import _core
 from batchtree._base.wrong_calls import described
 from batchtree._dict.family import Family
 
-# Any dtype can be viewed at a multiple of this.
+# Any dtype can be viewed at an offset that is a multiple of this.
 _ALIGNMENT = 16
 
 
@@ -25,7 +25,7 @@ def _aligned(nbytes: int) -> int:
 
 
 def _packed(tensors: list[Any], device: Any = None) -> Any:
-    """The bytes of all the tensors in one, so that they travel as one message."""
+    """Packs the bytes of all the tensors in one, so that they travel as one message."""
     import torch
 
     device = device or (tensors[0].device if tensors else "cpu")
@@ -100,7 +100,7 @@ class _Reduction:
 
 
 def _tags(first: int, *, scattered: bool) -> Iterator[int]:
-    """Those that tensordict gives its messages, so that the other rank may use either library."""
+    """Yields the tags that tensordict gives its messages, so that the other rank may use either library."""
     tag = first - 1
     while True:
         tag += 1
@@ -115,7 +115,7 @@ def _check_peer(method: str, name: str, rank: int | None, group_rank: int | None
 
 
 def _buckets(tensors: dict[Any, Any], most_bytes: int) -> Iterator[list[Any]]:
-    """Lists of the keys of tensors that have one device and dtype and, unless alone, fit in `most_bytes`."""
+    """Groups the keys by device and dtype. A bucket of several tensors has at most `most_bytes`."""
     filling: dict[Any, tuple[list[Any], int]] = {}
     for key, tensor in tensors.items():
         keys, nbytes = filling.get((tensor.device, tensor.dtype), ([], 0))
@@ -177,7 +177,7 @@ class Collectives(Family):
         if op is not None and type(op) not in kinds:
             raise _core.DTypeError(f"all_reduce: expected a ReduceOp for op but got {described(op)}")
         tensors = self._messages("all_reduce")
-        # Reduced where it lies, memory that two keys share would be counted twice.
+        # Memory that two keys share would be counted twice if it were reduced in place.
         owners = collections.Counter(tensor.untyped_storage().data_ptr() for tensor in tensors.values())
 
         def start(keys: list[Any]) -> _Reduction:
@@ -258,7 +258,7 @@ class Collectives(Family):
         return None if consolidated else tag
 
     def _messages(self, method: str) -> dict[Any, Any]:
-        """The arrays as contiguous torch tensors, in an order that does not depend on how they were set."""
+        """Gives the arrays as contiguous torch tensors, sorted by key so that all ranks agree."""
         tensors = {}
         for key, leaf in sorted(
             self.items(True, True), key=lambda item: item[0] if isinstance(item[0], tuple) else item[:1]

@@ -1,4 +1,4 @@
-"""The methods between dicts and Python's other containers."""
+"""The methods that convert between dicts and Python's other containers."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from batchtree._dict.family import Family
 from batchtree._dict.keys import is_key
 from batchtree._trees import joins
 
-# These are tensordict's, so that either library's `to_pytree` takes the other's entries.
+# These keys are tensordict's, so that either library's `to_pytree` takes the other's entries.
 _TYPE_KEY, _ODD_KEY = "_pytree_type", "<NON_NESTED>"
 
 # Tensorclasses are built on dicts, so their module adds the function that makes one of a dataclass.
@@ -27,7 +27,7 @@ tensorclass_makers: list[Callable[..., Any]] = []
 
 
 def _field_names(value: Any) -> Sequence[str] | None:
-    """Of a namedtuple, or of a result such as that of `torch.max`."""
+    """Gives the field names of a namedtuple, or of a result such as that of `torch.max`."""
     if not isinstance(value, tuple):
         return None
     return getattr(value, "_fields", getattr(value, "__match_args__", None))
@@ -38,7 +38,7 @@ def _is_dataclass(value: Any) -> bool:
 
 
 def _fields(value: Any) -> dict[Any, Any] | None:
-    """What a container holds by name, or None for a leaf, an array of records or a dict of ours."""
+    """Gives what a container holds by name, or None for a leaf, an array of records or a dict of ours."""
     if isinstance(value, dict | collections.UserDict):
         return dict(value)
     if isinstance(value, tuple):
@@ -49,7 +49,7 @@ def _fields(value: Any) -> dict[Any, Any] | None:
 
 
 def _nested(value: Any) -> Any:
-    """With a `dict` in the place of each container."""
+    """Replaces each container in the value with a `dict`."""
     if is_structured(value):
         return {name: _nested(value[name]) for name in value.dtype.names}
     if hasattr(value, "_as_tagged_dict") or (fields := _fields(value)) is None:
@@ -63,7 +63,7 @@ def _require(is_fit: bool, operation: str, expected: str, value: Any) -> None:
 
 
 def _as_entries(node: Any) -> Any:
-    """A pytree as nested `dict`s, each of which says what class it stands for."""
+    """Turns a pytree into nested `dict`s, each of which says what class it stands for."""
     if _field_names(node) is not None:
         children = _fields(node) or {}
     elif isinstance(node, list | tuple):
@@ -82,7 +82,7 @@ def _as_entries(node: Any) -> Any:
 
 
 def _shared_value(values: Any) -> Any:
-    """Stacking gives each row a copy of it."""
+    """Gives the value that all rows have. After stacking, each row holds its own copy of it."""
     return values.data if isinstance(values, NonTensorData) else values._array.flat[0]
 
 

@@ -1,4 +1,4 @@
-"""Between Python's values and the tensors and encodings that stand for them in files."""
+"""Converts between Python's values and the tensors and encodings that stand for them in files."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from batchtree._trees.fields import path_name
 
 MAX_NESTING = 64
 
-# A leaf's key, the name of its encoding, and the JSON of a value that every row has.
+# This holds a leaf's key, the name of its encoding, and the JSON of a value that every row has.
 Encoded = tuple[Any, str, str]
 
 
@@ -38,7 +38,7 @@ def lists_strings(value: Any) -> bool:
 
 
 def encode(tree: Any, *, only_arrays: bool = False) -> tuple[Any, list[Encoded]]:
-    """A copy of `tree` whose leaves can all be tensors, and what some of those stand for."""
+    """Gives a copy of `tree` whose leaves can all be tensors, and what some of those stand for."""
     plain = _core.converted_dict(tree, None)
     plain.clear_device_()
     return plain, list(_encode_level(plain, (), only_arrays))
@@ -110,7 +110,7 @@ def _check_json(value: Any, depth: int) -> None:
 
 
 def decode(document: tuple[Any, ...], path: str, framework: str | None) -> Any:
-    """The dict of what the engine has read from `path`, with the values that its encodings stand for."""
+    """Gives the dict that the engine has read from `path`, with the values that its encodings stand for."""
     tree, _, encoded = document
     for key, encoding, value in encoded:
         try:
@@ -133,7 +133,7 @@ def _decoded_leaf(tensor: _core.Tensor, encoding: str, value: str, framework: st
     if encoding == "bytes":
         texts = _core.raw_strings(tensor)
         width = max(map(len, texts), default=0)
-        # NumPy gives each the room of the longest.
+        # NumPy gives each string the room of the longest.
         if width * math.prod(tensor.shape) > _core.max_decompressed_bytes:
             raise _core.FileFormatError("its byte strings would take more memory than the limit")
         return np.array(texts, "S").reshape(tensor.shape)
@@ -141,5 +141,8 @@ def _decoded_leaf(tensor: _core.Tensor, encoding: str, value: str, framework: st
 
 
 def strings_as(tensor: _core.Tensor, framework: str | None) -> Any:
-    """Only NumPy has an array of them."""
+    """Gives strings as a NumPy array if that is wanted.
+
+    Other frameworks have none, so they get the `Tensor`.
+    """
     return tensor.numpy() if framework in (None, "numpy") else tensor

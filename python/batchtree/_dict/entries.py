@@ -44,7 +44,7 @@ class Entries(_core.TensorDict):
         batch_dims: int | None = None,
         names: Sequence[str | None] | None = None,
     ) -> Self:
-        """With `auto_batch_size` or `batch_dims`, the batch size is what the entries' shapes begin with.
+        """Makes a dict of a mapping. `auto_batch_size` or `batch_dims` infers the batch size from shapes.
 
         >>> TensorDict.from_dict({"x": np.ones((4, 3)), "y": np.ones(4)}, auto_batch_size=True).batch_size
         (4,)
@@ -116,7 +116,7 @@ class Entries(_core.TensorDict):
     def empty(
         self, recurse: bool = False, *, batch_size: Any = None, device: Any = UNSET, names: Any = UNSET
     ) -> Self:
-        """No entries, or with `recurse` only the nested dicts and the values that are not arrays."""
+        """A dict with no entries, or with `recurse` only the nested dicts and the non-tensor values."""
         result = self.exclude(*self.keys(True, True)).copy() if recurse else self.select()
         if batch_size is not None:
             result.batch_size = batch_size
@@ -151,7 +151,7 @@ class Entries(_core.TensorDict):
         is_leaf: Callable[[type], bool] | None,
         sort: bool,
     ) -> list[Any]:
-        """The keys, the values or the items, for a `part` of 0, 1 or 2."""
+        """Lists the keys, the values or the items, for a `part` of 0, 1 or 2."""
         if is_leaf is not None and not callable(is_leaf):
             raise _core.DTypeError(f"expected a function or None for is_leaf but got {described(is_leaf)}")
         is_wanted = is_leaf or (
@@ -175,7 +175,7 @@ class Entries(_core.TensorDict):
         return max((len(key_parts(key)) - 1 for key, _ in self._leaf_items()), default=0)
 
     def _leaf_items(self) -> Iterator[tuple[Any, Any]]:
-        """Of the arrays, and of the values that are not."""
+        """Yields the items of the arrays, and then those of the values that are not arrays."""
         yield from self.items(True, True)
         yield from self._non_tensor_items()
 
@@ -187,12 +187,12 @@ class Entries(_core.TensorDict):
                 yield normal_key((*path, key)), value
 
     def _entry(self, key: Any) -> Any:
-        """`get`, but an absent key is an error."""
+        """Does what `get` does, but raises for an absent key."""
         value = self.get(key, UNSET)
         return self[key] if value is UNSET else value
 
     def _as_dict(self, source: Any) -> Self:
-        """A mapping or a dataclass as a dict without batch dimensions. A dict is itself."""
+        """Turns a mapping into a dict without batch dimensions, and a dataclass into its dict."""
         tree = records.either_as_dict(source)
         return self._empty((), None, None).update(source) if tree is None else tree
 
@@ -219,7 +219,7 @@ class Entries(_core.TensorDict):
     def set_at_(self, key: Any, value: Any, index: Any, *, non_blocking: bool = False) -> Self:
         """`self[key][index] = value`, under torch's rules of indexing."""
         if isinstance(value, NonTensorData) and isinstance(value.data, list) and key in self:
-            # Or the list could be taken for the rows.
+            # Without its shape, the list could be taken for a value for each row.
             value = NonTensorData(value.data, self.get_at(key, index).shape)
         if self._is_foreign_index(index):
             write_entry(self, key, index, value)
@@ -272,7 +272,7 @@ class Entries(_core.TensorDict):
             if paths := list(self._replaced_levels(source, is_leaf, update_batch_size, ())):
                 if inplace:
                     raise _core.ShapeError("update: a dict cannot be replaced or resized in place")
-                # The copy fails first, if anything does.
+                # A copy is updated first, so that a failure leaves this dict unchanged.
                 for tree in (self.copy(), self):
                     if paths == [()]:
                         tree._become(tree.empty(batch_size=source.batch_size))
@@ -286,7 +286,7 @@ class Entries(_core.TensorDict):
     def _replaced_levels(
         self, source: Any, is_leaf: Any, resizes: bool, path: tuple[str, ...]
     ) -> Iterator[tuple[str, ...]]:
-        """The levels that an update replaces, since it cannot merge them."""
+        """Yields the levels that an update replaces, since it cannot merge them."""
         shared = min(self.batch_dims, source.batch_dims)
         if resizes and tuple(self.batch_size[:shared]) != tuple(source.batch_size[:shared]):
             if not self.keys(True) <= source.keys(True):
@@ -438,7 +438,7 @@ class Entries(_core.TensorDict):
         return tuple(item for item in self._non_tensor_items() if include_nested or isinstance(item[0], str))
 
     def filter_non_tensor_data(self) -> Self:
-        """Only the arrays, shared."""
+        """A dict that shares the arrays, and lacks the values that are not arrays."""
         return self.exclude(*(key for key, _ in self._non_tensor_items()))
 
 

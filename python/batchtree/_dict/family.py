@@ -29,12 +29,15 @@ else:
 
 
 def on_torch(method: str, *arguments: Any, **options: Any) -> Callable[[Any], Any]:
-    """Calls a method of torch's tensors, and passes other arrays by."""
+    """Makes a function that calls a method of torch's tensors, and leaves other arrays as they are."""
     return lambda x: getattr(x, method)(*arguments, **options) if _core.is_torch_tensor(x) else x
 
 
 def on_any(of_tensor: Callable[[Any], Any], of_array: Callable[[Any, Any], Any]) -> Callable[[Any], Any]:
-    """For what the engine lacks. `of_array` takes NumPy, or JAX's module like it, and then the array."""
+    """Makes a function for work that the engine lacks.
+
+    `of_array` takes `numpy` or `jax.numpy`, and the array.
+    """
 
     def compute(x: Any) -> Any:
         if _core.is_torch_tensor(x):

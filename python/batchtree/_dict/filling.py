@@ -15,7 +15,7 @@ from batchtree._dict.family import Family, on_any
 
 class Filling(Family):
     def new_zeros(self, *size: Any, dtype: Any = None, device: Any = UNSET, **options: Any) -> Self:
-        """Zeros with the same keys and feature dimensions, under another batch size.
+        """Makes zeros with the same keys and feature dimensions, under another batch size.
 
         The options are `requires_grad`, `pin_memory` and `empty_lazy`, which has no effect.
         """

@@ -1,4 +1,4 @@
-"""Between dicts and tensordict's memmap folders."""
+"""Reads and writes dicts as tensordict's memmap folders."""
 
 from __future__ import annotations
 
@@ -20,18 +20,21 @@ def framework_of(tree: Any) -> str | None:
 
 
 def folder_of(tree: Any) -> str | None:
-    """The folder that it was last mapped from."""
+    """The folder that the dict was last mapped from."""
     folder = _core.mapped_folder(tree)
     return os.fsdecode(folder) if folder else None
 
 
 def ways_of(tree: Any) -> set[str]:
-    """How the arrays that it has from its folder are mapped."""
+    """The ways in which the dict's arrays are mapped from its folder."""
     return set(filter(None, map(_core.mapped_as, arrays_of(tree)))) if folder_of(tree) else set()
 
 
 def arrays_of(tree: Any) -> list[Any]:
-    """Those that have elements, and so a file. torch would have to copy one that is mapped read-only."""
+    """Lists the arrays that have elements, and so a file.
+
+    Read-only ones are not converted, since torch would copy them.
+    """
     uncopied, arrays = _core.read_only_entries(tree), []
     for name in tree.keys():  # noqa: SIM118
         value = uncopied[name] if name in uncopied else tree.get(name)
@@ -72,7 +75,7 @@ def read(dict_type: type[Any], folder: str, access: str, framework: str | None) 
 
 
 def write(tree: Any, folder: str, access: str, **options: Any) -> Any:
-    """What it wrote, mapped. The options are those of the engine's writer."""
+    """Writes the dict and returns it mapped from the folder. The options are those of the engine's writer."""
     plain, encoded = encoding.encode(_stand_in(tree) if options.get("is_blank") else tree)
     framework = framework_of(tree)
     document = _core.write_memmap(plain, encoded, folder, framework, access, **options)
@@ -81,7 +84,7 @@ def write(tree: Any, folder: str, access: str, **options: Any) -> Any:
 
 
 def _stand_in(tree: Any) -> Any:
-    """The same dtypes and shapes on the host, since the values are not needed."""
+    """Makes a dict with the same dtypes and shapes on the host, for when the values are not needed."""
 
     def on_host(leaf: Any) -> Any:
         is_away = _core.is_torch_tensor(leaf) and not leaf.is_cpu
@@ -110,7 +113,10 @@ def save(
     atomic: bool = True,
     **unknown: Any,
 ) -> Any:
-    """What the method `operation` does. `result`, which is `tree` or a copy, takes the mapped arrays."""
+    """Does the work of the method `operation`.
+
+    `result`, which is `tree` or a copy, takes the mapped arrays.
+    """
     refuse_options(operation, unknown)
     is_blank = operation == "memmap_like"
     own, ways = folder_of(tree), ways_of(tree)

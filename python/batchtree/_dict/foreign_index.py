@@ -17,7 +17,7 @@ def _is_dict(value: Any) -> bool:
 
 
 def _parts(tree: Any, index: Any) -> tuple[tuple[Any, ...], tuple[int, ...]]:
-    """The index with its ellipsis spelled out over the batch dimensions, and the batch size that it gives."""
+    """Spells out the index's ellipsis over the batch dimensions, and finds the batch size of the result."""
     parts = index if isinstance(index, tuple) else (index,)
     arrays = [part for part in parts if _core.is_array(part)]
     on_device = [array for array in arrays if _core.is_torch_tensor(array) and not array.is_cpu]
@@ -54,7 +54,10 @@ def _has_stack(tree: Any) -> bool:
 
 
 def _names_after(tree: Any, parts: tuple[Any, ...]) -> Any:
-    """They do not depend on the index's values, so the engine finds them for one that picks the first row."""
+    """Finds the result's names.
+
+    The index's values do not matter, so the engine is asked about the first row.
+    """
     if not any(tree.names) or 0 in tree.batch_size:
         return None
 

@@ -50,7 +50,7 @@ def unravel_key_list(keys: Sequence[Any]) -> list[Any]:
 
 
 def dict_of(value: Any, operation: str) -> TensorDict:
-    """A dict, a tensorclass or another library's dict as one of ours."""
+    """Gives a dict, a tensorclass or another library's dict as one of ours."""
     tree = records.either_as_dict(value)
     if tree is None and (tree := records.from_foreign(value)) is None:
         raise _core.DTypeError(f"{operation}: expected a TensorDict but got {described(value)}")

@@ -38,7 +38,7 @@ class Gradients(Family):
 
     def detach_(self) -> Self:
         """`detach`, in place."""
-        # One without a gradient needs no detaching.
+        # A tensor without a gradient needs no detaching.
         attached = [item for item in self.items(True, True) if getattr(item[1], "requires_grad", False)]
         for key, leaf in attached:
             if leaf._is_view():
@@ -73,7 +73,7 @@ class Gradients(Family):
         _assign("data", pairs)
 
     def _paired_with(self, source: Any, attribute: str) -> list[tuple[Any, Any, Any]]:
-        """Each key of `source`, with this dict's tensor and its own."""
+        """Lists each key of `source` with this dict's tensor and the source's."""
         tree = records.either_as_dict(source)
         if tree is None and (tree := records.from_foreign(source)) is None:
             raise _core.DTypeError(f"{attribute}: expected a dict but got {described(source)}")

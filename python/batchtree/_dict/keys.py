@@ -15,7 +15,7 @@ def is_key(value: object) -> bool:
 
 
 def normal_key(key: Any) -> Any:
-    """A string, or a flat tuple of at least two."""
+    """Gives the key as a string, or as a flat tuple of at least two."""
     if not isinstance(key, tuple):
         return key
     parts = key_parts(key)

@@ -28,7 +28,7 @@ class _Swap:
     blocks: list[bool] = dataclasses.field(default_factory=list)
 
 
-# By the id of the result, since its attributes would be copied and pickled with it.
+# A swap is kept under its result's id, since an attribute would be copied and pickled with the result.
 _SWAPS: dict[int, _Swap] = {}
 
 
@@ -197,7 +197,7 @@ def _tensors_of(module: Any, filter_empty: bool) -> dict[str, Any]:
 
 
 def _places(tree: Any, module: Any, path: Path) -> Iterator[tuple[Path, Any, Any]]:
-    """Each tensor with the table of the module that has its name."""
+    """Yields each tensor with its path, and with the module's table that has its name."""
     for name, value in tree.items():
         key = (*path, name)
         is_nested = isinstance(value, _core.TensorDict)

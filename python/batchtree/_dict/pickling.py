@@ -9,7 +9,7 @@ from batchtree._arrays.pickling import compact, is_sending
 from batchtree._base.versions import check_pickle_version
 from batchtree._core import TensorDict
 
-# 2 adds the device, the dimension names, the lock, and the class that the dict stands for.
+# Version 2 adds the device, the dimension names, the lock, and the class that the dict stands for.
 DICT_VERSION = 2
 
 
@@ -17,7 +17,7 @@ def _entries(tree: TensorDict) -> dict[str, Any]:
     is_torch = is_sending.get() and _core.framework_of(tree) == "torch"
     if not (is_torch and (read_only := _core.read_only_entries(tree))):
         return dict(tree._raw_items())
-    # torch could only be given copies of those.
+    # The read-only arrays stay as they are, since torch could only be given copies of them.
     entries = dict(tree.exclude(*read_only)._raw_items()) | read_only
     return {key: entries[key] for key in tree.keys()}  # noqa: SIM118
 

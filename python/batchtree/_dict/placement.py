@@ -22,7 +22,7 @@ def _own_dtype(dtype: Any) -> _core.dtype | None:
 
 
 def _as_dtype(array: Any, dtype: Any) -> Any:
-    """For a dtype that only the array's own framework may know."""
+    """Casts to a dtype that only the array's own framework may know."""
     try:
         return array.to(dtype) if _core.is_torch_tensor(array) else array.astype(dtype)
     except TypeError as error:
@@ -36,7 +36,7 @@ def _is_dtype(value: Any) -> bool:
 
 
 def _restored(block: Family, source: Family) -> Any:
-    """`block` with the dtypes and devices that `source` has for the same keys."""
+    """Gives `block` the dtypes and devices that `source` has for the same keys."""
 
     def restore(now: Any, before: Any) -> Any:
         if before is None:
@@ -71,7 +71,9 @@ class Placing(Family):
         other: Any = None,
         inplace: builtins.bool = False,
     ) -> Self:
-        """To a device, a dtype, or those of an array or of the dict `other`. A `with` block converts back.
+        """Moves the dict to a device, a dtype, or those of an array or of the dict `other`.
+
+        A `with` block over the result converts back.
 
         >>> TensorDict({"x": [1, 2]}, [2]).to("cpu", "float32")["x"]
         array([1., 2.], dtype=float32)
@@ -137,7 +139,7 @@ class Placing(Family):
 
     @property
     def dtype(self) -> Any:
-        """That of every array, or None if they differ."""
+        """The dtype of every array, or None if they differ."""
         dtypes = [leaf.dtype for leaf in self.values(True, True)]
         return dtypes[0] if dtypes and all(dtype == dtypes[0] for dtype in dtypes) else None
 

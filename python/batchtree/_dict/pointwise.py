@@ -53,7 +53,7 @@ def _scaled(operand: Any, factor: Any) -> Any:
 
 
 class Pointwise(Family):
-    # So that `array + td` is ours to answer.
+    # This makes NumPy leave `array + td` to our operator.
     __array_ufunc__ = None
 
     __add__, __radd__, __iadd__ = _operator("add"), _reflected("add"), _in_place("add")
@@ -223,7 +223,7 @@ def _add_the_table() -> None:
         if arity > 2 or name in ("eq", "ne", "lt", "le", "gt", "ge"):
             continue
         for method_name, method in zip((name, name + "_"), _methods(name, arity), strict=True):
-            # The answer to a question is not stored over the values that it is about.
+            # Predicates such as `isnan` have no form that works in place.
             if method_name not in vars(Pointwise) and not (
                 method_name.startswith("is") and method_name.endswith("_")
             ):

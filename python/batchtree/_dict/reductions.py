@@ -134,7 +134,7 @@ def _cumulative(name: str, noun: str) -> Callable[..., Any]:
 
 
 def _quantiles(level: Any, q: Any, dim: Any, keepdim: bool, interpolation: str) -> Any:
-    """Over one batch dimension, over the features, or for None over all."""
+    """Takes the quantiles over one batch dimension, over the features, or with None over everything."""
     rank, leading = level.batch_dims, np.shape(q)
     sizes, names = list(level.batch_size), list(level.names)
     if dim is None:
@@ -189,7 +189,7 @@ class Reductions(Family):
         return result["all"] if as_one else result
 
     def _joined(self, dim: Any) -> Self:
-        """One array of them all, put end to end along what is to be reduced."""
+        """Joins all the arrays into one entry, end to end along what is to be reduced."""
         parts = []
         for leaf in self.values(True, True):
             whole = self._empty(leaf.shape, None, None).set("all", leaf)
@@ -231,7 +231,7 @@ class Reductions(Family):
         )
 
     def logsumexp(self, dim: Any = None, keepdim: builtins.bool = False, *, out: Any = None) -> Any:
-        """Over batch dimensions, and by default over all of those."""
+        """The log of the sum of exponentials over some batch dimensions, or by default over all."""
         dims = tuple(range(self.batch_dims)) if dim is None else dim
         return self._stored(self._reduced("logsumexp", dims, keepdim, False), out=out)
 
@@ -250,7 +250,7 @@ class Reductions(Family):
         reduce: builtins.bool | None = None,
         key_transform: KeyChange = None,
     ) -> Any:
-        """As `torch.quantile` of each array, with one `dim` and `reduce` as in `sum`.
+        """Takes `torch.quantile` of each array, with one `dim` and `reduce` as in `sum`.
 
         Several quantiles make a first batch dimension.
 

@@ -31,7 +31,7 @@ def _at_least(rank: int) -> Callable[[Regrouping], Any]:
 
 class Regrouping(Family):
     def _joined_entries(self, join: Callable[..., Any], keys: Iterable[Any], dim: int) -> Any:
-        """As the kind of array that they are."""
+        """Joins the entries into the kind of array that they are."""
         entries = [self._entry(key) for key in keys]
         if entries and all(map(_core.is_torch_tensor, entries)):
             return getattr(sys.modules["torch"], join.__name__)(entries, dim)

@@ -21,7 +21,7 @@ class _Padding:
     dim: int
     value: Any
     is_left: bool
-    # For each array's key, the dimension that was padded and its length in each dict.
+    # This holds, for each array's key, the dimension that was padded and its length in each dict.
     lengths: dict[Any, tuple[int, list[int]]] = dataclasses.field(default_factory=dict)
 
     def level(self, levels: list[Any], path: tuple[str, ...]) -> Any:
@@ -31,7 +31,7 @@ class _Padding:
         for name, first in entries[0].items():
             key, parts = normal_key((*path, name)), [each[name] for each in entries if name in each]
             if isinstance(first, _core.TensorDict):
-                # One that only some of them have holds no leaves by now.
+                # A nested dict that only some of the dicts have holds no leaves by now.
                 is_common = len(parts) == len(levels) and all(
                     isinstance(part, _core.TensorDict) for part in parts
                 )
@@ -59,7 +59,7 @@ class _Padding:
         return self._stacked(like, parts, [*[None] * dim, max(lengths)], value)
 
     def _stacked(self, like: Any, parts: list[Any], sizes: list[Any], value: Any) -> Any:
-        """Each part grows to `sizes`, where those are not None."""
+        """Stacks the parts after padding each to `sizes`, where those are not None."""
         rows = []
         for part in parts:
             shape = part.shape[: len(sizes)]

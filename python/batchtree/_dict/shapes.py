@@ -31,7 +31,7 @@ class Shapes(Family):
         return self.batch_size if dim is None else self.batch_size[self._dim(dim)]
 
     def numel(self) -> int:
-        """The elements of the batch size, but at least 1."""
+        """The number of elements in the batch shape, but at least 1."""
         return max(1, math.prod(self.batch_size))
 
     def _along(self, dim: int, index: Any) -> Self:
@@ -69,7 +69,7 @@ class Shapes(Family):
         return self
 
     def gather(self, dim: int, index: Any, out: Any = None, *, inplace: bool = False) -> Any:
-        """As `torch.gather`, over the batch dimensions.
+        """Gathers along a batch dimension, as `torch.gather` does.
 
         >>> TensorDict({"x": [[1, 2], [3, 4]]}, [2, 2]).gather(1, np.array([[1], [0]]))["x"].tolist()
         [[2], [3]]

@@ -18,7 +18,7 @@ Path = tuple[str, ...]
 
 
 def _about(values: NonTensorBase, level: States) -> dict[str, Any]:
-    """Only plain data, which `torch.load` accepts without being told of our classes."""
+    """Describes the values as plain data, which `torch.load` accepts without being told of our classes."""
     is_shared = isinstance(values, NonTensorData)
     return {
         "batch_size": type(level.batch_size)(values.shape),
@@ -66,7 +66,7 @@ class _Reading:
             self.values[path] = from_objects(boxed(values["data"]).reshape(tuple(about["batch_size"])))
         elif "batch_size" in about:
             self.sizes[path] = tuple(about["batch_size"])
-            # The fields of one of tensordict's tensorclasses.
+            # tensordict keeps a tensorclass's fields that are not tensors here.
             self.values |= {(*path, key): NonTensorData(x) for key, x in values.items() if x is not None}
 
     def resize(self, tree: Any) -> None:

@@ -10,7 +10,7 @@ from batchtree._arrays.non_tensor import NonTensorBase, NonTensorData
 
 
 def laid_out(value: Any, batch_size: tuple[int, ...], present: Any = None) -> Any:
-    """`value`, with each tuple in it as a dict of its fields or its positions.
+    """Replaces each tuple in `value` with a dict of its fields or its positions.
 
     A tuple stays if its items have no such rows, or if it is to be written to a leaf of `present`.
     """
@@ -40,5 +40,5 @@ def _has_rows(value: Any, batch_size: tuple[int, ...]) -> bool:
 
 
 def for_rows(tree: Any, index: Any, value: Any) -> Any:
-    """`value` as `tree[index] = value` writes it."""
+    """Lays `value` out as `tree[index] = value` writes it."""
     return laid_out(value, tuple(tree.select()[index].batch_size), tree)

@@ -39,7 +39,7 @@ def is_leaf_nontensor(cls: type) -> bool:
 
 
 def adapt(value: Any, beside_torch: bool) -> Any:
-    """An array, a `dict`, a `TensorDict`, or the value in a wrapper."""
+    """Turns the value into an array, a `dict` or a `TensorDict`, or else wraps it as a non-tensor."""
     if (record := records.as_dict(value)) is not None:
         return record
     if (tree := records.from_foreign(value)) is not None:
@@ -52,7 +52,7 @@ def adapt(value: Any, beside_torch: bool) -> Any:
         try:
             return _core.as_array(value, beside_torch)
         except (_core.DTypeError, ValueError):
-            # Text, objects, or rows of unequal length.
+            # The value holds text, objects, or rows of unequal length.
             pass
     if not isinstance(value, list):
         return NonTensorData(value)
@@ -72,7 +72,7 @@ def _may_be_numbers(value: Any) -> bool:
 
 
 def _stacked(items: list[Any] | tuple[Any, ...]) -> Any:
-    """Dicts, or torch tensors of one shape, joined so that their gradients flow. None for anything else."""
+    """Stacks dicts, or torch tensors of one shape, so that their gradients flow. Anything else gives None."""
     if items and all(isinstance(item, TensorDict) for item in items):
         return stack(items)
     shape, flat = flattened(list(items))

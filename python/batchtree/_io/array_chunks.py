@@ -23,9 +23,9 @@ from batchtree._io.picking import Path, Picking
 from batchtree._io.places import File, Folder
 
 _EPISODE = ("episode",)
-# The field of a source that is one array.
+# This is the field of a source that is one array.
 _LONE = ("data",)
-# What a row whose size varies is taken for.
+# A row whose size varies is taken to have this many bytes.
 _VARYING_BYTES = 256
 
 
@@ -40,7 +40,7 @@ class Stored(NamedTuple):
     offset: int | None = None
     """Where its bytes are in the file, if they are there as NumPy would have them."""
     content: Any = None
-    """For rows whose size varies: "text", "bytes", or the dtype of their items."""
+    """The content of rows whose size varies: "text", "bytes", or the dtype of their items."""
     fault: str | None = None
     """Why it cannot be read, which matters only if it is wanted."""
 
@@ -52,7 +52,7 @@ class Stored(NamedTuple):
 
 
 class Unreadable(NamedTuple):
-    """Stands for an array or a group."""
+    """Stands for an array or a group that cannot be read."""
 
     cause: str
 
@@ -100,18 +100,18 @@ class ArrayChunks(Chunks):
 
     @abc.abstractmethod
     def opened(self, source: int) -> contextlib.AbstractContextManager[Any]:
-        """Its root, which is indexed by a path with slashes."""
+        """Opens a source and gives its root, which is indexed by a path with slashes."""
 
     @abc.abstractmethod
     def children(self, node: Any) -> Mapping[str, Any] | None:
-        """None for an array."""
+        """Gives a group's members by name, or None for an array."""
 
     @abc.abstractmethod
     def described(self, array: Any, path: Path) -> Stored | None:
-        """None for what has no rows, such as a single number."""
+        """Describes an array, or gives None for what has no rows, such as a single number."""
 
     def mapped(self, source: int) -> Any:
-        """The bytes of a local file."""
+        """Maps the bytes of a local file."""
         return None
 
     @contextlib.contextmanager
@@ -209,7 +209,7 @@ class ArrayChunks(Chunks):
 
     @functools.cached_property
     def _listing(self) -> list[tuple[_Group, int, Chunk]]:
-        """Each chunk's group and first row."""
+        """Lists each chunk after its group and its first row."""
         lengths = [self._length_of(group) for group in self._groups]
         row_bytes = max(sum(self._groups[0].arrays[path].row_bytes for path in self._paths), 1)
         wanted = self._options.chunk_bytes(sum(lengths) * row_bytes)
@@ -251,7 +251,7 @@ class ArrayChunks(Chunks):
         return self._rows(self._groups[0], slice(0, 0), [0], ())
 
     def fields_apart(self) -> Iterator[tuple[Path, tuple[int, ...], Any]]:
-        """Each array's key and shape, and its field without rows or the reason why it has none."""
+        """Yields each array's key and shape, and its field without rows or the reason why it has none."""
         for path in self._paths:
             stored = self._groups[0].arrays[path]
             shape = (sum(group.arrays[path].shape[0] for group in self._groups), *stored.shape[1:])
@@ -301,7 +301,7 @@ class ArrayChunks(Chunks):
 
 
 def _rows_in_chunk(arrays: list[Stored], row_bytes: int, wanted: int, cache_bytes: int | None) -> int:
-    """A multiple of what the widest array decodes together, and enough that the others waste little."""
+    """Chooses a multiple of the widest array's block of rows, so large that the others waste little."""
     widest = max(arrays, key=lambda stored: stored.row_bytes)
     together = [min(stored.rows_together, stored.shape[0]) for stored in arrays]
     wasted = sum(
@@ -342,7 +342,7 @@ def _as_field(values: Any, content: Any) -> Any:
 
 
 def content_of(dtype: np.dtype[Any]) -> Any:
-    """A `Stored.content`. h5py notes in a dtype what its objects are."""
+    """Finds a dtype's `Stored.content`. h5py notes in a dtype what its objects are."""
     notes: Mapping[str, Any] = dtype.base.metadata or {}
     if dtype.base.kind in "UT" or notes.get("vlen") is str or notes.get("h5py_encoding") == "utf-8":
         return "text"
@@ -352,7 +352,7 @@ def content_of(dtype: np.dtype[Any]) -> Any:
 
 
 def _numbered_groups(paths: list[Path]) -> str | None:
-    """A pattern for the most groups whose names differ only in a number at their end."""
+    """Suggests a pattern for the most groups whose names differ only in a number at their end."""
     groups = {"/".join(path[:depth]) for path in paths for depth in range(1, len(path))}
     stems = collections.Counter(group.rstrip("0123456789") for group in sorted(groups) if group[-1].isdigit())
     return next((f"{stem}*" for stem, count in stems.most_common(1) if count > 1), None)
@@ -364,7 +364,7 @@ def _advice(paths: list[Path]) -> str:
 
 
 def by_number(name: str) -> list[Any]:
-    """So that demo_2 comes before demo_10."""
+    """Gives a key for sorting under which demo_2 comes before demo_10."""
     return [(len(part), part) if i % 2 else part for i, part in enumerate(re.split("0*([0-9]+)", name))]
 
 

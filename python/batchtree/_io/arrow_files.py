@@ -1,4 +1,4 @@
-"""Arrow's files and streams, whose chunks are record batches. Those that can be are mapped."""
+"""Arrow's files and streams, whose chunks are record batches. Local, uncompressed batches are mapped."""
 
 from __future__ import annotations
 
@@ -37,14 +37,17 @@ class _Stored:
         self.mapped = None if file.path is None else file.read()
 
     def batches(self, pieces: range, columns: Sequence[int]) -> Any:
-        """A table with at least the columns of these numbers."""
+        """Reads a table with at least the columns of these numbers."""
         raise NotImplementedError
 
     def sound_columns(self, piece: int) -> Container[str]:
         return ()
 
     def noted(self, work_out: Any) -> Any:
-        """What listing has found, which for a remote file takes a request for each batch."""
+        """Gives what `work_out` finds.
+
+        That is kept for a remote file, where it takes a request for each batch.
+        """
         if self.mapped is not None:
             return work_out()
         return json.loads(bytes(self.file.note("Arrow batches", lambda: json.dumps(work_out()).encode())))
@@ -201,7 +204,7 @@ class ArrowChunks(TableChunks):
         return chunks
 
     def _shares(self, number: int, stored: _Stored, nbytes: int) -> tuple[float, float]:
-        """How much of a batch the fields map, and how much they take beside that."""
+        """Measures how much of a batch the fields map, and how much they take beside that."""
         sizes = [0, 0]
         for field in self.read(number).values(True, True):
             is_ragged = isinstance(field, _core.Ragged)
@@ -212,7 +215,7 @@ class ArrowChunks(TableChunks):
 
 
 def _arrays_in(kind: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], bool]]:
-    """Depth first, the struct's field that each array is in, and whether a header counts all its nulls."""
+    """Yields each array's field of a struct, depth first, and whether a header counts all its nulls."""
     kind, types = getattr(kind, "storage_type", kind), arrow().types
     yield path, not (types.is_dictionary(kind) or types.is_null(kind))
     for child in map(kind.field, range(kind.num_fields)):

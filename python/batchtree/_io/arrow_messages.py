@@ -17,9 +17,9 @@ class Message(NamedTuple):
     end: int
     rows: int = 0
     is_compressed: bool = False
-    # The numbers of the arrays that have nulls, counted depth first.
+    # These are the numbers of the arrays that have nulls, counted depth first.
     with_nulls: Sequence[int] = ()
-    # Which dictionary it is, and whether it adds to it.
+    # A dictionary's message says which one it is, and whether it adds to that one.
     dictionary: int = 0
     is_delta: bool = False
 
@@ -39,7 +39,7 @@ class _Table:
         return value
 
     def offset(self, field: int) -> int:
-        """0 if the field is absent."""
+        """Gives the field's offset in the table, or 0 if it is absent."""
         entry = 4 + 2 * field
         return self._read("<H", self._fields + entry) if entry < self._read("<H", self._fields) else 0
 
@@ -47,7 +47,7 @@ class _Table:
         return self._read(layout, self._start + offset) if (offset := self.offset(field)) else 0
 
     def second_of_pairs(self, field: int) -> list[int]:
-        """From a vector of structs of two int64."""
+        """Reads the second number of each pair in a vector of pairs of int64."""
         if not self.offset(field):
             return []
         vector = self._start + self.offset(field) + self.number(field, "<I")

@@ -106,7 +106,7 @@ class ChunkedDataset(ShardedDataset):
 
     def __getstate__(self) -> tuple[int, dict[str, Any]]:
         state = {name: value for name, value in vars(self).items() if name not in ("_native", "_rows")}
-        # So that each worker need not read the columns to find their vocabularies.
+        # The pickle carries the vocabularies, so that each worker need not read the columns to find them.
         state["_options"] = self._options | {"codes": self.categories or None}
         return PICKLE_VERSION, state
 
@@ -130,7 +130,7 @@ class _Rows:
         sizes = [(os.path.basename(file.relative), file.size) for file in chunks.files]
         self.checksum = zlib.crc32(ascii((self._length, sizes)).encode())
         self.flags: dict[Any, Any] = {}
-        # What indexing has given, and what it has had to decode a second time for that.
+        # These count the rows that indexing has given, and the rows that it has decoded again to do so.
         self._given = self._again = 0
         self._has_warned = False
 
@@ -184,7 +184,7 @@ class _Reads:
 
 
 def _absolute(source: Any) -> Any:
-    """A worker may have another working directory."""
+    """Makes the source's paths absolute, since a worker may have another working directory."""
     if isinstance(source, list | tuple):
         return [_absolute(each) for each in source]
     if source is None or is_url(source) or os.fsdecode(source).startswith("file://"):

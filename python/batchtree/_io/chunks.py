@@ -26,7 +26,7 @@ class Options(NamedTuple):
     cache_bytes: int | None = None
 
     def chunk_bytes(self, total: int) -> int:
-        """A good size where the format has a choice: many fit the cache, and each rank has several."""
+        """Chooses a chunk's size, so that many fit the cache and each rank has several."""
         most = 4 << 20 if self.cache_bytes is None else min(4 << 20, self.cache_bytes // 48)
         return max(min(most, total // 256), 1 << 14)
 
@@ -52,10 +52,10 @@ class Chunks(abc.ABC):
 
     kind: str
     files: Sequence[File] = ()
-    # Those of the `Options` that it can follow.
+    # These are the names of the `Options` that the format can follow.
     takes: tuple[str, ...] = ("columns",)
     metadata: Mapping[str, str] = {}
-    # Tells a loader's state from one of other files, or of these in another order.
+    # This tells a loader's state from one of other files, or of these in another order.
     files_hash = 0
 
     @property
@@ -64,11 +64,11 @@ class Chunks(abc.ABC):
 
     @abc.abstractmethod
     def read(self, number: int) -> TensorDict:
-        """All the rows of a chunk. Several threads call it at once, and so do forked children."""
+        """Reads all the rows of a chunk. Several threads call it at once, and so do forked children."""
 
     @abc.abstractmethod
     def no_rows(self) -> TensorDict:
-        """The fields of every chunk."""
+        """Gives the fields that every chunk has, with no rows."""
 
     @abc.abstractmethod
     def name(self, number: int) -> str:
@@ -83,31 +83,31 @@ class Chunks(abc.ABC):
         return {}
 
     def view(self, framework: str | None) -> _core.DataView | None:
-        """The rows, if the engine can read them where they lie, with no cache."""
+        """Gives a view of the rows if the engine can read them where they lie, with no cache."""
         return None
 
     def warn(self) -> None:  # noqa: B027
         """Says what the user should know of the fields, once."""
 
     def field(self, number: int, key: Any) -> TensorDict:
-        """A chunk with only the entry at `key`."""
+        """Reads a chunk with only the entry at `key`."""
         rows: TensorDict = self.read(number).select(key)
         return rows
 
     def whole(self, dict_type: type[TensorDict], framework: str | None, *, maps: bool) -> Any:
-        """What `load` gives. Unless it `maps`, that is no view of a file."""
+        """Reads all the rows for `load`. Unless it `maps`, the result is no view of a file."""
         if (view := self.view(framework)) is not None:
             return _core.gather_rows(view, range(self.length), dict_type, framework)
         return as_wanted(self.joined(self.read, self.no_rows()), dict_type, framework)
 
     def joined(self, read: Any, none: TensorDict) -> TensorDict:
-        """`read(number)` of every chunk, in new memory."""
+        """Joins `read(number)` of every chunk in new memory."""
         parts = map_concurrently(read, range(len(self.chunks)), max(_core.get_num_threads(), 4))
         rows: TensorDict = cat([none, *parts])
         return rows
 
     def native_rows(self, number: int | None) -> Any:
-        """What the engine calls, with None for `no_rows`."""
+        """Reads a chunk for the engine, which asks for `no_rows` with None."""
         return self.no_rows() if number is None else self.read(number)
 
 
@@ -120,7 +120,7 @@ def as_wanted(rows: Any, dict_type: type[TensorDict], framework: str | None) -> 
 
 
 def grouped(items: Iterable[Item], sizes: Iterable[int], most: int) -> Iterator[list[Item]]:
-    """Neighbours that together have at most `most`, and the larger ones alone."""
+    """Groups neighbours whose sizes come to at most `most`. A larger item is a group by itself."""
     group: list[Item] = []
     total = 0
     for item, size in zip(items, sizes, strict=True):

@@ -19,14 +19,17 @@ from batchtree._io.csv_survey import Survey, decided, doubt_about, is_serial_dat
 from batchtree._io.csv_values import Reading
 
 _ENDINGS = tuple(f"{name}{more}" for name in (".csv", ".tsv", ".tab") for more in ("", ".gz"))
-# No row can be longer.
+# No row can be longer than a block.
 _BLOCK_BYTES = 8 << 20
 _HEAD_BYTES = 1 << 20
 _BY_PANDAS = "bt.from_table(pandas.read_csv(path, {}))"
 
 
 def is_csv(path: str, kind: str) -> bool:
-    """`kind` is the engine's. Under another name, a file must plainly be rows of several cells."""
+    """Whether a file of the engine's `kind` is CSV.
+
+    Without such an ending, it must plainly be rows of cells.
+    """
     if kind not in ("unknown", "gzip") or not os.path.isfile(path):
         return False
     if path.lower().endswith(_ENDINGS):
@@ -47,14 +50,14 @@ def _decoded_head(head: bytes) -> str:
 
 
 class CsvReader:
-    """Goes through the file once as it is made."""
+    """Reads a CSV file. Its constructor goes through the file once to find the columns' types."""
 
     def __init__(self, buffer: Any, *, keeps_rows: bool) -> None:
         """With `keeps_rows` the file is parsed only that once."""
         self._buffer = buffer
         self._is_gzip = buffer[:2].to_pybytes() == b"\x1f\x8b"
         self._kept: list[Any] | None = None
-        # What the user should know, by the column that it is about, or by None.
+        # The warnings are kept under their column's name, or under None if they are about the file.
         self.warnings: dict[str | None, str] = {}
         with self._decoding():
             encoding = json.detect_encoding(self._stream().read(4))
@@ -73,7 +76,7 @@ class CsvReader:
         return arrow().input_stream(self._buffer, "gzip" if self._is_gzip else None)
 
     def _rows(self, *, strict: bool = False) -> Iterator[Row]:
-        """Through Python's reader, which is slower, but counts lines and can be strict."""
+        """Yields the rows through Python's reader, which is slower, but counts lines and can be strict."""
         lines = io.TextIOWrapper(self._stream(), "utf-8-sig", newline="")
         with csv_layout.long_cells():
             yield from csv_layout.rows_in(
@@ -120,7 +123,7 @@ class CsvReader:
             ) from None
 
     def _strings(self) -> Iterator[Any]:
-        """Batches of the cells as they are, with a null for an empty one."""
+        """Yields batches of the cells as they are, with a null for an empty one."""
         if self._kept is not None:
             yield from self._kept
             return
@@ -163,7 +166,10 @@ class CsvReader:
             ) from None
 
     def _without_blank_rows(self, batch: Any) -> Any:
-        """Nor with the header again, as in files that were joined. With one column, `""` is a null."""
+        """Drops blank rows, and the repeated headers of files that were joined.
+
+        With one column, `""` is a null.
+        """
         compute, header = arrow("compute"), self._layout.header
         if batch.num_columns == 1:
             return batch.filter(compute.invert(compute.ascii_is_space(batch.column(0)).fill_null(False)))
@@ -201,7 +207,7 @@ class CsvReader:
             self._check_quotes()
         self._kept = kept if keeps_rows else None
         self._columns: dict[str, tuple[int, Reading | None]] = {}
-        # Why each ambiguous column has no values.
+        # This says why each ambiguous column has no values.
         self.refusals: dict[str, str] = {}
         fields: list[Any] = []
         for place, survey in enumerate(surveys):

@@ -16,7 +16,7 @@ from batchtree._io.csv_values import NULL_WORDS
 
 # On a tie the first wins, since a comma is the likeliest of them to be part of a value.
 _SEPARATORS = "\t;|,"
-# Stands for the separator of a file with one column.
+# This stands for the separator of a file with one column.
 NO_SEPARATOR = "\x1f"
 _SAMPLE_ROWS = 200
 _MOST_TITLE_ROWS = 30
@@ -26,7 +26,7 @@ class Layout(NamedTuple):
     separator: str
     has_quotes: bool
     skipped_lines: int
-    """Those before the first row of values."""
+    """The number of lines before the first row of values."""
     header: list[str] | None
     width: int
     is_padded: bool
@@ -38,7 +38,7 @@ class Layout(NamedTuple):
 class Row(NamedTuple):
     start: int
     end: int
-    """The number of lines before it, and of those up to its end."""
+    """`start` counts the lines before the row, and `end` those up to its end."""
     cells: list[str]
 
     @property
@@ -56,7 +56,7 @@ def long_cells() -> Iterator[None]:
 
 
 def rows_in(lines: Iterable[str], separator: str, has_quotes: bool, *, strict: bool = False) -> Iterator[Row]:
-    """With `strict` a quote out of place is an error."""
+    """Parses the lines into rows. With `strict`, a quote out of place is an error."""
     quoting: Any = csv.QUOTE_MINIMAL if has_quotes else csv.QUOTE_NONE
     reader, start = csv.reader(lines, delimiter=separator, quoting=quoting, strict=strict), 0
     try:
@@ -79,7 +79,7 @@ def layout_of(head: str, *, is_whole: bool, has_quotes: bool = True) -> Layout:
         raise _core.FileFormatError(f"it is not CSV, and begins {head[:40]!r}")
     lines = io.StringIO(head, newline="").readlines()
     lines = lines if is_whole or len(lines) == 1 else lines[:-1]
-    # Excel's way of naming the separator.
+    # Excel names the separator in such a first line.
     named = re.fullmatch(r'"?sep=([!#-~\t])"?[,;\t]*\s*', lines[0], re.IGNORECASE)
 
     def sample(separator: str) -> list[Row]:
@@ -113,7 +113,7 @@ def layout_of(head: str, *, is_whole: bool, has_quotes: bool = True) -> Layout:
 
 
 def _width(rows: list[Row]) -> tuple[int, int]:
-    """The usual number of cells, if that is more than one, and how many rows have it."""
+    """Gives the usual number of cells, if that is more than one, and how many rows have it."""
     counts = collections.Counter(len(row.cells) for row in reversed(rows) if len(row.cells) > 1)
     width, count = max(counts.items(), key=lambda pair: pair[1], default=(1, 0))
     if count == 1 and len(rows) > 1:
@@ -123,7 +123,7 @@ def _width(rows: list[Row]) -> tuple[int, int]:
 
 
 def _is_one_column_with_commas(rows: list[Row], separator: str) -> bool:
-    """Numbers with decimal commas, under one name."""
+    """Whether the rows are numbers with decimal commas under one name."""
     is_number = re.compile(r"[+-]?[\d.]+(,\d+)?").fullmatch
     return (
         separator == "," and len(rows[0].cells) == 1 and all(is_number(",".join(r.cells)) for r in rows[1:])
@@ -140,7 +140,7 @@ def _sort(cell: str) -> str:
 
 
 def _sorts(row: Row, below: list[Row]) -> set[tuple[str, str]]:
-    """What each of its cells is, with what most of those below it are."""
+    """Pairs the sort of each of the row's cells with the usual sort of the cells below it."""
     pairs = set()
     for place in row.filled:
         under = (_sort(other.cells[place]) for other in below[:20] if place < len(other.cells))
@@ -167,7 +167,7 @@ def _holds_values(row: Row, below: list[Row]) -> bool:
 
 
 def _first_row(rows: list[Row], width: int) -> int:
-    """The place of the table's first row, after any title, comments or notes."""
+    """Finds the place of the table's first row, after any title, comments or notes."""
     full = [row for row in rows if len(row.cells) == width]
     used = len({place for row in full for place in row.filled})
 
@@ -190,7 +190,7 @@ def _first_row(rows: list[Row], width: int) -> int:
         if is_apart and len(before.cells) < width == len(row.cells) and first + 1 == place:
             return place
     if first and used == 2 and len(rows[first - 1].cells) == 1 and rows[first].start == rows[first - 1].end:
-        # It may as well be the name of one column, whose values have the separator in them.
+        # The line above may be no title but the name of one column, whose values hold the separator.
         is_comment = rows[first - 1].cells[0].startswith("#")
         return first if is_comment or _is_surely_header(rows[first], rows[first + 1 :]) else first - 1
     return first

@@ -11,7 +11,7 @@ from batchtree._arrays.arrow_nesting import arrow
 from batchtree._io.csv_values import SIGN, Reading, all_readings, cast_strings, cleaned
 
 _BYTE = r"(25[0-5]|2[0-4]\d|1?\d?\d)"
-# What else numbers with a decimal comma, or with points between thousands, may be.
+# Numbers with a decimal comma, or with points between thousands, may really be one of these.
 _LOOKALIKES = {
     "list": r"(0|[1-9]\d*)(,(0|[1-9]\d*))?",
     "address": rf"{_BYTE}(\.{_BYTE}){{3}}",
@@ -26,16 +26,17 @@ class Survey:
     def __init__(self) -> None:
         self.fitting = dict(all_readings())
         self.has_values = False
-        # A value that two conventions read differently.
+        # This is a value that two conventions read differently.
         self.disputed: str | None = None
         self.sample: list[str] = []
-        # Some strings of the batch that left it no reading but text.
+        # These are the strings of the batch that ruled out the last reading.
         self.last_batch: Any = None
-        # An integer with a leading zero, and those of the `_LOOKALIKES` that every value fits.
+        # These are an integer with a leading zero, the `_LOOKALIKES` that fit every value, and a value with a
+        # mark.
         self.padded: str | None = None
         self.lookalikes = set(_LOOKALIKES)
         self.marked: str | None = None
-        # An integer that float64 cannot hold.
+        # This is an integer that float64 cannot hold.
         self.inexact: str | None = None
         self._needs_cleaning = False
 
@@ -84,7 +85,7 @@ class Survey:
             self.marked = marked[0].as_py()
 
     def _fits_plainly(self, strings: Any) -> bool:
-        """Whether they are numbers as programs write them, which rule out nothing that is left."""
+        """Whether the strings are numbers as programs write them, which rule out nothing that is left."""
         kind = {("", "int"): "int64", (".", "float64"): "float64"}.get(next(iter(self.fitting)))
         if not self.has_values or kind is None or (kind == "float64" and len(self.fitting) > 1):
             return False
@@ -128,7 +129,7 @@ class Survey:
         return (lambda strings: read(cleaned(strings))) if self._needs_cleaning else read
 
     def odd_value(self) -> str | None:
-        """If it is text only for a few of its values, one of those."""
+        """Gives one of the odd values of a column that is text only because of a few."""
         if self.last_batch is None:
             return None
         values = cleaned(self.last_batch).drop_null()
@@ -145,7 +146,10 @@ class Survey:
 
     @staticmethod
     def _first_misfit(values: list[str]) -> str | None:
-        """The value at which a beginning of them no longer has a reading. None for such as phone numbers."""
+        """Finds the first value that leaves no reading.
+
+        Values such as phone numbers, which never fit, give None.
+        """
 
         def fits(count: int) -> bool:
             survey = Survey()
@@ -177,7 +181,7 @@ def doubt_about(survey: Survey, surveys: list[Survey], separator: str) -> Doubt 
     if separator not in ",\t|" or any(each.conventions == [","] and not each.lookalikes for each in surveys):
         return None
     if separator == "," and any(each.conventions == ["."] for each in surveys):
-        # Beside decimal points it is plainly text.
+        # Beside columns with decimal points, this one is plainly text.
         return None
     if "list" in survey.lookalikes:
         return Doubt(survey.marked, "may be a list, or have a decimal comma", separator == ",")
@@ -195,7 +199,10 @@ def is_serial_date(name: str, survey: Survey) -> bool:
 
 
 def decided(survey: Survey, surveys: list[Survey], separator: str) -> Reading | str | None:
-    """The column's reading, None for text, or why it is ambiguous. The others show the file's conventions."""
+    """Gives the column's reading, None for text, or why it is ambiguous.
+
+    Other columns show the file's conventions.
+    """
     own = survey.conventions
     if not survey.has_values:
         return lambda strings: arrow().nulls(len(strings), arrow().float64())

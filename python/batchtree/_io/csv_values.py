@@ -19,12 +19,12 @@ NULL_WORDS = frozenset(
 _SPACES = " \t\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 _GROUPING = f"{_SPACES}\N{THIN SPACE}'\N{RIGHT SINGLE QUOTATION MARK}"
 SIGN = "[+\\-\N{MINUS SIGN}]?"
-# English whatever the locale, unlike `calendar.month_name`.
+# These names are English whatever the locale, unlike `calendar.month_name`.
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _CLOCK = r"(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,6}))?)?\s*(?:([ap])\.?m\.?)?"
 
-# Takes strings, and raises `ValueError` unless it can read them all.
+# A reading takes strings, and raises `ValueError` unless it can read them all.
 Reading = Callable[[Any], Any]
 
 
@@ -42,7 +42,7 @@ def cast_strings(strings: Any, kind: Any) -> Any:
 
 
 def _numbers(strings: Any, decimal: str, kind: str) -> Any:
-    """With that decimal mark, and the other one or spaces between thousands."""
+    """Reads numbers with that decimal mark, and with the other mark or spaces between thousands."""
     if decimal == "." or kind == "int64":
         with contextlib.suppress(ValueError):
             return cast_strings(strings, kind)
@@ -84,8 +84,10 @@ def _clock(text: str) -> datetime.time:
 
 @functools.lru_cache(1 << 12)
 def _day(text: str, order: str) -> datetime.date:
-    """`order` is that of the numbers, as in "dmy". A month's name may stand anywhere. "y" alone takes any two
-    digits as the year."""
+    """Reads a date whose numbers come in `order`, such as "dmy".
+
+    A month's name may stand anywhere, and the order "y" takes any two digits as the year.
+    """
     if found := re.fullmatch(r"(\d{1,4})([-/.]) ?(\d\d?)\2 ?(\d{1,4})\.?", text):
         parts = [found[1], found[3], found[4]]
         if order == "y" and len(parts[2]) == 2 and (found[2] != "." or len(text) == 8) and len(parts[0]) < 3:
@@ -111,7 +113,7 @@ def _day(text: str, order: str) -> datetime.date:
 
 
 def _starts(word: str, names: Any) -> int:
-    """The number, from 1, of the name that it is or abbreviates, or 0."""
+    """Gives the number, from 1, of the name that the word is or abbreviates, or else 0."""
     return next((n for n, name in enumerate(names, 1) if len(word) > 2 and name.startswith(word)), 0)
 
 
@@ -127,11 +129,11 @@ def _whole_seconds(times: Any) -> Any:
 
 @functools.cache
 def all_readings() -> dict[tuple[str, str], Reading]:
-    """By convention and type. Of those that fit a column, the first is taken."""
+    """Lists the readings by convention and type. Of those that fit a column, the first is taken."""
     pa, partial = arrow(), functools.partial
     readings: dict[tuple[str, str], Reading] = {
         ("", "int"): _integers,
-        # Too long for int64, and floats would round them.
+        # These integers stay text, since they are too long for int64 and floats would round them.
         ("", "digits"): partial(_matching, pattern=rf"{SIGN}\d+"),
         ("", "bool"): _booleans,
         ("iso", "day"): partial(cast_strings, kind=pa.date32()),

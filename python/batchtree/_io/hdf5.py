@@ -24,7 +24,7 @@ class Hdf5Chunks(ArrayChunks):
         self.files = files
         # One mapping serves all the chunks of a file, since a process may have only so many.
         self._mapped: dict[int, Any] = {}
-        # The other files that an array's values are in, with their versions.
+        # These are the other files that an array's values are in, with their versions.
         self._behind: dict[tuple[int, Path], dict[str, str | None]] = {}
         super().__init__(files, options)
 
@@ -76,7 +76,8 @@ class Hdf5Chunks(ArrayChunks):
     def _offset(self, array: Any, path: Path) -> int | None:
         if array.chunks or array.dtype.kind not in "biufc" or array.size == 0 or array.external:
             return None
-        # Its type must need no conversion, and it must be written, and in this file and not behind a link.
+        # The bytes can be used directly only if they need no conversion, are all written, and lie in this
+        # file.
         is_plain = array.id.get_type() == self._h5py.h5t.py_create(array.dtype, logical=True)
         is_here = array.id.fileno == self._file_number and not array.is_virtual
         offset: int | None = array.id.get_offset()

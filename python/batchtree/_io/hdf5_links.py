@@ -8,7 +8,7 @@ from typing import Any
 
 from batchtree._io.array_chunks import Unreadable
 
-# As many as HDF5 follows.
+# HDF5 itself follows no more links than this.
 _MOST_LINKS = 16
 ONLY_LOCAL = "which can be read only from a file on this machine"
 
@@ -37,7 +37,7 @@ class Members(Mapping[str, Any]):
             return Unreadable(f"is a link to {_target(link)}, which cannot be opened")
 
     def _external(self, group: Any, path: str, depth: int) -> Any:
-        """The first link to another file on the way, which may lead through soft links."""
+        """Finds the first link to another file on the way, which may lead through soft links."""
         node = group.file if path.startswith("/") else group
         for name in (part for part in path.split("/") if part not in ("", ".")):
             if not isinstance(node, self._h5py.Group) or depth > _MOST_LINKS:
@@ -59,7 +59,10 @@ def _target(link: Any) -> str:
 
 
 def files_behind(h5py: Any, array: Any, depth: int = 0) -> Iterator[str]:
-    """The paths of the files with a local array's values. Raises `LookupError` if a source is missing."""
+    """Yields the paths of the files with a local array's values.
+
+    It raises `LookupError` if one is missing.
+    """
     own = os.path.abspath(array.file.filename)
     yield own
     if not array.is_virtual:
@@ -86,7 +89,7 @@ def files_behind(h5py: Any, array: Any, depth: int = 0) -> Iterator[str]:
 
 
 def _source_path(name: str, folder: str) -> str:
-    """Where HDF5 looks, in its order."""
+    """Looks for a virtual dataset's source in the places where HDF5 does, in the same order."""
     prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", folder).split(":")
     first, last = ([name], os.path.basename(name)) if os.path.isabs(name) else ([], name)
     paths = [*first, *(os.path.join(each, last) for each in (*filter(None, prefixes), folder, ""))]

@@ -99,7 +99,7 @@ def open_as(
 
 
 def _holds_shards(source: Any) -> bool:
-    """Or a folder that is best explained as shards that are broken."""
+    """Whether the source is a folder of shards, or is best explained as one whose shards are broken."""
     if not opening.is_plain_path(source):
         return False
     path = expanded(source, "open_dataset")

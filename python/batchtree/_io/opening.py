@@ -47,7 +47,7 @@ _CODECS = tuple(
 FORMATS = {
     "dataset": Format(_shards, signs=("manifest.json",)),
     "Zarr": Format(ZarrChunks, (".zarr.zip",), signs=("zarr.json", ".zgroup", ".zarray")),
-    # It begins with a name, which may be any of the signatures that follow.
+    # A tar begins with a name, which may be any of the signatures that follow.
     "tar": Format(TarChunks, (".tar", ".tar.gz", ".tgz"), ((257, b"ustar"),)),
     "Parquet": Format(ParquetChunks, (".parquet", ".parq", ".pq", ".pqt", *_CODECS), ((0, b"PAR1"),)),
     "Arrow": Format(
@@ -56,17 +56,17 @@ FORMATS = {
     "HDF5": Format(Hdf5Chunks, (".h5", ".hdf5", ".hdf", ".he5"), ((0, _HDF5), (512, _HDF5))),
 }
 _HEAD_BYTES = 520
-# Folders whose files are a table only by a log, which says that some of their rows are deleted.
+# These names mark a folder whose log says that some rows of its files are deleted.
 _LOGGED = {"_delta_log/": "Delta Lake", ".hoodie/": "Hudi", "metadata/version-hint.text": "Iceberg"}
 
 
 def listed(source: Any, store: Store, options: Options, operation: str = "open_dataset") -> Chunks | None:
-    """None if the source is in none of the formats."""
+    """Lists the source's chunks, or gives None if it is in none of the formats."""
     return chunks_of(found(source, store, operation), options, operation)
 
 
 def found(source: Any, store: Store, operation: str) -> list[File | Folder]:
-    """What the source names. What a wildcard has caught beside the data is left out."""
+    """Finds what the source names, and leaves out what a wildcard has caught beside the data."""
     places = store.find(source, operation)
     if isinstance(source, list | tuple) or len(places) == 1 or not glob.has_magic(os.fsdecode(source)):
         return places
@@ -87,7 +87,7 @@ def _in_order(places: Sequence[File | Folder]) -> list[File | Folder]:
 
 
 def _hash_of(places: Sequence[File | Folder]) -> int:
-    """Of their sizes and of as much of their names as tells them apart, so that a copy has the same."""
+    """Hashes the files' sizes and only the ends of their paths, so that a copy has the same hash."""
     paths = [tuple(parts_of(place)) for place in places]
     count, depth = len(set(paths)), 1
     while len({path[-depth:] for path in paths}) < count:
@@ -123,7 +123,7 @@ def chunks_of(places: Sequence[File | Folder], options: Options, operation: str)
 
 
 def is_plain_path(source: Any) -> bool:
-    """Whether it can only stand for one thing on this machine, which may be missing."""
+    """Whether the source can only stand for one thing on this machine, which may be missing."""
     if isinstance(source, list | tuple) or is_url(source):
         return False
     if not isinstance(source, str | bytes | os.PathLike):
@@ -133,7 +133,7 @@ def is_plain_path(source: Any) -> bool:
 
 
 def is_for_the_engine(source: Any, operation: str) -> bool:
-    """Whether it is one local path whose kind the engine knows, or of which it can best say what is wrong."""
+    """Whether the source is one local path that the engine can read, or can best say why it cannot."""
     if not is_plain_path(source):
         return False
     path = expanded(source, operation)
@@ -145,7 +145,7 @@ def is_for_the_engine(source: Any, operation: str) -> bool:
 
 
 def has_only_shards(folder: str) -> bool:
-    """Or nothing, so that what is wrong with it is its manifest."""
+    """Whether the folder holds nothing but shards and a manifest, so that any fault lies in the manifest."""
     names = (name for name in os.listdir(folder) if not name.startswith(".") or name in FORMATS["Zarr"].signs)
     return all(name.endswith((".safetensors", "manifest.json")) for name in names)
 
@@ -174,19 +174,22 @@ def _members(folder: Folder) -> list[tuple[str | None, File | Folder]]:
 
 
 def _is_sign(file: File | None) -> bool:
-    """Other programs leave a manifest.json too."""
+    """Whether the file marks its folder's format.
+
+    A manifest.json must be ours, since other programs write one.
+    """
     return file is not None and (
         file.relative != "manifest.json" or b"batchtree-dataset" in file.peek(0, 100)
     )
 
 
 def _is_hidden(name: str) -> bool:
-    """By the rule of Spark and Hadoop."""
+    """Whether Spark and Hadoop would take the name for a hidden one."""
     return name.startswith(".") or (name.startswith("_") and "=" not in name) or name.endswith("_$folder$")
 
 
 def _data_among(files: Sequence[File]) -> dict[File, str]:
-    """Those with a format's ending, and those without any that have its signature, as Hive's have."""
+    """Picks the files with a format's ending, or with no ending but its signature, as Hive's have."""
     by_name = {file: _format_by_name(file) for file in files}
     # Among files that are known by their names one that is not is a stray, such as a copy that is under way.
     is_named = any(by_name.values())
@@ -201,7 +204,10 @@ def _data_among(files: Sequence[File]) -> dict[File, str]:
 
 
 def _warn_of_data(strays: Sequence[File], kinds: dict[File, str | None]) -> None:
-    """It looks into a few with each ending, since there may be a million pictures beside a table."""
+    """Warns of data among the strays.
+
+    Only a few of each ending are read, since there may be a million pictures.
+    """
     by_ending = collections.defaultdict(list)
     for file in strays:
         by_ending[file.suffix].append(file)
@@ -224,7 +230,10 @@ def _warn_of_data(strays: Sequence[File], kinds: dict[File, str | None]) -> None
 
 
 def _format_of(file: File, is_alone: bool) -> str | None:
-    """Looking into each of many files would take a request for each."""
+    """Finds a file's format.
+
+    Among many files the name decides first, since reading each would take a request.
+    """
     ways = (_format_by_content, _format_by_name) if is_alone else (_format_by_name, _format_by_content)
     return ways[0](file) or ways[1](file)
 
@@ -243,7 +252,7 @@ def _format_by_content(file: File) -> str | None:
 
 
 def _saved_by_datasets(folder: Folder) -> list[File]:
-    """The files that `save_to_disk` lists. Those of `map` and `filter` may lie beside them."""
+    """Gives the files that `save_to_disk` lists. Those of `map` and `filter` may lie beside them."""
     if splits := _entry_in(folder.file("dataset_dict.json"), "splits"):
         first = f"{folder.name.rstrip('/')}/{splits[0]}"
         raise _core.ArgumentError(f"{folder.name!r} holds the splits {splits}; open one, as {first!r}")
@@ -260,7 +269,7 @@ def _saved_by_datasets(folder: Folder) -> list[File]:
 
 
 def _entry_in(file: File | None, key: str) -> list[Any]:
-    """Empty unless the file is JSON with such a list, since it may be another program's."""
+    """Gives the list under `key` in a JSON file, or an empty one, since the file may be another program's."""
     content = b"" if file is None or file.size > 64 << 20 else file.peek(0, file.size)
     try:
         entry = json.loads(content)[key]

@@ -103,7 +103,7 @@ def _row_groups(opened: Any, groups: range, columns: list[str]) -> Any:
 
 
 def _footer(file: File) -> tuple[Any, Any]:
-    """The metadata and the schema. Arrow's own reader would fetch 64 KiB of each file to find them."""
+    """Reads the metadata and the schema. Arrow's own reader would fetch 64 KiB of each file to find them."""
 
     def fetch() -> bytes:
         tail = file.peek(max(file.size - 8, 0), file.size)
@@ -131,7 +131,7 @@ def _footer(file: File) -> tuple[Any, Any]:
 
 
 def _leaves(footer: Any, columns: Sequence[str]) -> list[int]:
-    """The numbers of the stored columns that these names stand for."""
+    """Gives the numbers of the stored columns that these names stand for."""
     names, prefixes = set(columns), tuple(f"{name}." for name in columns)
     paths = (footer.schema.column(leaf).path for leaf in range(footer.num_columns))
     return [leaf for leaf, path in enumerate(paths) if path in names or path.startswith(prefixes)]
@@ -149,7 +149,10 @@ def _decoded_bytes(column: Any) -> int:
 
 
 def _ranges(footer: Any, groups: range, leaves: list[int]) -> list[tuple[int, int]]:
-    """Where the columns lie. Neighbours are one request, unless much that is unwanted lies between them."""
+    """Finds the columns' byte ranges.
+
+    Neighbours are one request, unless much that is unwanted lies between.
+    """
     spans = []
     for column in (column_chunk(footer.row_group(group), leaf) for group in groups for leaf in leaves):
         start = column.data_page_offset

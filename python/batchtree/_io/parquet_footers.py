@@ -58,12 +58,12 @@ def with_index_column(table: Any, index: tuple[str, range], first_row: int) -> A
 
 
 def column_chunk(group: Any, number: int) -> Any:
-    """`group.column(number)`, which alone would end the process if the footer is damaged."""
+    """Calls `group.column(number)` safely. A plain call would end the process if the footer is damaged."""
     return _core.caught_call(group.column, number)
 
 
 def statistics_of(chunk: Any) -> Any:
-    """None if it has none, or if they are damaged, since its values may still be sound."""
+    """Gives a column chunk's statistics. Damaged ones count as none, since the values may still be sound."""
     try:
         return _core.caught_call(operator.attrgetter("statistics"), chunk)
     except _core.FileFormatError:

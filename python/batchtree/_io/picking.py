@@ -33,7 +33,7 @@ class Picking:
         self.paths = list(dict.fromkeys(path for each in sources for path in each))
 
     def apply(self, read: Callable[[Path], Any], batch_size: Sequence[int], under: Path = ()) -> TensorDict:
-        """Only the fields whose keys begin with `under`."""
+        """Reads the fields whose keys begin with `under`."""
         rows = TensorDict({}, batch_size)
         for key, source in self.fields.items():
             if key[: len(under)] == under:
@@ -60,7 +60,7 @@ class Picking:
             raise _core.ArgumentError("columns: a group of columns is empty")
 
     def _under(self, name: str) -> tuple[int, list[Path]]:
-        """The depth of what has the name, and the arrays that it stands for."""
+        """Gives the depth of what has the name, and the arrays that it stands for."""
         for parts in ((name,), tuple(name.strip("/").split("/")), tuple(name.split("."))):
             if paths := [path for path in self._known if path[: len(parts)] == parts]:
                 return len(parts), paths

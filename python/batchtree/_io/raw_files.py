@@ -11,9 +11,9 @@ from batchtree import _core
 
 
 def load_raw(dict_type: type[Any], path: str, framework: str | None, access: str, dtype: Any) -> Any:
-    """The document, as `_core.load_file` gives it."""
+    """Gives the document, as `_core.load_file` gives it."""
     if isinstance(dtype, str) and dtype not in _core.dtype.__members__:
-        # Such as ">u2". The engine words the error for what NumPy does not know either.
+        # NumPy knows more names, such as ">u2". The engine words the error for one that neither knows.
         with contextlib.suppress(TypeError, ValueError, SyntaxError):
             dtype = np.dtype(dtype)
     is_big_endian = getattr(dtype, "byteorder", None) == ">"

@@ -55,7 +55,7 @@ class RemoteShards(Chunks):
 
     @functools.cached_property
     def _fields(self) -> TensorDict:
-        """From the first shard's header over a hole, since no rank should fetch a shard only for this."""
+        """Reads the first shard's header into a sparse file, so that no rank fetches a shard for this."""
         file = self._shards[0].file
         length = int.from_bytes(file.peek(0, 8), "little")
         with tempfile.NamedTemporaryFile() as stand_in:
@@ -91,7 +91,7 @@ def _opened(shard: _Shard, path: str) -> TensorDict:
 
 
 def _verify(shard: _Shard) -> None:
-    """What the cache has already is read again too."""
+    """Compares the shard with its checksum, even if the cache has it already."""
     check = functools.partial(_core.verify_shard, shard.file.name, crc32=shard.crc32)
     with shard.file.local(check) as path:
         check(path)

@@ -14,7 +14,7 @@ from batchtree._dict.encoding import MAX_NESTING
 Columns = Mapping[str, Any] | Sequence[str] | None
 Fill = Mapping[str, Any] | None
 Codes = Mapping[str, Any] | Sequence[str] | None
-# A column's name, the names of a group to stack, or further entries by key.
+# An entry is a column's name, the names of a group to stack, or further entries by key.
 Wanted = str | list[str] | dict[str, Any]
 
 
@@ -23,11 +23,11 @@ class FillText(str):
 
 
 class Choices:
-    """Those arguments, checked as far as they can be without the table."""
+    """The arguments `columns`, `fill` and `codes`, checked as far as they can be without the table."""
 
     def __init__(self, columns: Columns = None, fill: Fill = None, codes: Codes = None) -> None:
         arguments = {"columns": columns, "fill": fill, "codes": codes}
-        # The name of one that is set, for an error where there is no table.
+        # An error names this argument, which is one that is set, if the source is no table.
         self.given = next((name for name, value in arguments.items() if value is not None), None)
         self.columns = None if columns is None else _entries(_by_name(columns, "columns"), 0)
         if not isinstance(fill, Mapping | None):
@@ -35,7 +35,7 @@ class Choices:
                 f"fill: expected a dict of a value for each column but got {described(fill)}"
             )
         self.fill = {str(name): value for name, value in (fill or {}).items() if value is not None}
-        # None where the vocabulary is to come from the table.
+        # A vocabulary is None if it is to come from the table.
         self.codes: dict[str, list[Any] | None] = (
             {str(name): _vocabulary(name, words) for name, words in codes.items()}
             if isinstance(codes, Mapping)

@@ -41,22 +41,22 @@ class TableChunks(Chunks):
 
     @abc.abstractmethod
     def piece_rows(self, file: int) -> Sequence[int]:
-        """The rows of each of the file's pieces."""
+        """Counts the rows of each of the file's pieces."""
 
     @abc.abstractmethod
     def read_pieces(self, file: int, pieces: range, columns: list[str]) -> Any:
-        """A table with at least those of `columns` that the file has."""
+        """Reads a table with at least those of `columns` that the file has."""
 
     @abc.abstractmethod
     def place_of(self, number: int) -> tuple[int, range]:
         """A chunk's file and pieces."""
 
     def footer(self, file: int) -> Any:
-        """Parquet's statistics."""
+        """Gives the footer of a Parquet file, which has its statistics."""
         return None
 
     def sound_columns(self, file: int, piece: int) -> Container[str]:
-        """Those that the metadata shows to have no nulls."""
+        """Gives the columns that the metadata shows to have no nulls."""
         return ()
 
     @functools.cached_property
@@ -76,7 +76,7 @@ class TableChunks(Chunks):
 
     def pieces(self) -> Iterator[Piece]:
         for file in range(len(self.files)):
-            # Its metadata does not count the nulls of a struct's field that it lacks.
+            # A file's metadata does not count the nulls of a struct's field that it lacks.
             is_narrower = any(
                 _leaf_count(field.type) < _leaf_count(self.schema.field(field.name).type)
                 for field in self._schemas[file]
@@ -185,7 +185,7 @@ def _fitted_fields(fields: Any, others: Any) -> list[Any]:
 
 
 def _fitted(kind: Any, other: Any) -> Any:
-    """The type as Arrow can unify it with the other, and then cast both."""
+    """Adjusts the type so that Arrow can unify it with the other, and then cast both."""
     pa, types = arrow(), arrow().types
     if kind == other or types.is_null(other):
         return kind
@@ -206,7 +206,7 @@ def _leaf_count(kind: Any) -> int:
 
 
 def _partitions(files: Sequence[File]) -> dict[str, Any]:
-    """The columns that Hive's folders spell, as in year=2024/, with a value for each file."""
+    """Gives the columns that Hive's folders spell, as in year=2024/, with a value for each file."""
     inside = {name for file in files for name, _ in _spelled(file.relative.split("/"))}
     # Of the folders above those that were listed, only the ones that tell the files apart count.
     above = [dict(_spelled(parts_of(file))) for file in files]

@@ -21,7 +21,7 @@ from batchtree._dict.encoding import strings_as
 from batchtree._io.table_choices import FillText
 from batchtree._trees.fields import path_name
 
-# The frequencies of pandas's periods, in new and old spellings, that count as one of NumPy's units does.
+# These frequencies of pandas's periods, in new and old spellings, each match one of NumPy's units.
 _PERIOD_UNITS = {unit: unit for unit in ("M", "D", "h", "s", "ms", "us", "ns")} | {
     **{"Y-DEC": "Y", "min": "m"},
     **{"A-DEC": "Y", "H": "h", "T": "m", "S": "s", "L": "ms", "U": "us", "N": "ns"},
@@ -66,14 +66,14 @@ class Column:
         self.name, self.form, self.is_coded = name, form, is_coded
         self.place: tuple[str, ...] = (name, *form.path)
         self.label = ".".join(self.place)
-        # As Parquet's readers take it.
+        # Parquet's readers take the column by this name.
         self.stored_name = ".".join(self.place[: form.outer[0] + 1])
         self.is_from_lists = form.sizes[:1] == (None,)
         self.is_ragged = self.is_from_lists and not is_dense
         self.sizes = form.sizes[self.is_ragged :]
         self.has_flag = False
         self.vocabulary: Any = None
-        # For a null value, and for a null list.
+        # The first replaces a null value, and the second a null list.
         self.fill: Any = None
         self._list_fill: Any = None
         self._kind = form.kind
@@ -82,7 +82,7 @@ class Column:
         self.dtype = self._dtype()
 
     def _dtype(self) -> str:
-        """NumPy's name, or the content of a `Ragged`."""
+        """Gives the name of NumPy's dtype, or the content of a `Ragged`."""
         form, kind, types = self.form, self._kind, arrow().types
         if form.fault:
             raise _core.ArgumentError(form.fault)
@@ -178,7 +178,7 @@ class Column:
         )
 
     def arrays(self, column: Any) -> list[Any]:
-        """The chunks of a table's column, below its plain structs and of the type that was planned for."""
+        """Gives the chunks of a table's column, below its plain structs and cast to the planned type."""
         pa, (depth, outer) = arrow(), self.form.outer
         for name in self.form.path[:depth]:
             if not pa.types.is_struct(column.type) or (index := column.type.get_field_index(name)) < 0:
@@ -202,10 +202,13 @@ class Column:
         return flat.null_rows is not None or (not self._holds_nulls and values.null_count > 0)
 
     def convert(self, column: Any, framework: str | None, finish: Callable[[Any], Any]) -> tuple[Any, Any]:
-        """The array, and which rows have nulls if it `has_flag`. `finish` is given each dense NumPy array."""
+        """Gives the array and, with `has_flag`, which rows have nulls.
+
+        `finish` is given each dense NumPy array.
+        """
         chunks = self.arrays(column)
         if len(chunks) > 1:
-            # Together they may have more bytes or words than their offsets or indices can count.
+            # The chunks together may have more bytes or words than their offsets or indices can count.
             with contextlib.suppress(arrow().ArrowInvalid, arrow().ArrowNotImplementedError):
                 chunks = [arrow().concat_arrays(chunks)]
         if len(chunks) == 1:
@@ -244,7 +247,7 @@ class Column:
         return self._shaped(finish(numbers), shape), flag
 
     def _plain(self, values: Any) -> Any:
-        """As a type that Arrow gives to NumPy with the planned dtype, or as strings."""
+        """Casts the values to strings, or to a type that Arrow gives to NumPy with the planned dtype."""
         pa = arrow()
         if self.is_coded:
             return self._codes(values)

@@ -45,7 +45,7 @@ class TableFile:
         raise NotImplementedError
 
     def batches(self, names: list[str]) -> Iterator[Any]:
-        """Tables or record batches with at least those columns."""
+        """Yields tables or record batches with at least those columns."""
         raise NotImplementedError
 
     def whole(self, names: list[str]) -> Any:
@@ -100,7 +100,7 @@ class TableFile:
             return plan_table(self.schema, self.pieces(), self.choices)
 
     def parts(self) -> Iterator[TensorDict]:
-        """The rows in at least one dict, each of a size that does not depend on the file's."""
+        """Yields the rows in at least one dict, each of a size that does not depend on the file's."""
         plan = self.plan
         with self.reading():
             for group in _even_groups(self._checked(self.batches(plan.columns))):
@@ -220,7 +220,7 @@ class CsvFile(TableFile):
 
 
 def file_kind(path: str) -> str:
-    """The engine's, which goes by the content, or "CSV"."""
+    """Gives "CSV", or else the kind that the engine finds from the file's content."""
     kind = _core.file_kind(path)
     return "CSV" if is_csv(path, kind) else kind
 

@@ -21,7 +21,7 @@ from batchtree._io.table_scan import Piece, scan
 REFUSAL = b"batchtree:refusal"
 
 Place = tuple[str, ...]
-# None for plain numbers, and the error for a column that has no type.
+# A column's forms are None for plain numbers, and the error for a column that has no type.
 _Found = Forms | Exception | None
 
 
@@ -48,7 +48,7 @@ def column_forms(field: Any) -> Forms:
 
 
 class TablePlan:
-    """Made from the schema, then `settle`d over the table's pieces, and from then on never changed."""
+    """A plan is made from the schema, then `settle`d over the table's pieces, and then never changed."""
 
     def __init__(self, names: list[str], field_of: Callable[[str], Any], choices: Choices) -> None:
         """`field_of` gives a column's Arrow field, or None for plain numbers. It is asked only if need be."""
@@ -61,7 +61,8 @@ class TablePlan:
         self._failures = planner.failures
         self.categories = planner.categories
         self.names = list(dict.fromkeys(leaf.name for leaf in self._leaves))
-        # The same as Parquet's readers take them, who need not read a whole struct for one of its fields.
+        # These are the same names as Parquet's readers take them, so that one field is read without its
+        # struct.
         self.columns = list(dict.fromkeys(getattr(leaf, "stored_name", leaf.name) for leaf in self._leaves))
 
     def settle(self, pieces: Iterable[Piece]) -> TablePlan:
@@ -93,7 +94,7 @@ class TablePlan:
     def apply(
         self, table: Any, framework: str | None = "numpy", finish: Callable[[Any], Any] = lambda array: array
     ) -> dict[str, Any]:
-        """Nested arrays, for some of the table's rows. `finish` is given those that Arrow may own."""
+        """Converts some of the table's rows to nested arrays. `finish` is given those that Arrow may own."""
         made = {}
         failures: dict[Place, Exception] = {}
         for leaf in self._leaves:
@@ -155,7 +156,7 @@ class _Planner:
         return self._forms[name]
 
     def _find(self, name: str, argument: str) -> tuple[str, _Found]:
-        """The column that a name begins with, and what it names there. Either name may have dots."""
+        """Finds the column that a name begins with, and what it names there. Either name may have dots."""
         column = next((start for start in _beginnings(name) if start in self._counts), name)
         if self._counts[column] != 1:
             known = ", ".join(map(repr, list(self._counts.elements())[:20]))
@@ -172,7 +173,7 @@ class _Planner:
         return column, forms
 
     def layout(self, wanted: Wanted) -> Any:
-        """The keys of the result, over the columns and the groups that go there."""
+        """Maps the keys of the result to the columns and the groups that go there."""
         if isinstance(wanted, dict):
             return {key: self.layout(inner) for key, inner in wanted.items()}
         if isinstance(wanted, str):
@@ -206,7 +207,7 @@ class _Planner:
 
 
 def _beginnings(name: str) -> Iterator[str]:
-    """The name, and then each shorter part of it that ends before a dot."""
+    """Yields the name, and then each shorter part of it that ends before a dot."""
     yield name
     while "." in name:
         yield (name := name.rpartition(".")[0])
@@ -252,18 +253,19 @@ def _stacked(group: _Group, made: dict[Any, tuple[Any, Any]]) -> tuple[Any, Any]
         if not isinstance(part, np.ndarray) or part.dtype.kind not in "biufc" or part.shape != parts[0].shape:
             raise _core.DTypeError(f"columns: {name!r} is not numbers of the shape of {group.names[0]!r}")
     if len(pairs) == 1 and group.members[0].is_from_lists:
-        # Its lists are the group.
+        # A lone column of lists is stacked already.
         return pairs[0]
     flags = [
         np.zeros(len(part), bool) if flag is None else flag
         for part, (_, flag) in zip(parts, pairs, strict=True)
     ]
-    # NumPy's promotion, since torch's would round integers to fit a narrow float beside them.
+    # The stack follows NumPy's promotion, since torch's would round integers to fit a narrow float beside
+    # them.
     return np.stack(parts, 1), np.stack(flags, 1) if _has_flag(group) else None
 
 
 def _without(wanted: Any, layout: Any, failed: dict[Place, Exception]) -> Any:
-    """What is left of `wanted`, or None."""
+    """Gives what is left of `wanted` without the failed columns, or None if nothing is."""
     if isinstance(layout, _Group):
         pairs = zip(layout.names, layout.members, strict=True)
         return [name for name, member in pairs if _without(name, member, failed) == name] or None

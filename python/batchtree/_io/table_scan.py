@@ -37,7 +37,7 @@ class Statistics:
         self._leaves: dict[str, list[int]] = {}
 
     def chunks(self, piece: Piece, name: str) -> list[Any]:
-        """The metadata of each of the file's columns that is at or below a name."""
+        """Gives the metadata of each of the file's columns that is at or below a name."""
         if piece.footer is None:
             return []
         if piece.footer is not self._footer:
@@ -50,7 +50,7 @@ class Statistics:
         return [column_chunk(group, number) for number in self._leaves[name]]
 
     def nulls(self, piece: Piece, column: Column) -> int | None:
-        """None if they do not say."""
+        """Counts the column's nulls in the piece, or gives None if the metadata does not say."""
         if column.stored_name in piece.sound:
             return 0
         chunks = self.chunks(piece, column.stored_name)
@@ -71,7 +71,8 @@ class _Words:
     def __init__(self, column: Column) -> None:
         self._column, self._seen = column, [arrow().nulls(0, column.word_type)]
         self._unmerged = 0
-        # Whether they came in an order that is the column's own: that of one dictionary, or of ordered ones.
+        # This is true if the words came in an order that is the column's own: that of one dictionary, or of
+        # ordered ones.
         self._keeps_order = False
         self._dictionary: Any = None
         self._is_first = True

@@ -64,7 +64,7 @@ def planned_dict(
     framework: str | None,
     finish: Callable[[Any], Any] = lambda array: array,
 ) -> TensorDict:
-    """Of a whole table."""
+    """Applies the plan to a whole table."""
     tree = dict_type(plan.apply(table, framework, finish), [len(table)], framework=framework)
     vars(tree)["categories"] = plan.categories
     return tree
@@ -120,7 +120,7 @@ def _opened(table: Any, choices: Choices) -> _Columns:
 
 
 def _from_datasets(dataset: Any) -> Any:
-    """The Arrow table of the rows and the columns that it shows."""
+    """Gives the Arrow table of the rows and the columns that the dataset shows."""
     shown = dataset.format
     if shown["type"] == "custom":
         raise _core.ArgumentError(
@@ -131,7 +131,7 @@ def _from_datasets(dataset: Any) -> Any:
 
 
 def _from_pandas(frame: Any, choices: Choices) -> _Columns:
-    """The levels of its index that have names follow the columns, as they do in its Parquet file."""
+    """The levels of the frame's index that have names follow the columns, as they do in its Parquet file."""
     names, levels = [str(name) for name in frame.columns], []
 
     def converted(name: str, values: Any) -> Any:

@@ -21,7 +21,7 @@ class ZarrChunks(ArrayChunks):
 
     def __init__(self, sources: Sequence[File | Folder], options: Options) -> None:
         self._zarr = needed("zarr", "reading Zarr")
-        # By process, since a forked child cannot share an open zip file.
+        # The roots are kept by process, since a forked child cannot share an open zip file.
         self._roots: dict[tuple[int, int], Any] = {}
         self._versions = {
             place.path: versions_below(place.path)
@@ -50,7 +50,7 @@ class ZarrChunks(ArrayChunks):
             return stores.CheckedStore(place.path, self._versions[place.path])
         with place.local() as path:
             store = self._zarr.storage.ZipStore(path, mode="r")
-            # It holds the file open from here on, so the cache may remove it.
+            # The store holds the file open from here on, so the cache may remove it.
             self._zarr.open(store, mode="r")
             return store
 

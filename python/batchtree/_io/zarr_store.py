@@ -52,7 +52,7 @@ class FolderStore(Store):
 
     @functools.cached_property
     def _files(self) -> dict[str, File]:
-        """Only a group without consolidated metadata needs them."""
+        """Lists the files, which only a group without consolidated metadata needs."""
         return {file.relative: file for file in self._folder.files()}
 
     def _file(self, key: str) -> File | None:

@@ -63,7 +63,7 @@ def check_batching(
 
 
 def check_device(device: Any, framework: str | None) -> None:
-    """It starts no driver, so that a process may still fork."""
+    """Checks the device without starting a driver, so that the process may still fork."""
     if device is None:
         return
     if isinstance(device, bool) or not (isinstance(device, str | int) or type(device).__name__ == "device"):

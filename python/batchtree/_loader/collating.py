@@ -31,7 +31,10 @@ def batches_of(
     dict_type: type[_core.TensorDict],
     framework: str | None,
 ) -> Native | str:
-    """The dataset with all that makes its batches, or why Python must. None stands for default collation."""
+    """Gives the dataset with the ops that make its batches, or the reason why Python must make them.
+
+    A `collate` of None stands for the default.
+    """
     collator = None if collate is None else find_collator(collate)
     if collate is not None and collator is None:
         return "the loader has a collate_fn"
@@ -51,7 +54,7 @@ def batches_of(
 
 
 def _stored_samples(dataset: Any, found: Native) -> Samples | None:
-    """Those of a dataset whose items are its stored rows as they are."""
+    """Describes the samples of a dataset whose items are its stored rows unchanged."""
     while is_torchs(dataset, "Subset", "ConcatDataset") or isinstance(dataset, Windows):
         dataset = dataset.datasets[0] if is_torchs(dataset, "ConcatDataset") else dataset.dataset
     is_mapping = issubclass(found.structure, dict | _core.TensorDict) and records.as_dict(dataset) is None
@@ -68,7 +71,7 @@ def _stored_samples(dataset: Any, found: Native) -> Samples | None:
 
 
 def _stacked(samples: Samples, steps: FieldSteps, framework: str | None) -> Collation | str:
-    """Default collation."""
+    """Gives the ops that do what default collation does, or the reason why there are none."""
     names = list(samples.columns)
     padded = {
         names[_core.find_field(names, field)]

@@ -12,22 +12,22 @@ from batchtree._base.devices import backend_serves_torch
 if TYPE_CHECKING:
     import torch
 
-# As in the backend: of the crates above this size, the device holds only so many.
+# As in the backend, the device holds only a few crates above this size at a time.
 _SMALL_BYTES = 1 << 18
 _MOST_LARGE = 3
 
 
 class Courier:
-    """torch keeps pinned memory from reuse until the copies from it are done, so a crate needs no care."""
+    """Sends crates of pinned bytes. torch itself keeps such memory from reuse until its copies are done."""
 
     def __init__(self, device: str) -> None:
         self._torch, self._device = sys.modules["torch"], device
         self._side = self._torch.cuda.Stream(device)
-        # When the loop's stream will have read each of the latest large crates.
+        # These events tell when the loop's stream will have read each of the latest large crates.
         self._read: collections.deque[Any] = collections.deque(maxlen=_MOST_LARGE)
 
     def crate(self, nbytes: int) -> torch.Tensor:
-        """Pinned bytes for the loader's threads to fill. They call it themselves."""
+        """Allocates pinned bytes. The loader's threads call this and then fill them."""
         # A new thread's device is the first, on which pinning might start a context.
         with self._torch.cuda.device(self._device):
             pinned: torch.Tensor = self._torch.empty(
@@ -61,18 +61,18 @@ class Courier:
             return array
         if array.requires_grad or array.is_nested or array.is_quantized:
             return array
-        # Even if it is pinned already, since its owner may write to it before the copy has run.
+        # Even a pinned tensor is copied, since its owner may write to it before the transfer has run.
         with torch.cuda.device(self._device):
             pinned = torch.empty_like(array, device="cpu", pin_memory=True)
         return pinned.copy_(array).to(self._device, non_blocking=True)
 
 
-# One side stream for each device, since torch keeps freed memory apart for each stream.
+# Each device gets one courier and so one side stream, since torch keeps freed memory apart by stream.
 _courier_to = functools.cache(Courier)
 
 
 def courier_for(device: str | None) -> Courier | None:
-    """None unless it is a GPU that only torch can reach."""
+    """Gives the courier to a GPU that only torch can reach, and None for any other device."""
     torch = sys.modules.get("torch")
     if device is None or not device.startswith("cuda") or torch is None or not torch.cuda.is_available():
         return None

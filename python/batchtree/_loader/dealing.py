@@ -54,7 +54,7 @@ class Dealing:
         try:
             turn = self._dealer.turn(number, self._read, self._take_note)
         except Exception as error:
-            # It may have been asked ahead of the pass, which will ask again.
+            # The turn may have been asked for ahead of the pass, so the error is kept until the pass asks.
             self._dealer.end()
             self._errors[number] = error
             raise
@@ -85,7 +85,7 @@ class Dealing:
         return step
 
     def _open(self, position: int, count: int) -> Iterator[Any]:
-        """The units from `position` on: by the sequence's own state if it has one, else by skipping."""
+        """Gives the units from `position` on: by the sequence's own state if it has one, else by skipping."""
         order = self._order
         restores = position > 0 and "own_state" in self._note and self._stateful is not None
         if restores:

@@ -19,7 +19,7 @@ from batchtree._loader.sources import parts_of
 
 
 def python_fingerprint(dataset: Any) -> int:
-    """Of a Python dataset's class and, if it is a subset, of some of its indices. It reads no samples."""
+    """Hashes a Python dataset's class and, for a subset, some of its indices. It reads no samples."""
     text = type(dataset).__name__
     if is_torchs(dataset, "Subset"):
         rows = np.linspace(0, len(dataset) - 1, min(len(dataset), 64)).astype(np.int64).tolist()
@@ -29,7 +29,7 @@ def python_fingerprint(dataset: Any) -> int:
 
 
 def subset_hash(dataset: Any) -> int:
-    """Of all that chooses the rows of a dataset that has code of its own, or 0."""
+    """Hashes all that chooses the rows of a dataset that Python reads. It gives 0 if nothing does."""
     total = _own_choice(dataset) + sum(choice(dataset) for choice in row_choices)
     for number, part in enumerate(parts_of(dataset)):
         total += (2 * number + 3) * subset_hash(part)
@@ -37,7 +37,7 @@ def subset_hash(dataset: Any) -> int:
 
 
 def with_current_hash(state: Any, dataset: Any) -> Any:
-    """Older states of a subset hold a hash of its indices alone, without the choices that lie under them."""
+    """Upgrades an older state of a subset, whose hash covers the indices but not the choices under them."""
     if not (isinstance(state, Mapping) and "subset" in state and is_torchs(dataset, "Subset")):
         return state
     older, factor, level = 0, 1, dataset
@@ -58,8 +58,9 @@ def _own_choice(dataset: Any) -> int:
 
 
 def files_hash(dataset: Any, above: tuple[int, ...] = ()) -> int:
-    """Of the files that `open_dataset` found for it or for the datasets in it, in their order, or else 0."""
-    # Its attributes alone are looked at, since a property may do anything.
+    """Hashes the files that `open_dataset` found for the dataset, in order. Without any it gives 0."""
+    # Unlike `parts_of`, this looks into users' own wrappers too. It reads only their plain attributes, since
+    # a property may do anything.
     own = getattr(dataset, "__dict__", None)
     if not isinstance(own, dict) or id(dataset) in above:
         return 0

@@ -80,7 +80,7 @@ class Finish:
         )
 
     def taking_rows(self, collate: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        """A default `collate`, made to let rows of different lengths reach the ops that take them."""
+        """Wraps a default `collate` so that rows of different lengths reach the ops that take them."""
         fields = tuple(
             (field, names_its_axes(steps)) for field, steps in self.steps() if _core.takes_rows(steps)
         )
@@ -91,7 +91,7 @@ class Finish:
 
     @property
     def field_framework(self) -> str | None:
-        """What the fields are converted to after their own steps."""
+        """The framework that the fields are converted to after their own steps."""
         return self.framework if self.batch_transform is None else self.shown_as
 
     def device_now(self) -> str | None:
@@ -99,12 +99,12 @@ class Finish:
         return None if self.device is None else device_name(self.device)
 
     def field_device(self) -> str | None:
-        """Where the engine may put the fields after their own steps."""
+        """Gives the device on which the engine may put the fields after their own steps."""
         return self.device_now() if self.batch_transform is None else None
 
 
 class Finishing:
-    """For one pass: takes the fields that have steps out of a collated batch, and later completes it."""
+    """Takes the fields that have steps out of each batch of a pass, and later completes the batch."""
 
     def __init__(
         self, finish: Finish, progress: _core.Progress, *, batched: bool, pins: bool = False
@@ -115,7 +115,7 @@ class Finishing:
         self.steps = finish.steps()
         if batched:
             warn_of_shared_draws([step for _, steps in self.steps for step in steps])
-        # Where a batch has yet to go.
+        # This is None if a batch needs no further move.
         self.device = finish.device_now()
         self._pin = _pinner() if pins and self.device in (None, "cpu") else None
         self._layouts: dict[tuple[tuple[Path, int], ...], _core.Finish] = {}

@@ -24,7 +24,10 @@ def set_generator_state(sampler: Any, state: str) -> None:
 
 @contextlib.contextmanager
 def replaying(sampler: Any, state: str) -> Iterator[None]:
-    """Within it the sampler draws as it once did. The global generator is the user's, so it is put back."""
+    """Has the sampler draw as it once did.
+
+    The global generator is the user's, so it is put back afterwards.
+    """
     before = generator_state(sampler)
     set_generator_state(sampler, state)
     try:

@@ -39,7 +39,7 @@ else:
 
 _FIXED = ("dataset", "batch_size", "drop_last", "sampler", "batch_sampler", "persistent_workers")
 _FOR_WORKERS = ("num_workers", "timeout", "worker_init_fn", "multiprocessing_context", "generator")
-# What `__init__` makes of the arguments, and so a pickle leaves out.
+# `__init__` derives these from the arguments, so a pickle leaves them out.
 _DERIVED = ("_finish", "_order", "_own_batch_sampler", "_has_seed", "_is_native", "_idle_workers", "_pool")
 
 
@@ -71,14 +71,14 @@ class DataLoader(Generic[Sample_co]):
     [[1, 2], [3]]
     """
 
-    # What callables see, and the default of `framework`.
+    # Callables see this framework's arrays, and it is the default of `framework`.
     _own_framework: ClassVar[str | None] = None
     _dict_type: ClassVar[type[_core.TensorDict]] = TensorDict
     _batch_sampler_type: ClassVar[Callable[..., Any]] = BatchSampler
-    # With batches, and with `batch_size=None`.
+    # The first collates batches, and the second serves `batch_size=None`.
     _default_collates: ClassVar[tuple[Callable[[Any], Any], ...]] = (collation.collate, collation.unchanged)
     __initialized = False
-    # Set only if it is given, since a subclass may have a `device` of its own.
+    # An instance sets this only if it is given, since a subclass may have a `device` of its own.
     device: Any = None
 
     def __init__(
@@ -122,7 +122,8 @@ class DataLoader(Generic[Sample_co]):
         check_device(device, framework)
         _core.thread_count(num_threads)
         if isinstance(collate_fn, PortableCollate) and transforms is None and batch_transform is None:
-            # Built from another loader's parts, of which this one carries its transforms.
+            # This loader is being built from another's parts, and that `collate_fn` carries the other's
+            # transforms.
             transforms, batch_transform = collate_fn.finish.transforms, collate_fn.finish.batch_transform
             framework = framework or collate_fn.finish.framework
 
@@ -353,7 +354,7 @@ class DataLoader(Generic[Sample_co]):
         return self.num_workers > 0
 
     def _portable(self, collate: Any) -> Any:
-        """`collate` as other libraries should see it."""
+        """Wraps `collate` so that a loader which another library rebuilds from ours keeps our transforms."""
         batched, is_sharded = self.batch_sampler is not None, bool(self._order.shard)
         collate = collate.collate if isinstance(collate, PortableCollate) else collate
         collate = self._default_collates[not batched] if collate is None else collate
@@ -373,7 +374,7 @@ class DataLoader(Generic[Sample_co]):
         return collate.collate if isinstance(collate, PortableCollate) else collate
 
     def _formats(self, collate: Any = None) -> list[str]:
-        """Those of the fields, which their samples cannot carry through collation."""
+        """Gives the formats of the fields, which their samples cannot carry through collation."""
         is_default = (collate or self._collate()) in self._default_collates
         view = stored_view(self.dataset, self._dict_type) if is_default else None
         formats: list[str] = [] if view is None else _core.Source(view).formats()
@@ -384,7 +385,7 @@ class DataLoader(Generic[Sample_co]):
         )
 
     def _source(self) -> Native | str:
-        """The dataset as it is now, or why Python must make the batches."""
+        """Gives the dataset as the engine would read it now, or says why Python must make the batches."""
         if self._is_native is False:
             return "native=False"
         if self.batch_sampler is None:
@@ -400,7 +401,7 @@ class DataLoader(Generic[Sample_co]):
         return found
 
     def _batch_size_now(self) -> tuple[int | None, bool]:
-        """With `drop_last`. As in torch, both may be changed on the batch sampler."""
+        """Gives the batch size and `drop_last`. As in torch, both may be changed on the batch sampler."""
         batcher = self._own_batch_sampler
         return getattr(batcher, "batch_size", None), getattr(batcher, "drop_last", False)
 

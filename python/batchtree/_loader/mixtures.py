@@ -29,14 +29,14 @@ def is_accelerates(value: Any, *classes: str) -> bool:
 
 
 def sampler_within(units: Any) -> Any:
-    """The sampler under the wrappers that only put its rows in batches, share those out or skip them."""
+    """Finds the sampler under the wrappers that only batch its rows, share them out or skip them."""
     while is_accelerates(units, "BatchSamplerShard", "SkipBatchSampler"):
         units = units.batch_sampler
     return units.sampler if is_exactly(units, TORCH_DATA, "BatchSampler") else units
 
 
 def _own_round(sampler: Any) -> tuple[bool, int, int] | None:
-    """Whether it shuffles, its seed and its epoch, if it keeps those. Ranks agree only on them."""
+    """Gives a sampler's own shuffle flag, seed and epoch, if any, since only those agree among ranks."""
     if is_exactly(sampler, TORCH_DATA, "DistributedSampler"):
         return bool(sampler.shuffle), sampler.seed % 2**64, sampler.epoch
     if is_accelerates(sampler, "SeedableRandomSampler") and not sampler.replacement:
@@ -45,7 +45,7 @@ def _own_round(sampler: Any) -> tuple[bool, int, int] | None:
 
 
 def _shuffles(order: Sequenced) -> bool | None:
-    """None unless it gives each row once and knows nothing of them, so that it may be given other rows."""
+    """Whether a plain sampler shuffles. Any other gives None, since its rows may not be replaced."""
     sampler = order.units
     if kept := _own_round(sampler_within(sampler)):
         return kept[0]
@@ -57,7 +57,7 @@ def _shuffles(order: Sequenced) -> bool | None:
 
 
 def continued(turns: Turns, dataset: Any, order: Sequenced, state: _core.LoaderState) -> Turns:
-    """The turns of a torch sampler, with the rows that a mixture has at those places in this epoch."""
+    """Gives the turns of a torch sampler, with the rows that a mixture has at those places in this epoch."""
     if not isinstance(dataset, Mixture) or (shuffles := _shuffles(order)) is None:
         return turns
     _, seed, epoch = _own_round(sampler_within(order.units)) or (shuffles, state.seed or 0, state.epoch)
@@ -71,7 +71,7 @@ def continued(turns: Turns, dataset: Any, order: Sequenced, state: _core.LoaderS
 
 
 def warn_if_held_back(dataset: Any, order: Keyed | Sequenced, own: EpochSampler) -> None:
-    """For an epoch after the first."""
+    """Warns, in an epoch after the first, if the order keeps a mixture from going on to its other rows."""
     ours = (
         [own]
         if isinstance(order, Keyed)
@@ -86,7 +86,7 @@ def warn_if_held_back(dataset: Any, order: Keyed | Sequenced, own: EpochSampler)
 
 
 def warn_if_rebuilt_repeats(dataset: Any, sampler: Any, *, is_native: bool) -> None:
-    """For a later pass of a rebuilt loader, where only the sampler can know the epoch."""
+    """Does the same in a later pass of a rebuilt loader, where only the sampler can know the epoch."""
     if isinstance(sampler, EpochSampler):
         goes_on = isinstance(sampler.order, bool | str | Blocks)
     else:

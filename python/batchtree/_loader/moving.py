@@ -21,7 +21,10 @@ def _is_movable(value: Any) -> bool:
 
 
 def _queued(arrays: Any, device: str) -> Any:
-    """Unlike `to`, it does not wait for the current stream, and so for the step that is still running."""
+    """Queues the move.
+
+    Unlike `to`, it does not wait for the training step that the current stream is running.
+    """
     if (courier := courier_for(device)) is not None:
         arrays = arrays._map(courier.carry)
     return (_core.ship(arrays, device) if is_native(device) else arrays)._move(device)
@@ -35,13 +38,13 @@ def _moved_whole(item: Any, device: str) -> Any:
 
 
 def moved(batch: Any, device: str, context: str = "") -> Any:
-    """Its arrays go together, as a dict's do. What has a `to` of its own, as `PackedSequence`, uses it."""
+    """Moves a batch's arrays together. An object with its own `to`, such as a `PackedSequence`, uses that."""
     names: dict[Path, str] = {}
     arrays: dict[str, Any] = {}
 
     def note(path: Path, item: Any) -> Any:
         if _is_leaf(item):
-            # The name is for errors.
+            # Errors show this name.
             name = ".".join(map(str, path)) or "0"
             while name in arrays:
                 name += "'"

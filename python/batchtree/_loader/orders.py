@@ -17,10 +17,10 @@ from batchtree._loader.shards import rank_and_world
 from batchtree._loader.states import Note
 from batchtree.samplers import Weighted
 
-# A batch's indices or samples, the position of its first row's draws, and then the state once it has been
-# handed over: the position, whether the epoch has ended, and the note.
+# A turn has a batch's indices or samples and the position of its first row's draws. Then comes the state once
+# the batch has been handed over: the position, whether the epoch has ended, and the note.
 Turn = tuple[Any, int, int, bool, Note | None]
-# Gives the turn of a number, or None at the end. It may be asked again for any from the second number on.
+# `Turns` take a turn's number and the oldest that may be asked for again, and give None at the end.
 Turns = Callable[[int, int], Turn | None]
 
 
@@ -77,7 +77,7 @@ class Sequenced:
         self.stateful: Any = next(filter(is_stateful, chain if is_plain else [units]), None)
         self.random: Any = next(filter(_is_torchs_random, chain), None) if self.stateful is None else None
         self._with_epochs: Any = next((each for each in chain if hasattr(each, "set_epoch")), None)
-        # It has chosen this rank's rows, so the loader must not choose among them again.
+        # A distributed sampler has chosen this rank's rows, so the loader must not choose among them again.
         self.distributed = next(filter(_is_distributed, chain), None)
         self.replicas: int = 1 if self.distributed is None else self.distributed.num_replicas
         self.is_shared_out = self.distributed is None and rank_and_world(own.shard)[1] > 1
@@ -96,7 +96,7 @@ class Sequenced:
         self._own.told_epoch = operator.index(epoch)
 
     def sampler_epoch(self) -> int | None:
-        """The sampler's own count of epochs, or if it shows none, the last that the loader gave it."""
+        """Gives the sampler's own count of epochs, or if it shows none, the last that the loader gave it."""
         epoch = getattr(self._with_epochs, "epoch", None)
         return epoch if isinstance(epoch, int) else self._own.told_epoch
 

@@ -36,7 +36,7 @@ class Packed(Versioned):
     (array([5, 6, 7, 8, 0]), array([0, 1, 2, 0, 0]), array([1, 1, 1, 2, 0]))
     """
 
-    # The packed rows, with the class of a batch.
+    # This caches the packed rows, with the class of a batch.
     _opened: tuple[Native, _core.Source] | None = None
 
     def __init__(
@@ -136,7 +136,7 @@ def _documents_in(dataset: Any) -> Native | str:
 
 
 def _casts(rows: _core.Source, documents: Any) -> Samples | None:
-    """What gives packed rows the dtypes of their documents' samples, if those are not the stored ones."""
+    """Describes the casts to the dtypes of the documents' samples, or gives None if none is needed."""
     given = documents.columns if isinstance(documents, Samples) else {}
     if all(each.dtype == each.stored for each in given.values()):
         return None
@@ -152,7 +152,7 @@ def _casts(rows: _core.Source, documents: Any) -> Samples | None:
 
 
 def warn_if_unpacked(dataset: Any, collate: Any) -> None:
-    """If `collate` would hide from a model where the documents of packed rows begin."""
+    """Warns if `collate` would hide from a model where the documents of packed rows begin."""
     if not isinstance(dataset, Packed):
         for part in parts_of(dataset):
             warn_if_unpacked(part, collate)
@@ -174,7 +174,7 @@ def _recognise(dataset: Any, recognise: Recognise) -> Native | str | None:
     found = dataset._open()[0]
     if found.structure is not TensorDict:
         return found
-    # The loader has its own class for a plain one.
+    # Each loader has its own class for a plain TensorDict, which `recognise` reveals.
     plain = recognise(TensorDict({}, [0]))
     return found if isinstance(plain, str) else found._replace(structure=plain.structure)
 

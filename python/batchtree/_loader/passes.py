@@ -35,7 +35,7 @@ class BatchIterator(_core.Batches):
     def __init__(self, loader: Sized, setup: Callable[[], Setup]) -> None:
         super().__init__()
         self._loader, self._setup = loader, setup
-        # What readies the next pass, if the one before it may have been empty only because of its state.
+        # This readies the next pass. After the first, it is set only if a resumed pass may be empty.
         self._prepare: Callable[[], None] | None = lambda: None
 
     def __iter__(self) -> Self:
@@ -86,13 +86,13 @@ class _Start:
             warn_if_held_back(setup.dataset, order, own)
         # A pass that resumes exactly goes on from a run that had made torch's draw already.
         is_exact = isinstance(order, Keyed) or "generator_state" in self._loaded
-        # So does any later epoch of workers that persisted.
+        # The same holds for any later epoch of persistent workers.
         persisted = state.epoch and setup.workers and setup.workers.get("persistent_workers")
         has_drawn = (state.position and is_exact) or (persisted and "generator_state" in self._loaded)
         self._draws = setup.draws_as_torch and not has_drawn
         self.after_nothing: Callable[[], None] | None = None
         if "own_state" in self._loaded and not state.position:
-            # That state may be of the end of the last epoch, and then this one has yet to begin.
+            # The stream's own state may be from the last epoch's end, and then this one has yet to begin.
             self.after_nothing = lambda: own.set_epoch(state.epoch)
 
     def open(self) -> _core.Pass:
@@ -218,14 +218,14 @@ def _unsplit(batch: Any) -> tuple[_core.Finish, list[Any], Any]:
 
 
 def _gives_rows(turns: Turns) -> bool:
-    """False if a sampler gives keys, slices or lists, which only the dataset's own code can look up."""
+    """Whether the sampler gives integers. Only the dataset's own code can look up keys, slices or lists."""
     try:
         turn = turns(0, -1)
     except Exception:
-        # The order raises it again when the pass asks.
+        # The order raises the error again when the pass asks.
         return True
     try:
-        # Not an iterator, which checking would use up.
+        # `len` refuses an iterator, which the check would use up.
         if turn is not None and len(turn[0]):
             _core.check_indices(turn[0])
     except TypeError:

@@ -1,4 +1,4 @@
-"""From an order's turns to the turns that the engine's pass takes."""
+"""Reads an order's turns into the turns that the engine's pass takes."""
 
 from __future__ import annotations
 
@@ -55,7 +55,10 @@ class Relayed(Reader):
 def feed(
     turns: Turns, reader: Reader, split: Callable[[Any], Any]
 ) -> Callable[[int, int], Turn | Exception | None]:
-    """An exception that it returns takes its batch's place. After one that it raises, it is asked again."""
+    """Makes the function that a pass asks for each turn.
+
+    An exception that it returns takes its batch's place, and after one that it raises it is asked again.
+    """
 
     def next_turn(number: int, oldest: int) -> Turn | Exception | None:
         turn = None
@@ -71,7 +74,7 @@ def feed(
 
 
 def quickest(collate: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """The engine's equal of torch's `default_collate`, or any other function as it is."""
+    """Replaces torch's `default_collate` with the engine's faster equal. Other functions stay."""
     name = getattr(collate, "__module__", None), getattr(collate, "__name__", None)
     return (
         collation.torch_collate if name == ("torch.utils.data._utils.collate", "default_collate") else collate

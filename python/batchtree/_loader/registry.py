@@ -16,26 +16,26 @@ class Native(NamedTuple):
     structure: type[Any]
     """The class of a batch. `object` stands for a bare array."""
     translation: AnyTranslation | None = None
-    """Given if the view stands in for the dataset's own code."""
+    """This is set if the view stands in for the dataset's own code."""
 
     def leading(self, steps: FieldSteps) -> FieldSteps:
         assert not isinstance(self.translation, Samples)
         return steps if self.translation is None else self.translation.before(steps)
 
 
-# Gives a dataset's arrays, or the reason why its items must come from its own code.
+# A `Recognise` gives a dataset's arrays, or the reason why its items must come from its own code.
 Recognise = Callable[[Any], Native | str]
 
-# Each takes a dataset and what recognises those inside it, and gives None for one that is not its library's.
+# Each takes a dataset and a `Recognise` for its parts, and gives None for another library's dataset.
 recognisers: list[Callable[[Any, Recognise], Native | str | None]] = []
-# Gives the ops that do to such samples what a `collate_fn` does, or the reason why there are none.
+# A `Collator` gives the ops that do to samples what a `collate_fn` does, or says why there are none.
 Collator = Callable[[Samples], Collation | str]
 # Each takes a `collate_fn`, and gives None for one that is not its library's.
 collators: list[Callable[[Any], Collator | None]] = []
 # Each is shown a sampler or a dataset that has begun to iterate from a state that the loader gave it.
 after_resuming: list[Callable[[Any], None]] = []
-# Each is given a stream with a state of its own. It answers None if that state would lose rows, and otherwise
-# an object that it gives for as long as the state is of the same iterator.
+# Each is given a stream that has a state of its own. It answers None if that state would lose rows. Otherwise
+# it gives an object that stays the same for as long as the state belongs to one iterator.
 state_marks: list[Callable[[Any], object | None]] = []
 # Each gives a dataset's columns of lists as `Ragged` fields, and None for one that is not its library's.
 document_readers: list[Callable[[Any], Native | str | None]] = []

@@ -20,7 +20,7 @@ class RowCollate:
 
     collate: Callable[[Any], Any]
     fields: tuple[tuple[Any, bool], ...]
-    """Each with whether its ops take pictures with the channels last."""
+    """Each field comes with whether its ops take pictures with the channels last."""
 
     def __call__(self, samples: Any) -> Any:
         # What `__getitems__` returns may be a batch already.
@@ -47,7 +47,7 @@ class RowCollate:
             except _core.Error as error:
                 _core.add_context(error, f"collate: field {path_name(path)}: ")
                 raise
-            # Every collation passes text by.
+            # Text takes the rows' place for now, since every collation leaves text alone.
             samples = [replaced(sample, path, "") for sample in samples]
         batch = self.collate(samples)
         for path, column in ragged.items():
@@ -56,7 +56,7 @@ class RowCollate:
 
 
 def _is_row(sample: Any) -> bool:
-    """Whether it is a list of numbers or a window of strings, rather than a list of fields."""
+    """Whether the sample is a list of numbers or a window of strings, rather than a list of fields."""
     if isinstance(sample, StringFrames):
         return True
     return isinstance(sample, list) and all(isinstance(item, int | float) for item in sample)

@@ -26,9 +26,9 @@ Order = bool | Literal["blocks"] | Blocks | ByLength | Weighted | WithReplacemen
 class EpochSampler:
     """Holds a loader's seed and next epoch. Iterating it gives this rank's rows and counts as a pass."""
 
-    # Whether the seed was drawn with no word from the user or a state about it.
+    # This is true if the seed was drawn, and came from neither the user nor a state.
     is_provisional = False
-    # The last epoch that the loader gave to a sampler or a dataset of the user's.
+    # This is the last epoch that the loader gave to a sampler or a dataset of the user's.
     told_epoch: int | None = None
 
     def __init__(
@@ -48,7 +48,7 @@ class EpochSampler:
         self.shuffle = order._shuffle if isinstance(order, ByLength) else order is not False
         self.shard = shard
         self.uneven = uneven
-        # The ranks take turns by the batch, so it decides which rows are this one's.
+        # The ranks take turns by the batch, so the batch size decides which rows are this rank's.
         self.batch_size = batch_size
         self.schedule = _core.Schedule()
         # Accelerate puts a generator here that it keeps equal on all ranks.
@@ -75,7 +75,7 @@ class EpochSampler:
 
     @property
     def epoch(self) -> int:
-        """That of the next pass."""
+        """The epoch of the next pass."""
         return self.schedule.next_epoch()
 
     def set_epoch(self, epoch: int) -> None:
@@ -98,7 +98,7 @@ class EpochSampler:
 
     @property
     def ranks_in_order(self) -> int:
-        """Their number if the order depends on it, and otherwise 0."""
+        """The number of ranks if the order depends on it, and otherwise 0."""
         return (
             self.num_replicas if isinstance(self.order, str) and not isinstance(self.dataset, Mixture) else 0
         )
@@ -115,7 +115,7 @@ class EpochSampler:
             return self.batching(self.batch_size).row_count(self.native().count(rows))
         if not self.shard:
             return rows
-        # Its batches differ in size, so a rank's rows depend on the epoch.
+        # `ByLength`'s batches differ in size, so a rank's rows depend on the epoch.
         start = _core.LoaderState(seed=self.seed if self.shuffle else None, epoch=self.epoch, rows=rows)
         epoch = _core.Epoch(self.batching(self.batch_size), self.native(), start)
         return sum(len(epoch[batch]) for batch in range(len(epoch)))
@@ -129,11 +129,11 @@ class EpochSampler:
             yield epoch[batch]
 
     def begin_epoch(self, batch_size: int, drop_last: bool = False) -> _core.Epoch:
-        """This rank's batches of the next epoch, which counts as a pass."""
+        """Gives this rank's batches of the next epoch, and counts that as a pass."""
         native, pending = self.native(), self.schedule.pending()
         is_shared = self.generator is not None and process_group() is not None
         if is_shared and self.is_provisional and not pending:
-            # Each rank drew its own, before Accelerate had made their generators equal.
+            # Each rank drew its own seed before Accelerate had made their generators equal.
             self.known_seed = None
         now = _core.LoaderState(
             seed=self.seed if self.shuffle else None,
@@ -148,7 +148,7 @@ class EpochSampler:
         return _core.Epoch(self.batching(batch_size, drop_last), native, progress.state())
 
     def place(self) -> tuple[int, dict[str, Any] | None]:
-        """Where the next pass starts: its epoch, and the state that has been loaded for it, if any."""
+        """Tells where the next pass starts: its epoch, and the state that has been loaded for it, if any."""
         schedule = self.schedule
         loaded = schedule.has_loaded_state()
         return self.epoch, to_dict(schedule.state(_core.LoaderState()), schedule.note()) if loaded else None

@@ -45,7 +45,7 @@ class Setup:
     pool: _core.BufferPool
     generator: Any
     draws_as_torch: bool
-    """torch's loader draws a seed at each pass. Doing so too keeps users' random numbers as they were."""
+    """Whether each pass draws a seed as torch's loader does, so that users' random numbers stay the same."""
 
     @functools.cached_property
     def rows(self) -> _core.Source:
@@ -53,7 +53,10 @@ class Setup:
         return _core.Source(self.source.view)
 
     def now(self, *, with_seed: bool = True) -> _core.LoaderState:
-        """What a position is a position in. It settles the seed if the batches depend on one."""
+        """Identifies the order and the data that a position refers to.
+
+        It settles the seed if batches need one.
+        """
         own, order, dataset = self.own, self.order, self.dataset
         translation = None if isinstance(self.source, str) else self.source.translation
         is_augmented = isinstance(translation, Translation) and any(map(is_random, translation.by_part))
@@ -62,7 +65,7 @@ class Setup:
                 # Only one rank's state is saved, so they all need the same seed.
                 own.known_seed = getattr(order.distributed, "seed", 0) % 2**64
             own.known_seed = own.seed
-        # A state of a dataset that has code of its own holds whether that code runs or its translation does.
+        # A state must fit its dataset whether the dataset's own code runs or its translation does.
         if translation is not None or isinstance(self.source, str):
             is_sized = not is_iterable(dataset) and (isinstance(order, Keyed) or hasattr(dataset, "__len__"))
             data = row_count(dataset) if is_sized else 0, python_fingerprint(dataset), subset_hash(dataset)

@@ -17,12 +17,12 @@ from batchtree._trees.fields import mapped
 
 @dataclasses.dataclass
 class Survivors:
-    """The samples that could be read, or their batch; and by its place, why each other could not."""
+    """The samples that could be read, or their batch, and the fault of each other sample by its place."""
 
     content: Any
     faults: dict[int, str]
     is_empty: bool = False
-    # How many rows the batch has, or 0 if single ones cannot be taken out of it.
+    # This counts the batch's rows, or is 0 if single rows cannot be taken out of it.
     rows: int = 0
 
     def split(self, split: Callable[[Any], tuple[Any, ...]]) -> tuple[Any, ...]:
@@ -77,7 +77,10 @@ def _each(read: Callable[[Any], Any], indices: Any) -> tuple[list[Any], dict[int
 
 
 def collate_survivors(collate: Callable[[Any], Any], batched: bool, is_default: bool, read: Any) -> Survivors:
-    """Only the default collation is known to put the rows first in every field."""
+    """Collates the samples that were read.
+
+    Only the default collation is known to put rows first in every field.
+    """
     found = read if isinstance(read, Survivors) else Survivors(read, {})
     if not found.is_empty:
         found.rows = (
@@ -88,7 +91,7 @@ def collate_survivors(collate: Callable[[Any], Any], batched: bool, is_default: 
 
 
 def only_rows(batch: Any, kept: Sequence[int]) -> Any:
-    """Of a batch that the default collation has made."""
+    """Keeps these rows of a batch that the default collation has made."""
 
     def is_column(value: Any) -> bool:
         if isinstance(value, list | tuple):

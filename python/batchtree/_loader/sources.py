@@ -25,7 +25,7 @@ from batchtree._loader.translation import joined_translation
 
 
 def is_iterable(dataset: Any) -> bool:
-    """Whether it can only be read in sequence."""
+    """Whether the dataset can only be read in sequence."""
     cls = type(dataset)
     return is_torchs(dataset, "IterableDataset") or (
         hasattr(cls, "__iter__") and not hasattr(cls, "__getitem__")
@@ -33,7 +33,7 @@ def is_iterable(dataset: Any) -> bool:
 
 
 def overriding(dataset: Any, base: type) -> str | None:
-    """How its class changes the item access of `base`, if it does."""
+    """Says which method of item access the dataset's class overrides in `base`, if any."""
     for method in ("__getitem__", "__getitems__", "__len__"):
         if getattr(type(dataset), method, None) is not getattr(base, method, None):
             return f"{type(dataset).__name__} overrides {method}"
@@ -41,7 +41,7 @@ def overriding(dataset: Any, base: type) -> str | None:
 
 
 def recognise(dataset: Any, dict_type: type[_core.TensorDict]) -> Native | str:
-    """The dataset's arrays as they are now, or the reason why its items must come from its own code."""
+    """Gives the dataset's arrays as they are now, or the reason why its items must come from its own code."""
     if (record := records.as_dict(dataset)) is not None:
         if not is_ours(type(dataset).__getitem__):
             return f"{type(dataset).__name__} overrides __getitem__"
@@ -90,7 +90,7 @@ def _windows(dataset: Windows, dict_type: type[_core.TensorDict]) -> Native | st
 def joined(
     name: str, found: Iterable[Native | str], join: Callable[[list[_core.DataView]], _core.DataView]
 ) -> Native | str:
-    """The dataset of class `name` whose view `join` makes from those of its parts."""
+    """Joins the parts of a dataset of class `name` with `join`, or says why the engine cannot read them."""
     parts = []
     for part in found:
         if isinstance(part, str):
@@ -109,19 +109,19 @@ def joined(
 
 
 def stored_view(dataset: Any, dict_type: type[_core.TensorDict]) -> _core.DataView | None:
-    """The arrays whose rows are the dataset's items as they are, if there are such."""
+    """Gives the arrays whose rows are the dataset's items unchanged, or None if there are none."""
     found = recognise(dataset, dict_type)
     return None if isinstance(found, str) or found.translation is not None else found.view
 
 
 def chunked_view(dataset: Any) -> _core.DataView | None:
-    """Where the dataset's rows lie, if any of them lie in chunks."""
+    """Gives the view of a dataset that has rows in chunks, and None for any other."""
     found = recognise(dataset, TensorDict)
     return found.view if not isinstance(found, str) and _core.Source(found.view).has_chunks else None
 
 
 def parts_of(dataset: Any) -> list[Any]:
-    """The datasets whose rows it passes on."""
+    """Lists the datasets whose rows this one passes on."""
     if isinstance(dataset, Mixture) or is_torchs(dataset, "ConcatDataset"):
         return list(getattr(dataset, "datasets", ()))
     is_view = isinstance(dataset, Windows) or is_torchs(dataset, "Subset")

@@ -13,7 +13,7 @@ FieldSteps = list[tuple[Any, list[Step]]]
 
 
 class Translation(NamedTuple):
-    """What makes the first field of a dataset of pairs."""
+    """The ops that make the first field of a dataset of pairs."""
 
     by_part: tuple[list[Step], ...]
     """The ops for each dataset that has been joined into it."""
@@ -32,7 +32,7 @@ class Translation(NamedTuple):
         return [NativeStep("ByPart", {"branches": branches, "parts": parts})]
 
     def before(self, steps: FieldSteps) -> FieldSteps:
-        """A loader's steps by field, with these before those of the first."""
+        """Puts these ops in front of a loader's steps for the first field."""
         keys, steps = ["0", "1"], list(steps)
         first = next((i for i, (field, _) in enumerate(steps) if _core.find_field(keys, field) == 0), None)
         return [(0, self.steps() + ([] if first is None else steps.pop(first)[1])), *steps]
@@ -46,15 +46,15 @@ class Column(NamedTuple):
     stored: str
     """The name of a dtype, or "text"."""
     dtype: str
-    """That of the sample. Python's numbers count as int64 and float64."""
+    """The dtype in a sample. Python's numbers count as int64 and float64."""
     shape: tuple[int, ...] | None
-    """That of a row, or None for lists of numbers whose length varies."""
+    """The shape of a row, or None for lists of numbers whose length varies."""
     longest: int = 0
     lengths: str = ""
     """The name of the first column whose rows are each as long as this one's."""
 
     def cast_to(self, dtype: str) -> list[Step]:
-        """The ops that make the stored values the sample's, and then `dtype`."""
+        """Gives the ops that cast the stored values to the sample's dtype, and then to `dtype`."""
         steps: list[Step] = []
         for before, after in ((self.stored, self.dtype), (self.dtype, dtype)):
             if before != after:
@@ -77,7 +77,7 @@ class Output(NamedTuple):
 
 
 class Collation(NamedTuple):
-    """What makes a batch of `Samples`."""
+    """The ops and the keys that make a batch of `Samples`."""
 
     fields: dict[str, list[Step]]
     """The ops for each stored field, in their order."""
@@ -90,7 +90,7 @@ class Collation(NamedTuple):
         return number, list(self.outputs)[number]
 
     def refusal(self, steps: FieldSteps) -> str | None:
-        """Why a loader's steps cannot follow these ops in the engine, if they cannot."""
+        """Says why a loader's steps cannot follow these ops in the engine, if they cannot."""
         for field, own in steps:
             number, key = self._output_at(field)
             source, change = self.outputs[key]
@@ -104,14 +104,14 @@ class Collation(NamedTuple):
         return None
 
     def before(self, steps: FieldSteps) -> FieldSteps:
-        """A loader's steps by stored field, with these before them."""
+        """Lists a loader's steps by stored field, with these ops in front of them."""
         own: FieldSteps = [(self.outputs[self._output_at(field)[1]].field, each) for field, each in steps]
         taken = {field for field, _ in own}
         rest = [(field, ops) for field, ops in self.fields.items() if ops and field not in taken]
         return [(field, self.fields[field] + each) for field, each in own] + rest
 
     def assembler(self, added_keys: list[Any]) -> Callable[[list[Any]], Any]:
-        """What makes the batch of the engine's fields, which those that the ops have added follow."""
+        """Gives a function that makes the batch from the stored fields and then those that ops added."""
         keys, container = [*self.fields, *added_keys], self.container
         ours = {key for ops in self.fields.values() for op in ops for key in getattr(op, "mask_keys", ())}
         masks = [(key, keys.index(key)) for key in added_keys if key not in ours]
@@ -137,7 +137,7 @@ AnyTranslation = Translation | Samples | Collation
 
 
 def joined_translation(kind: str, parts: Sequence[AnyTranslation | None]) -> AnyTranslation | str | None:
-    """That of datasets that a `kind` of dataset has joined, or why they have none."""
+    """Joins the translations of the parts of a `kind` of dataset, or says why they cannot be joined."""
     if all(part is None for part in parts):
         return None
     pairs = [part for part in parts if isinstance(part, Translation)]

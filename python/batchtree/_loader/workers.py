@@ -49,7 +49,7 @@ class _Relay:
         try:
             turn = self.turns(self.asked - 1, -1)
         except Exception:
-            # The order raises it again when the pass gets there.
+            # The order raises the error again when the pass gets there.
             turn = None
         if turn is None:
             raise StopIteration
@@ -114,7 +114,7 @@ class _CollateWithState:
             raise StopIteration
         # After a short batch its iterator has run out, and its state may be that of a fresh start.
         has_ended = self.batch_size is not None and len(samples) < self.batch_size
-        # Copied, since a thread pickles it while the worker reads on.
+        # The state is copied, since a thread pickles it while the worker reads on.
         return worker, _ENDED if has_ended else copy.deepcopy(dataset.state_dict()), self.collate(samples)
 
 

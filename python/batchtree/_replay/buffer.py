@@ -210,7 +210,7 @@ class ReplayBuffer:
 
 
 def _at_device(batch: Any, info: Any, device: str, *, is_there: bool) -> tuple[Any, Any]:
-    """The index stays on the host, where `update_priority` needs it."""
+    """Moves a sample to the device. Its index stays on the host, where `update_priority` needs it."""
     batch = batch if is_there else moved(batch, device)
     if info is not None and device != "cpu":
         info |= moved({name: value for name, value in info.items() if name != "index"}, device)

@@ -21,7 +21,7 @@ def name_of(cls: type) -> str:
 
 
 def class_named(name: str) -> type | None:
-    """Only among the modules that are imported already, so that a file never chooses code to run."""
+    """Finds a class only in modules that are imported already, so that a file never picks code to run."""
     module, _, inner = name.partition(":")
     found: Any = sys.modules.get(module)
     for part in inner.split("."):
@@ -41,7 +41,7 @@ def check_offsets(classes: Classes, keys: Iterable[Path]) -> None:
 
 
 def presented(batch: Any, classes: Classes, path: Path = (), *, as_dict: bool = False) -> Any:
-    """`batch` is the TensorDict at `path`. With `as_dict` it becomes a plain dict if it has no class."""
+    """Gives the level at `path` its class. With `as_dict`, a level without a class becomes a plain dict."""
     cls: Any = classes.get(path)
     if cls is None and not as_dict:
         return _with_inner_classes(batch, classes, path)
@@ -65,7 +65,7 @@ def presented(batch: Any, classes: Classes, path: Path = (), *, as_dict: bool = 
         return cls(**fields, batch_size=batch.batch_size, device=batch.device)
     if not dataclasses.is_dataclass(cls):
         return tuple.__new__(cls, fields.values())
-    # Its own `__init__` has already seen each step, and need not take a batch.
+    # The dataclass's own `__init__` has already seen each step, and need not take a batch.
     instance = object.__new__(cls)  # type: ignore[arg-type]
     for name, value in fields.items():
         object.__setattr__(instance, name, value)

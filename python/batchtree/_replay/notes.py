@@ -16,7 +16,7 @@ def notes_text(frameworks: list[str], class_names: dict[Path, str]) -> str:
 
 
 class NotesReader:
-    """The engine calls it with the text, and is given the frameworks. A file from C++ has no text."""
+    """Takes the notes' text from the engine, and answers with the frameworks. A file from C++ has no text."""
 
     def __init__(self) -> None:
         self.class_names: dict[Path, str] = {}

@@ -28,7 +28,7 @@ def as_key(key: Any, option: str) -> Path:
 
 
 def as_keys(keys: Any, option: str) -> list[Path]:
-    """From a key, a list of them or None. A tuple is one nested key."""
+    """Takes a key, a list of keys or None. A tuple is one nested key."""
     if keys is None:
         return []
     return [as_key(key, option) for key in (keys if isinstance(keys, list) else [keys])]
@@ -98,7 +98,7 @@ class Readers:
     def find(
         self, classes: Classes, length: Any, offsets: Any, n_step: Any, transforms: Any, device: str | None
     ) -> tuple[_core.SampleReader, Any]:
-        """The caller keeps the whole pair for as long as it reads."""
+        """Gives a reader and its steps. The caller must keep both for as long as it reads."""
         if not (n_step is None or isinstance(n_step, NStep)):
             raise _core.DTypeError(f"expected an NStep for n_step but got {described(n_step)}")
         length = None if length is None else _integer(length, "length")

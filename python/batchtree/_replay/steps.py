@@ -21,14 +21,14 @@ _NUMBERS = (int, float, complex, np.number, np.bool_)
 
 
 def on_host(value: Any) -> Any:
-    """A torch tensor's values alone, since the buffer keeps no graph and no device. The rest is as given."""
+    """Detaches a torch tensor and moves it to the host, since the buffer keeps no graph and no device."""
     if _core.is_torch_tensor(value) and (value.requires_grad or not value.is_cpu):
         return value.detach().cpu()
     return value
 
 
 def field_names(cls: Any) -> tuple[str, ...] | None:
-    """Those of a dataclass or a namedtuple, and None for any other class."""
+    """Gives the field names of a dataclass or a namedtuple, and None for any other class."""
     if hasattr(cls, "__dataclass_fields__"):
         return layout_of(cls)[0]
     return getattr(cls, "_fields", None) if issubclass(cls, tuple) else None
@@ -46,7 +46,10 @@ class PlainSteps:
         self.entries = entries
 
     def _level(self, value: Any, path: Path, owner: TensorDataclass | None) -> dict[str, Any] | None:
-        """None unless `value` has fields. `owner` is the `TensorDataclass` whose rules hold here."""
+        """Gives the entries of a value that has fields, or None.
+
+        `owner` is the `TensorDataclass` that holds it.
+        """
         names = None if type(value) is dict else field_names(type(value))
         if is_tensorclass(value) or (names is not None and from_foreign(value) is not None):
             self.classes[path], items = type(value), value._tensordict.items()
@@ -91,7 +94,7 @@ def _is_non_tensor(value: Any) -> bool:
 
 
 def _as_field_of(owner: TensorDataclass, number: Any) -> Any:
-    """Such a class takes an array's last axis for the field's own, so a batch of numbers needs one."""
+    """A `TensorDataclass` takes an array's last axis for the field's own, so a batch of numbers needs one."""
     shape = (*owner.shape, 1)
     if type(owner.shape) is tuple:
         return np.full(shape, number)

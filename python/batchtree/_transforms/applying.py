@@ -14,7 +14,7 @@ from batchtree._transforms import pictures
 from batchtree._transforms.native import NativeStep, Step, is_random, native_steps
 
 _CONVERSIONS = {"ToTensor", "ToImage", "PILToTensor"}
-# What these give is no picture.
+# The results of these ops cannot be turned back into pictures.
 _FOR_ARRAYS = _CONVERSIONS | {
     *("ToDtype", "Normalize", "Dequantize", "Clip", "GaussianNoise", "OneHot"),
     *("ToFormat", "DecodeImage", "PadSequence"),
@@ -22,7 +22,7 @@ _FOR_ARRAYS = _CONVERSIONS | {
 
 
 def draw_seed_for(sample: Any) -> int:
-    """From torch's global generator for a tensor, and from NumPy's for other arrays.
+    """Draws from torch's global generator for a tensor, and from NumPy's for other arrays.
 
     For anything else it is torch's if that is in use, since torchvision's ops draw from it.
     """
@@ -37,7 +37,7 @@ def apply_to_array(steps: list[Step], array: Any, *, batched: bool, seed: int | 
 
 
 def apply_to_sample(steps: Sequence[Step], sample: Any) -> Any:
-    """As torchvision does: a callable gets what the step before it gave, and a picture stays one."""
+    """Applies steps as torchvision does: a callable gets the last step's result, and a picture stays one."""
     left = [step.on_sample or step if isinstance(step, NativeStep) else step for step in steps]
     while left:
         first = left[0]
@@ -65,7 +65,7 @@ def _suits_pictures(step: Step) -> bool:
     return isinstance(step, NativeStep) and not any(each.name in _FOR_ARRAYS for each in native_steps([step]))
 
 
-# These two apply some of the steps, and return the sample and how many that was.
+# `_on_picture` and `_on_array` apply some of the steps, and return the sample and the number applied.
 
 
 def _on_picture(steps: list[Step], picture: Any) -> tuple[Any, int]:

@@ -61,7 +61,7 @@ def _choosing_step(name: str, branches: list[list[Step]], weights: list[float], 
     choice = _Choice(branches, weights)
     for_rows = [_for_rows(branch) for branch in branches]
     has_python = any(step.on_sample for branch in for_rows for step in native_steps(branch))
-    # It checks the arguments too.
+    # The native op is made even for a choice among mixes, since it checks the arguments.
     native = NativeStep(name, {"branches": for_rows, **arguments}, choice.on_sample if has_python else None)
     steps = [step for branch in branches for step in branch]
     if mixes_rows(steps):

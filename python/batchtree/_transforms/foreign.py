@@ -10,7 +10,7 @@ import numpy as np
 
 from batchtree import _core
 
-# Those that draw for the image as a whole, and whose names do not begin with "Random".
+# These transforms also draw for the image as a whole, though their names do not begin with "Random".
 _ALSO_RANDOM = {
     *("AugMix", "AutoAugment", "RandAugment", "TrivialAugmentWide"),
     *("ColorJitter", "ElasticTransform", "GaussianBlur", "JPEG", "ScaleJitter"),
@@ -62,7 +62,7 @@ def _random_one(step: Any) -> str | None:
 
 
 def warn_of_shared_draws(steps: Sequence[Any]) -> None:
-    """For steps that are about to be given whole batches."""
+    """Warns of torchvision's random transforms among steps that are about to be given whole batches."""
     for name in filter(None, map(_random_one, steps)):
         warnings.warn(
             f"torchvision's {name} makes one draw for the whole batch; for one in each row, use the op of "

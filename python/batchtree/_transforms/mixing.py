@@ -16,7 +16,7 @@ __all__ = ["CutMix", "MixUp"]
 class Mix(Transform):
     """An op on a whole batch that mixes its rows: the labels, and the first array beside them."""
 
-    # The native factory, of alpha and the number of classes.
+    # This native factory takes alpha and the number of classes.
     _make: ClassVar[Any]
     labels_getter: Any
 

@@ -27,7 +27,7 @@ class NativeStep(_core.Op):
         self._variants: dict[tuple[str, str], NativeStep] = {}
 
     def with_argument(self, name: str, value: str) -> NativeStep:
-        """The same, with an argument that its class does not show, here and in its branches."""
+        """Gives this op and its branches an argument that their classes do not show."""
         if (name, value) not in self._variants:
             arguments: dict[str, Any] = self.arguments | {name: value}
             if "branches" in arguments:
@@ -44,7 +44,7 @@ class NativeStep(_core.Op):
 
 
 def native_steps(steps: Sequence[Step]) -> Iterator[NativeStep]:
-    """Also those inside others."""
+    """Yields the engine's ops among the steps, including those in the branches of others."""
     for step in steps:
         if isinstance(step, NativeStep):
             yield step
@@ -53,7 +53,7 @@ def native_steps(steps: Sequence[Step]) -> Iterator[NativeStep]:
 
 
 def showing_rows_as(steps: list[Step], framework: str | None) -> list[Step]:
-    """The steps, with their functions of rows given that framework's arrays."""
+    """Has the steps' functions of rows see the arrays of `framework`."""
     return [
         step.with_argument("shown_as", framework)
         if framework and isinstance(step, NativeStep) and step.on_sample
@@ -67,7 +67,7 @@ def is_random(steps: Sequence[Step]) -> bool:
 
 
 def definition_of(steps: Sequence[Step]) -> list[Any]:
-    """The ops' names and arguments, for comparing."""
+    """Lists the ops' names and arguments, so that two lists of steps can be compared."""
     return [
         (
             step.name,

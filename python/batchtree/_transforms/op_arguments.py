@@ -10,7 +10,7 @@ from batchtree import _core
 
 
 def plain(value: Any) -> Any:
-    """Arrays and NumPy scalars as Python's lists and numbers."""
+    """Turns arrays and NumPy scalars into Python's lists and numbers."""
     return value.tolist() if hasattr(value, "tolist") else value
 
 
@@ -48,7 +48,7 @@ def bounds(argument: str, values: Any) -> tuple[float, float]:
 
 
 def choice(value: Any, part: str) -> str:
-    """A name, or the `part` of one of torchvision's enums that spells it."""
+    """Takes a name, or one of torchvision's enums, whose attribute `part` spells the name."""
     return str(value if isinstance(value, str) else getattr(value, part, value))
 
 

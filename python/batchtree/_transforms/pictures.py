@@ -21,12 +21,12 @@ def is_picture(value: Any) -> bool:
 
 
 def arithmetic() -> str:
-    """The engine's name for that of the Pillow in use."""
+    """Gives the engine's name for the arithmetic of the installed Pillow."""
     return "pillow" if int(sys.modules["PIL"].__version__.partition(".")[0]) >= 13 else "pillow-12"
 
 
 def channels_first(picture: Any) -> Any:
-    """A view, of a picture or of an array in the same order."""
+    """Views a picture, or an array in a picture's order, with the channels first."""
     pixels = np.asarray(picture)
     if pixels.ndim not in (2, 3):
         raise _core.ShapeError(f"expected an image of [H, W] or [H, W, C] but got shape {list(pixels.shape)}")
@@ -67,7 +67,7 @@ def names_its_axes(steps: Sequence[Step]) -> bool:
 
 
 def for_ops(value: Any, steps: Sequence[Step], first: int = 0) -> Any:
-    """A picture, or a list of them, with the channels first if the step at `first` is one of the engine's."""
+    """Puts the channels of a picture, or of a list of them, first if the step at `first` is the engine's."""
     is_list = isinstance(value, list | tuple) and bool(value) and is_picture(value[0])
     if not (is_list or is_picture(value)) or first >= len(steps) or not isinstance(steps[first], NativeStep):
         return value

@@ -10,7 +10,7 @@ from batchtree._dict import TensorDict
 
 
 class _StepFields(TensorDict):
-    """Carries them through the rest of a pass. The loop gets them as a nested dict of its batch."""
+    """Carries the fields through the rest of a pass. The loop gets them as a nested dict of its batch."""
 
     _is_from_step = True
 
@@ -38,7 +38,7 @@ def _checked(fields: Any, rows: int) -> dict[str, Any]:
                 f"a step was given {rows} rows but returned {key!r} of shape {list(shape)}; "
                 "only batch_transform may change the rows"
             )
-        # Even if they happen to be of one length, so that every batch has the same type.
+        # Lists become a `Ragged` even if they have one length, so that every batch has the same type.
         is_ragged = isinstance(value, list) and all(isinstance(row, list) for row in value)
         checked[key] = _ragged(value) if is_ragged else value
     return checked
@@ -48,5 +48,5 @@ def _ragged(rows: list[Any]) -> Any:
     try:
         return _core.Ragged(rows)
     except (_core.DTypeError, _core.ShapeError):
-        # Such as the tokens themselves, as text.
+        # The rows hold something other than numbers, such as the tokens as text.
         return rows

@@ -111,7 +111,7 @@ class Transform:
 
 
 def with_arithmetic(op: _T, arithmetic: str) -> _T:
-    """A copy of an op of the engine's that gives uint8 the bits of "pillow", "pillow-12" or "torch"."""
+    """Copies a native op, so that on uint8 it gives the bits of "pillow", "pillow-12" or "torch"."""
     marked = copy.copy(op)
     vars(marked)["_arithmetic"] = arithmetic
     # A copy is made from its state, which makes the engine's op anew.
@@ -119,7 +119,7 @@ def with_arithmetic(op: _T, arithmetic: str) -> _T:
 
 
 def to_steps(step: Any) -> list[Step]:
-    """The native ops and callables of an op, a callable, or a list of those."""
+    """Lists the native ops and callables of an op, a callable, or a list of those."""
     if isinstance(step, list | tuple):
         return [part for each in step for part in to_steps(each)]
     # A subclass that overrides `__call__` means something else than its base.
@@ -137,7 +137,7 @@ def to_steps(step: Any) -> list[Step]:
 
 
 def mixes_rows(steps: list[Step]) -> bool:
-    """Whether they are `MixUp`, `CutMix` or choices among those, which take a batch with its labels."""
+    """Whether the steps are `MixUp`, `CutMix` or choices among those, which take a batch with its labels."""
     return bool(steps) and all(getattr(step, "_mixes_rows", False) for step in steps)
 
 

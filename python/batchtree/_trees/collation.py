@@ -1,4 +1,4 @@
-"""Samples to a batch by torch's rules. The walk is native, and asks a set of rules about each type."""
+"""Collates samples by torch's rules. The walk is native, and asks a set of rules about each type."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def collate(samples: Any) -> Any:
 
 
 def torch_collate(samples: Any) -> Any:
-    """What `torch.utils.data.default_collate` gives and raises."""
+    """Gives the same batch, or raises the same error, as `torch.utils.data.default_collate`."""
     rules = torch_collation.rules()
     if type(samples) not in (list, tuple) or not samples:
         return rules.collate(samples, ())
@@ -48,7 +48,7 @@ _NUMBERS = {bool: "?", int: "i8", float: "f8"}
 
 
 class _Rules:
-    """Those of `collate`, which need no torch."""
+    """The rules of `collate`, which need no torch."""
 
     def __init__(self, *, beside_torch: bool) -> None:
         self._beside_torch = beside_torch

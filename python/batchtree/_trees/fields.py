@@ -17,7 +17,7 @@ Path = tuple[Any, ...]
 
 
 def _entries(value: Any) -> Any:
-    """A container's items by name or by position, or None for anything else."""
+    """Gives a container's items by name or by position, or None for anything else."""
     if isinstance(value, Mapping):
         return value
     if (record := records.as_dict(value)) is not None:
@@ -30,7 +30,7 @@ def _entries(value: Any) -> Any:
 
 
 def field_paths(batch: Any, path: Path = ()) -> Iterator[Path]:
-    """Every field, depth first. Below the top a list is one field, since it may hold an item for each row."""
+    """Yields each field's path. Below the top a list is one field, since it may hold an item for each row."""
     entries = None if path and isinstance(batch, list | tuple) else _entries(batch)
     if entries is None:
         yield path
@@ -40,14 +40,14 @@ def field_paths(batch: Any, path: Path = ()) -> Iterator[Path]:
 
 
 def find_field(batch: Any, field: Any) -> tuple[Path, int]:
-    """The path to a field given by name, nested key or position, and the position that keys its draws."""
+    """Finds a field's path from its name, nested key or position, and the number that keys its draws."""
     paths = list(field_paths(batch))
     path = field if isinstance(field, tuple) else (field,)
     if not isinstance(field, int):
         if path in paths:
             return path, paths.index(path)
         with contextlib.suppress(_core.MissingKeyError):
-            # An item of a list below the top, which counts as one field.
+            # The path may lead into a list below the top, which counts as one field.
             if not any(known[: len(path)] == path for known in paths):
                 value_at(batch, path)
                 return path, len(paths) + zlib.crc32(repr(path).encode()) // 2
@@ -56,12 +56,12 @@ def find_field(batch: Any, field: Any) -> tuple[Path, int]:
 
 
 def spelled(path: Path) -> tuple[str, ...]:
-    """As the engine's key."""
+    """Gives the path as the engine's key, which has only strings."""
     return tuple(map(str, path or (0,)))
 
 
 def path_name(path: Path) -> str:
-    """As the engine spells a key."""
+    """Spells the path as the engine's messages spell a key."""
     parts = ", ".join(f'"{part}"' for part in spelled(path))
     return parts if len(path) < 2 else f"({parts})"
 
@@ -76,14 +76,14 @@ def value_at(batch: Any, path: Path) -> Any:
 
 
 def replaced(batch: Any, path: Path, value: Any) -> Any:
-    """A copy of the containers along `path`, with `value` at its end."""
+    """Copies the containers along `path`, with `value` at its end."""
     if not path:
         return value
     return _with_entries(batch, {path[0]: replaced(_entries(batch)[path[0]], path[1:], value)})
 
 
 def with_mask(batch: Any, key: Any, mask: Any) -> Any:
-    """`batch` with a field more, at its end."""
+    """Adds the mask to a copy of `batch` as its last field."""
     path = key if isinstance(key, tuple) else (key,)
     entries = _entries(batch)
     if entries is not None and path[0] in entries and len(path) == 1:
@@ -100,7 +100,7 @@ def with_mask(batch: Any, key: Any, mask: Any) -> Any:
 
 
 def with_masks(sample: Any, keys: list[Any]) -> type[tuple[Any, ...]]:
-    """The namedtuple with the fields of `sample` and then those of masks."""
+    """Gives the namedtuple class with the fields of `sample` and then those of masks."""
     try:
         return sample_type(checked_names((*sample._fields, *keys)))
     except _core.ArgumentError:
@@ -129,7 +129,10 @@ def _with_entries(container: Any, changes: dict[Any, Any]) -> Any:
 def mapped(
     value: Any, is_item: Callable[[Any], bool], change: Callable[[Path, Any], Any], path: Path = ()
 ) -> Any:
-    """`value` with `change` applied to the items in its containers. The rest stays the same object."""
+    """Applies `change` to the items in the containers of `value`.
+
+    What does not change stays the same object.
+    """
     if is_item(value):
         return change(path, value)
     entries = _entries(value)
@@ -144,7 +147,7 @@ def mapped(
 
 
 def converted(value: Any, framework: str) -> Any:
-    """`value` with every array in it as `framework`'s. What needs no change stays the same object."""
+    """Converts every array in `value` to `framework`. What needs no change stays the same object."""
     if _core.is_array(value) or isinstance(value, _core.Ragged):
         return _core.convert(value, framework)
     if isinstance(value, _core.TensorDict):

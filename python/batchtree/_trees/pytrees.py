@@ -21,7 +21,8 @@ from batchtree._base.on_import import when_imported
 
 
 class Rules(NamedTuple):
-    # (instance, whether to sort the keys) to (keys, children, layout), and (layout, children) back.
+    # `flatten` takes an instance and whether to sort the keys, and gives the keys, the children and a layout.
+    # `unflatten` takes the layout and the children.
     flatten: Callable[[Any, bool], tuple[Iterable[Any], list[Any], Any]]
     unflatten: Callable[[Any, list[Any]], Any]
 
@@ -58,18 +59,18 @@ class DictLayout:
     keys: tuple[str, ...]
     names: tuple[str | None, ...]
     others: Static
-    # Without arrays, nothing else tells it.
+    # A dict without arrays has no child to tell its batch size, so layouts are compared by this too.
     bare_batch_size: tuple[int, ...] | None
     # Trees that differ only in these can be mapped over together.
     blank: Any = dataclasses.field(compare=False, repr=False)
     order: tuple[str, ...] = dataclasses.field(compare=False)
     shapes: tuple[tuple[int, ...], ...] = dataclasses.field(compare=False)
-    # Whether each child is an array. Older pickles lack it.
+    # This tells whether each child is an array. Older pickles lack it.
     are_arrays: tuple[bool, ...] = dataclasses.field(compare=False, default=())
 
 
-# The layouts that were met before, each with its children's places among the entries. A compiled function
-# is given the same structure at every call, and JAX compares the very same layout much faster than an equal.
+# This caches layouts, each with its children's places among the entries. A compiled function gets the same
+# structure at every call, and JAX compares the very same layout much faster than an equal one.
 _layouts: dict[Any, tuple[DictLayout, list[int]]] = {}
 _MOST_LAYOUTS = 512
 _shape_of = operator.attrgetter("shape")
@@ -119,8 +120,8 @@ def _flatten_anew(tree: Any, sorts: bool) -> tuple[Iterable[Any], list[Any], Dic
 def _batch_size(
     before: tuple[int, ...], shapes: list[tuple[tuple[int, ...], tuple[int, ...]]]
 ) -> tuple[int, ...]:
-    """For children whose shapes were, and now are, `shapes`."""
-    # If each still ends in its feature dimensions, what stands before those is the batch size.
+    """Finds the new batch size from each child's shape before and now."""
+    # If each child still ends in its feature dimensions, what stands before those is the batch size.
     leading = {
         now[: len(now) - len(features)] if now[max(len(now) - len(features), 0) :] == features else None
         for then, now in shapes
@@ -142,7 +143,7 @@ def _shared(
 
 
 def _holds_arrays(child: Any) -> bool | None:
-    """None for a placeholder, or for a dict of them."""
+    """Whether the child has arrays. A placeholder, or a dict of them, gives None."""
     if _core.is_array(child):
         return True
     if hasattr(child, "_placeholders"):
@@ -225,7 +226,7 @@ def _torch_field_key() -> Callable[[str], Any]:
     attribute_key: Any = importlib.import_module("torch.utils._pytree").GetAttrKey
 
     class ItemKey(attribute_key):  # type: ignore[misc]
-        """For a path such as `metadata['depth']`, since `torch.export` names an argument by `name`."""
+        """A key for a path such as `metadata['depth']`, whose `name` `torch.export` can use."""
 
         def __init__(self, path: str) -> None:
             super().__init__(re.sub(r"\W", "_", path))
@@ -260,7 +261,7 @@ def _register_with_jax(cls: type, rules: Rules) -> None:
 
 
 def register(cls: type, rules: Rules) -> None:
-    """With each framework now, or when it is imported."""
+    """Registers the class with each framework now, or when that is imported."""
     _known.append((cls, rules))
     for register_with in _frameworks:
         register_with(cls, rules)

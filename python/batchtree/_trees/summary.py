@@ -47,7 +47,7 @@ def summarize(value: Any) -> Summary:
 
 
 def joined(first: Summary, second: Summary) -> Summary:
-    """Of the rows of both, which have the same fields."""
+    """Summarises the rows of two summaries together. Both must have the same fields."""
     shape = "batch_size" if "entries" in first else "shape"
     both = first | {shape: [first[shape][0] + second[shape][0], *first[shape][1:]]}
     if first["bytes"] is not None:

@@ -24,7 +24,7 @@ class _TorchRules:
         self._worker_info = importlib.import_module("torch.utils.data").get_worker_info
         self._numbers = {bool: torch.bool, int: torch.int64, float: torch.float64}
         self._dtypes = {code: torch.from_numpy(np.empty(0, code)).dtype for code in "?bhilBHILefdFD"}
-        # The function that torch has for each type, unless the user has registered another.
+        # torch has these functions for each type, unless the user has registered another.
         self._usual: dict[type, Any] = {
             **{np.dtype(code).type: module.collate_numpy_scalar_fn for code in "?bhilBefd"},
             **dict.fromkeys((np.ndarray, np.memmap), module.collate_numpy_array_fn),

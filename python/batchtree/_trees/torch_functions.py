@@ -36,7 +36,7 @@ def _method(name: str) -> Callable[..., Any]:
 
 
 def _presented(source: Any, result: Any) -> Any:
-    """`result`, with its dicts as instances of the class that `source` is of."""
+    """Turns the dicts in `result` into instances of the class of `source`."""
     if isinstance(source, _core.TensorDict):
         return result
     if isinstance(result, tuple) and all(isinstance(part, _core.TensorDict) for part in result):
@@ -78,7 +78,7 @@ def _loss(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _tensors(value: Any, like: Any) -> list[Any]:
-    """In the order of the keys of `like`, if that is a dict."""
+    """Lists the tensors of `value`, in the order of the keys of `like` if that is a dict."""
     tree, given = records.either_as_dict(like), records.either_as_dict(value)
     if tree is None:
         return [value]
@@ -88,7 +88,10 @@ def _tensors(value: Any, like: Any) -> list[Any]:
 
 
 def _grad(outputs: tuple[Any, ...], inputs: tuple[Any, ...], grad_outputs: Any = None, **kwargs: Any) -> Any:
-    """torch has made tuples of the first two. A lone dict as the input gives a lone dict."""
+    """Serves `autograd.grad`, which has made tuples of `outputs` and `inputs`.
+
+    A lone dict gives a lone dict.
+    """
     if not isinstance(grad_outputs, tuple | list):
         grad_outputs = [grad_outputs] * (len(outputs) if grad_outputs is None else 1)
     if len(grad_outputs) != len(outputs):

@@ -72,7 +72,7 @@ class DataLoader(batchtree.DataLoader[Sample_co], torch_data.DataLoader[Sample_c
     _batch_sampler_type = torch_data.BatchSampler
     _default_collates = (torch_data.default_collate, torch_data.default_convert)
 
-    # torch's other attributes, which frameworks read.
+    # Frameworks read these attributes of torch's loader.
     _IterableDataset_len_called = None
     _iterator = None
 
@@ -82,7 +82,7 @@ class DataLoader(batchtree.DataLoader[Sample_co], torch_data.DataLoader[Sample_c
 
     @property
     def timeout(self) -> float:
-        """As given. A torch loader that is rebuilt with it goes on using the engine."""
+        """The timeout that was given. A torch loader that is rebuilt with it goes on using the engine."""
         given: float = vars(self)["timeout"]
         if self._is_native is False or not isinstance(given, int | float):
             return given
@@ -108,7 +108,7 @@ class DataLoader(batchtree.DataLoader[Sample_co], torch_data.DataLoader[Sample_c
         return None
 
     def _needs_torchs_reader(self) -> bool:
-        # It seeds and shards a DataPipe.
+        # torch's loader seeds and shards a DataPipe.
         return self.num_workers > 0 or isinstance(
             self.dataset, torch_data.IterDataPipe | torch_data.MapDataPipe
         )

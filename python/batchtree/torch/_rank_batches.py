@@ -16,7 +16,7 @@ from batchtree._loader.sampler import EpochSampler
 
 
 class _DistributedBatches:
-    """As torch's `BatchSampler` over its `DistributedSampler`, which is what Ray builds, but in arrays."""
+    """Gives as arrays the batches of torch's `BatchSampler` over a `DistributedSampler`, which Ray builds."""
 
     def __init__(self, batcher: Any) -> None:
         self._batcher, self.sampler = batcher, batcher.sampler
@@ -33,7 +33,7 @@ class _DistributedBatches:
 
 
 class _SharedBatches:
-    """Accelerate's `BatchSamplerShard` over our order. It needs only the size of another rank's batch."""
+    """Runs Accelerate's `BatchSamplerShard` over our order, with placeholders for other ranks' batches."""
 
     def __init__(self, shard: Any) -> None:
         self._shard = shard
@@ -46,7 +46,7 @@ class _SharedBatches:
         batcher, ranks, rank = shard.batch_sampler, shard.num_processes, shard.process_index
         epoch = batcher.sampler.begin_epoch(batcher.batch_size, batcher.drop_last)
         count, unlisted = len(epoch), [None] * batcher.batch_size
-        # It fills the last step from the first one.
+        # Accelerate fills the last step from the first one, so those two need their real rows.
         shard.batch_sampler = (
             unlisted if ranks <= number < count - 1 and number % ranks != rank else epoch[number]
             for number in range(count)
@@ -55,7 +55,7 @@ class _SharedBatches:
 
 
 def quickest_batches(given: Any, dataset: Any) -> Any:
-    """A batch sampler that gives what `given` does."""
+    """Finds a faster batch sampler with the same batches as `given`, or else returns `given`."""
     is_shard = is_accelerates(given, "BatchSamplerShard") and not given.split_batches
     batcher = given.batch_sampler if is_shard else given
     if type(batcher) is not torch_data.BatchSampler:

@@ -32,7 +32,7 @@ class MarkedTimeout(float):
 
 
 def _native_batches(rebuilt: Any, loader_type: type[DataLoader[Any]]) -> Iterator[Any] | None:
-    """None if the engine cannot read its dataset."""
+    """Iterates the rebuilt loader through the engine, or gives None if the engine cannot read its dataset."""
     collate = rebuilt.collate_fn
     if rebuilt.batch_sampler is None or (isinstance(collate, PortableCollate) and collate.is_sharded):
         return None
@@ -59,7 +59,7 @@ def _native_batches(rebuilt: Any, loader_type: type[DataLoader[Any]]) -> Iterato
 
 
 def _warn_of_lost_epochs(rebuilt: Any, *, is_native: bool) -> None:
-    """It has no state, so it knows of earlier epochs only what its sampler does."""
+    """A rebuilt loader has no state, so it knows of earlier epochs only what its sampler does."""
     sampler = sampler_within(rebuilt.sampler if rebuilt.batch_sampler is None else rebuilt.batch_sampler)
     if getattr(rebuilt, "_batchtree_has_begun", False):
         warn_if_rebuilt_repeats(rebuilt.dataset, sampler, is_native=is_native)
@@ -75,7 +75,7 @@ def _warn_of_lost_epochs(rebuilt: Any, *, is_native: bool) -> None:
 
 
 def serve_rebuilt_loaders(loader_type: type[DataLoader[Any]]) -> None:
-    """Every other loader of torch's iterates as it did."""
+    """Has torch's loaders with a `MarkedTimeout` use the engine. All its other loaders iterate as before."""
     iterate: Callable[[Any], Any] = torch_data.DataLoader.__iter__
 
     @functools.wraps(iterate)

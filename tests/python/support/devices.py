@@ -24,7 +24,7 @@ def batches(loader_type, data, **options):
 
 
 def png(pixels):
-    """Of 8 or 16 bits and three channels. It needs no library, which a GPU's machine may lack."""
+    """Encodes three channels of 8 or 16 bits without a library, since a GPU's machine may lack one."""
 
     def chunk(content):
         return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))

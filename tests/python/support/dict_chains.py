@@ -74,7 +74,7 @@ def overlaps(a, b):
 
 
 def aliases(tree, roots):
-    """For each leaf, the arrays at the start of the chain that it shares memory with."""
+    """Gives, for each leaf, the arrays at the start of the chain that it shares memory with."""
     return {
         key: [i for i, root in enumerate(roots) if overlaps(leaf, root)]
         for key, leaf in tree.items(True, True)
@@ -96,7 +96,7 @@ def library_of(tree):
 
 @st.composite
 def indices(draw, shape):
-    """For the batch dimensions, and now and then out of range."""
+    """Draws an index for the batch dimensions, which now and then is out of range."""
     parts, dim, count = [], 0, draw(st.integers(1, 3))
     while dim < len(shape) and draw(st.integers(0, 4)):
         size = shape[dim]

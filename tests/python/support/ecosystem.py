@@ -7,7 +7,7 @@ import batchtree.torch as btt
 
 
 def shown(value):
-    """As plain data, whichever library each level is of."""
+    """Shows the value as plain data, whichever library each level is of."""
     if isinstance(value, torch.Tensor):
         return value.dtype, value.tolist()
     if tensordict.is_non_tensor(value):

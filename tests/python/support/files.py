@@ -7,7 +7,7 @@ import batchtree as bt
 
 
 def assert_equal_arrays(actual, expected):
-    """In this machine's byte order, and with strings of any width."""
+    """Expects the same values in this machine's byte order. Strings may have any width."""
     assert isinstance(actual, np.ndarray)
     if expected.dtype.kind in "UTO":
         assert (actual.shape, actual.tolist()) == (expected.shape, expected.tolist())

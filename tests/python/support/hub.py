@@ -26,7 +26,7 @@ def tiny_gpt2(vocab_size=300):
 
 
 def assert_same(ours, theirs):
-    """In containers, the order of keys, dtypes and values."""
+    """Asserts that two batches agree in containers, the order of keys, dtypes and values."""
     assert type(ours) is type(theirs)
     if hasattr(ours, "keys"):
         assert list(ours.keys()) == list(theirs.keys())
@@ -49,7 +49,7 @@ def _padded(data, **options):
     return btt.DataLoader(data, 3, collate_fn=collate, **options)
 
 
-# Those whose states are among the fixtures, from when Python read them.
+# The fixtures hold states of these datasets, from when Python read them.
 STORED_LOADERS = {
     "table": lambda: btt.DataLoader(_table(), 3, shuffle=True),
     "blocks": lambda: btt.DataLoader(_table(), 3, shuffle="blocks"),

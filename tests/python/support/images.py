@@ -35,7 +35,7 @@ def png_chunk(name, data):
 
 
 def png(width, height, depth, color_type, lines, *, interlaced=False):
-    """For what Pillow reads but does not write."""
+    """Writes the kinds of image that Pillow reads but does not write."""
     header = struct.pack(">IIBBBBB", width, height, depth, color_type, 0, 0, interlaced)
     pixels = zlib.compress(b"".join(b"\0" + line for line in lines))
     chunks = (b"IHDR", header), (b"IDAT", pixels), (b"IEND", b"")

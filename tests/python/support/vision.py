@@ -108,7 +108,7 @@ def stored_loader(make, rows=None, **options):
     return loader
 
 
-# Those whose states fixtures/vision-states-1.json holds.
+# fixtures/vision-states-1.json holds states of these datasets.
 STORED_LOADERS = {
     "sequential": stored_loader(mnist),
     "shuffled": stored_loader(cifar, shuffle=True, seed=1),

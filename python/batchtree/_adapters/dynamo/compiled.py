@@ -19,12 +19,12 @@ def sizes_of(tree: Any) -> tuple[int, ...]:
     return _native.batch_size.fget(tree)  # type: ignore[no-any-return]
 
 
-# The places of the parts in what `read` gives.
+# These are the places of the parts in what `read` gives.
 STRUCTURE, SIZES, TAG, VALUES = range(4)
 
 
 def read(tree: Any) -> tuple[Any, ...]:
-    """One level in a tuple, which guards can look into."""
+    """Gives one level as a tuple, which guards can look into."""
     entries = dict(tree._raw_items())
     structure = (tuple(entries), labels_of(tree), tree.is_locked and tree.is_memmap())
     return structure, sizes_of(tree), _core.tag_of(tree), *entries.values()
@@ -39,7 +39,10 @@ def write(tree: Any, changes: tuple[Any, ...]) -> None:
 
 
 def made(cls: Any, labels: Any, sizes: Any, tag: Any, keys: tuple[str, ...], *values: Any) -> Any:
-    """One level, without its class's `__init__`. In place of sizes that vary there is a tensor with them."""
+    """Makes one level without its class's `__init__`.
+
+    Sizes that vary come as a tensor whose shape has them.
+    """
     names, device, framework, is_locked = labels
     tree = cls.__new__(cls)
     sizes = sizes if type(sizes) is tuple else sizes.shape[: len(names)]
@@ -68,7 +71,7 @@ _NOWHERE = TensorDict()
 
 
 def refusing_blocks(tree: Any) -> Any:
-    """For a view of a dict that existed only inside the graph."""
+    """Makes a `with` block raise for a view whose source existed only inside the graph."""
     return _NOWHERE._with_inverse(tree, _refuse)
 
 

@@ -25,10 +25,10 @@ from batchtree._dict.functions import NestedKey
 from batchtree._trees import torch_functions
 from batchtree._trees.pytrees import Static
 
-# The extension's functions that the traced parts of the package call.
+# The traced parts of the package call these functions of the extension.
 _NATIVE = ("broadcast_fields", "dict_of_dataclass", "is_array", "is_torch_tensor", "present", "set_tag")
 
-# Each operator's method, and the one that answers when a tensor stands on the left.
+# This maps each operator to its method, and to the one that answers when a tensor stands on the left.
 _OPERATORS = {
     getattr(operator, f"__{name}__"): (f"__{name}__", f"__{reflected}__")
     for name, reflected in (
@@ -91,7 +91,10 @@ def _get_function(variable: Any, tx: Any, name: str) -> Any:
 
 
 def _has_method(variable: Any, name: str) -> bool:
-    """Whether it is an object of ours with that method. Asking adds no guard for any other value."""
+    """Whether the variable is an object of ours with that method.
+
+    Asking adds no guard for any other value.
+    """
     kind = type(vars(variable.unwrap()).get("value")) if variable.is_realized() else variable.peek_type()
     return rules.is_our_class(kind) and hasattr(kind, name)
 
@@ -140,10 +143,10 @@ def _inline(tx: Any, variable: Any, args: Any, kwargs: Any, **_options: Any) -> 
         return None
     if function is torch_functions.dispatch:
         if isinstance(args[1], variables.higher_order_ops.TorchHigherOrderOperatorVariable):
-            # Such as `checkpoint` and `cond`, which only pass their arguments on.
+            # Operators such as `checkpoint` and `cond` only pass their arguments on.
             keywords = {key.vt.as_python_constant(): each for key, each in args[4].items.items()}
             return args[1]._call_function(tx, args[3].items, keywords)
-        # The function is looked up, and not called.
+        # `dispatch` only looks the function up, so it needs no twin.
         called = args[1].as_python_constant()
         run = functools.partial(function, TensorDict, called, ())
         return Tracer.of(tx).call(run, list(args[3:]), {}, f"torch.{called.__name__}")

@@ -11,7 +11,7 @@ from batchtree._dict import TensorDict
 from batchtree._dict.collectives import Collectives
 from batchtree._dict.storage import Storage
 
-# These touch files, processes, modules or memory, or tell of those.
+# These methods touch files, processes, modules or memory, or tell of those.
 BEYOND_TENSORS = frozenset(
     name for family in (Collectives, Storage) for name in vars(family) if not name.startswith("__")
 ) | frozenset(
@@ -38,7 +38,7 @@ LOOKUPS = frozenset(("__getitem__", "__delitem__", "pop", "_entry"))
 # These call functions that no mode of torch's sees, so they are traced.
 CALLS_FUNCTORCH = ("_add_batch_dim", "_maybe_remove_batch_dim")
 
-# What these do is the same whatever the sizes, so their graph may serve many.
+# These methods do the same whatever the sizes are, so one graph may serve many sizes.
 _ANY_SIZES = frozenset(
     """
     __contains__ __delitem__ __get__ __init__ __set__ _get_str _get_tuple _get_tuple_maybe_non_tensor
@@ -75,7 +75,7 @@ def is_constant(value: Any) -> bool:
 
 
 def is_our_class(cls: type) -> bool:
-    """Whether it is that of a dict, a tensorclass or a `TensorDataclass`."""
+    """Whether the class is a dict, a tensorclass or a `TensorDataclass`."""
     return issubclass(cls, _core.TensorDict) or hasattr(cls, "_as_tagged_dict")
 
 
@@ -115,7 +115,7 @@ def _is_for_our_objects(function: Any) -> bool:
 
 
 def treatment(function: Any) -> str | None:
-    """One of "run", "trace" and "break" for a Python function of the package, and None for any other."""
+    """Gives "run", "trace" and "break" for a Python function of the package, and None for any other."""
     package, _, module = function.__globals__.get("__name__", "").partition(".")
     if package != "batchtree":
         return None

@@ -23,7 +23,7 @@ def break_graph(reason: str) -> NoReturn:
 
 
 def hint(size: Any) -> int:
-    """What a size is in this call. The graph is not tied to it."""
+    """Gives the size's value in this call, without tying the graph to it."""
     if isinstance(size, int):
         return size
     if size.node.hint is None:
@@ -76,7 +76,7 @@ class Unread(NonTensorStack):
 
 @functools.lru_cache(maxsize=1024)
 def shell_class(cls: Any) -> Any:
-    """The fields of a `TensorDataclass` without its code, which has to be traced and not run."""
+    """Makes a class with a `TensorDataclass`'s fields but not its code, which must be traced, not run."""
     fields = [(each.name, Any, dataclasses.field(init=each.init)) for each in dataclasses.fields(cls)]
     members = {"_real_class": cls, "__post_init__": lambda _self: None}
     return dataclasses.make_dataclass(

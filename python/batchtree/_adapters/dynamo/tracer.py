@@ -60,10 +60,11 @@ class Tracer:
 
     def __init__(self, output: Any) -> None:
         self._output = output
-        # By the id of either, with both, so that the ids stay in use.
+        # Each pair is under the ids of both its twin and its variable. Holding both keeps those ids in use.
         self._pairs: dict[int, tuple[Any, Variable]] = {}
         self._dicts: list[DictVariable] = []
-        # Of the call under way: the twins that it was given, and the tracer's error that ended it.
+        # These belong to the call under way: the twins that it was given, and the tracer's error that ended
+        # it.
         self._given: list[Any] = []
         self._failure: Exception | None = None
 
@@ -86,12 +87,12 @@ class Tracer:
         return variable
 
     def held(self, value: Any) -> Any:
-        """The variable of a class or a function, which the compiled code can name."""
+        """Makes the variable of a class or a function, which the compiled code can name."""
         source = GlobalSource(self._output.install_global_by_id("__batchtree", value))
         return build(self.tx, value, source).realize()
 
     def call(self, function: Any, args: list[Variable], kwargs: dict[str, Variable], name: str = "") -> Any:
-        """What `function` gives for the twins of the arguments. It is `name` that the rules know it by."""
+        """Calls `function` on the twins of the arguments. The rules know the function by `name`."""
         name = name or function.__name__
         if name in rules.BEYOND_TENSORS:
             break_graph(name)
@@ -153,13 +154,13 @@ class Tracer:
         if isinstance(error, KeyError | _core.OutOfRangeError) and name in rules.LOOKUPS:
             exc.raise_observed_exception(type(error), self.tx, args=list(map(str, error.args)))
         if error is not None:
-            # The eager call will raise it, unless the stand-ins were the cause.
+            # The eager call will raise the same error, unless the stand-ins were its cause.
             break_graph(f"{name}, which raised {type(error).__name__}: {error}")
         return result
 
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
-        """Around the work that the engine hands back to the tracer."""
+        """Wraps the work that the engine hands back to the tracer, and keeps its first error."""
         try:
             yield
         except Exception as error:
@@ -195,10 +196,10 @@ class Tracer:
         return twin
 
     def twin(self, variable: Any) -> Any:
-        """What the engine gets for a variable."""
+        """Gives what the engine gets for a variable."""
         variable = variable.realize()
         if isinstance(variable, DictVariable):
-            # What it holds is not among the arguments.
+            # The dict's entries do not count as arguments of the call.
             count = len(self._given)
             variable.load(self)
             del self._given[count:]
@@ -261,7 +262,7 @@ class Tracer:
         return self.twin(variable.var_getattr(self.tx, name))
 
     def _shell(self, variable: Any) -> Any:
-        """An instance with the twins of the attributes that the engine reads."""
+        """Makes an instance with the twins of the attributes that the engine reads."""
         cls: Any = type(variable.value)
         names: tuple[str, ...] = ("_tensordict",)
         if not is_tensorclass(cls):
@@ -282,7 +283,7 @@ class Tracer:
         variable.method_setattr_standard(self.tx, build(self.tx, name), self.variable(value))
 
     def variable(self, twin: Any, *, as_operand: bool = False) -> Any:
-        """What the traced function gets for a result of the engine."""
+        """Gives what the traced function gets for a result of the engine."""
         if id(twin) in self._pairs:
             return self._pairs[id(twin)][1]
         tx = self.tx
@@ -297,7 +298,7 @@ class Tracer:
             variable.follow(self)
             return variable
         if torch.is_tensor(twin) and as_operand:
-            # The engine has made it of a list, so its values are constants.
+            # The engine has made this tensor from a list, so its values are constants.
             values = self.record(torch.tensor, (twin.tolist(),), {"dtype": twin.dtype})
             return self.variable(self.record(torch.reshape, (values, twin.shape), {}))
         if kind in (tuple, list):
@@ -337,7 +338,7 @@ class Tracer:
         return self.pair(twin, ObjectVariable(twin, mutation_type=ValueMutationNew()))
 
     def construct(self, cls: Any, args: list[Variable], kwargs: dict[str, Variable]) -> Any:
-        """A dict, whose batch size may be one that varies."""
+        """Constructs a dict. Its batch size may vary from call to call."""
         sizes = args[1] if len(args) > 1 else kwargs.get("batch_size")
         if sizes is None or sizes.python_type() not in (tuple, list, torch.Size):
             result = self.call(cls, args, kwargs)

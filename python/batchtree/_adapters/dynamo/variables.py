@@ -24,7 +24,7 @@ from batchtree._trees.pytrees import DictLayout, Static
 Variable = Any
 build: Any = variables.VariableTracker.build
 constant: Any = variables.ConstantVariable.create
-# The property through which guards read a dict, and the compiled code changes it.
+# This names the property through which guards read a dict, and the compiled code changes it.
 CONTENTS = "_compiled_contents"
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def _tracer(tx: Any) -> Any:
 
 
 def _emit_call(codegen: Any, function: Any, *arguments: Any) -> None:
-    """An argument is a variable, or a function that emits it."""
+    """Emits a call. Each argument is a variable, or a function that emits it."""
     codegen.add_push_null(lambda: codegen.load_import_from(function.__module__, function.__name__))
     for argument in arguments:
         argument() if callable(argument) else codegen(argument)
@@ -57,7 +57,7 @@ def _literal(codegen: Any, value: Any) -> Any:
 
 
 class FunctionVariable(_Plain):
-    """A function of the package, or with `owner` a method. It is run on twins."""
+    """A function of the package, or with `owner` a method, which is run on twins."""
 
     def __init__(self, function: Any, owner: Variable = None, name: str = "", **options: Any) -> None:
         super().__init__(**options)
@@ -83,7 +83,7 @@ class ObjectVariable(_Base):
     """An object of the package, such as what `keys()` gives. Its methods are run on it."""
 
     def _member(self, name: str) -> Any:
-        """What the class has under this name, unless that is a user's or a plain attribute."""
+        """Gives the class's member of this name if the package defines it, and otherwise None."""
         owner = next((cls for cls in type(self.value).__mro__ if name in vars(cls)), object)
         return vars(owner)[name] if owner is list or is_ours(owner) else None
 
@@ -128,7 +128,7 @@ class ObjectVariable(_Base):
     len_impl, tp_iter_impl = _slot("__len__"), _slot("__iter__")
 
     def _pickled(self) -> bytes:
-        """This fails for an object that holds a stand-in."""
+        """Pickles the value. That fails if it holds a stand-in, and then the graph breaks."""
         try:
             return pickle.dumps(self.value)
         except (pickle.PicklingError, AttributeError, TypeError):
@@ -145,14 +145,14 @@ class ObjectVariable(_Base):
 
 
 class DictVariable(ObjectVariable):
-    """One level of a dict. That of an argument or a global has a source, and is read at its first use."""
+    """One level of a dict. A dict from an argument or a global has a source, and is read at its first use."""
 
     def __init__(self, value: Any, **options: Any) -> None:
         super().__init__(value, **options)
         self.twin: Any = None
         self.entries: dict[str, Variable] = {}
         self.tag: Variable = None
-        # Some may be symbols, and then `sizer` is a tensor whose shape begins with them.
+        # Some sizes may be symbols, and then `sizer` is a tensor whose shape begins with them.
         self.sizes: tuple[Any, ...] = ()
         self.sizer: Variable = None
         self._at_start: Any = None
@@ -171,7 +171,7 @@ class DictVariable(ObjectVariable):
         return compiled.labels_of(self.twin), compiled.sizes_of(self.twin), id(_core.tag_of(self.twin))
 
     def load(self, tracer: Any) -> None:
-        """Makes the twin, and guards all that it has from the real dict."""
+        """Makes the twin, and guards everything that it takes from the real dict."""
         if self.twin is not None:
             return
         contents = compiled.read(self.value)
@@ -200,7 +200,7 @@ class DictVariable(ObjectVariable):
                 tracer.pair(mine, variable.realize())
         self.follow(tracer)
         self._at_start = self._fixed_state(), self.entries
-        # Otherwise the tensors' guards hold the sizes.
+        # If the dict has tensors, their guards hold the sizes already.
         if not self.leaves():
             install_guard(place(compiled.SIZES).make_guard(GuardBuilder.EQUALS_MATCH))
 
@@ -226,7 +226,10 @@ class DictVariable(ObjectVariable):
             tracer.tx.output.side_effects.store_attr(self, CONTENTS, self._changes())
 
     def _changes(self) -> Variable:
-        """The argument of `compiled.write`. Entries are set again from where their order differs."""
+        """Makes the argument of `compiled.write`.
+
+        Entries whose order has changed are dropped and set again.
+        """
         before = self._at_start[1]
         dropped = [key for key in before if key not in self.entries]
         kept = [key for key in before if key in self.entries]
@@ -243,7 +246,7 @@ class DictVariable(ObjectVariable):
         return variables.TupleVariable(parts)
 
     def derive_sizes(self, known: tuple[Any, ...]) -> None:
-        """Its batch size is `known` as far as that agrees with the twin's, and beyond that its tensors'."""
+        """Takes the batch size from `known` if that agrees with the twin's, and the rest from its tensors."""
         now, leaves = compiled.sizes_of(self.twin), self.leaves()
         own = leaves[0].example.shape if leaves else now
         agrees = all(hint(size) == each for size, each in zip(known, now, strict=False))
@@ -300,7 +303,7 @@ class DictVariable(ObjectVariable):
         ):
             _emit_call(codegen, compiled.writing_back, make, self._origin[0], *map(literal, self._origin[1:]))
         else:
-            # Its source would be one more output of the graph, for a block that hardly ever comes.
+            # Keeping the source would add an output to the graph, for a `with` block that hardly ever comes.
             _emit_call(codegen, compiled.refusing_blocks, make)
 
 

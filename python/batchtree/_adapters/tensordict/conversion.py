@@ -11,7 +11,7 @@ from batchtree._base import records
 from batchtree._base.extras import needed
 from batchtree._dict import TensorDict
 
-# The class that passes for theirs, once there is one.
+# This becomes the class that passes for tensordict's, once there is one.
 accepted: type[TensorDict] = TensorDict
 
 

@@ -45,7 +45,8 @@ def through_mirror(name: str) -> Callable[..., Any]:
         if mirror.names != names:
             self.names = mirror.names
         for key, value in mirror._tensordict.items():
-            # What is not a tensor is a copy in the mirror, which may have been written to.
+            # The mirror holds copies of the values that are not tensors, and the method may have written to
+            # those.
             if value is not before.get(key) or _has_changed(value, self.get(key)):
                 store(self, key, value, ignore_lock=True)
         return self if result is mirror else result

@@ -30,7 +30,7 @@ def _converting_ours(convert: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _mirroring_ours(theirs: Callable[..., Any]) -> Callable[..., Any]:
-    """For a method that knows only their values that are not tensors among the other dict's entries."""
+    """Mirrors the other dict, since the method knows only tensordict's own `NonTensorData`."""
 
     def method(self: Any, other: Any, *arguments: Any, **options: Any) -> Any:
         return theirs(
@@ -50,12 +50,12 @@ def _writing_ours(set_at: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _counting_ours(is_collection: Callable[[type], bool]) -> Callable[[type], bool]:
-    """Their tensorclass would take a batch of our values for one value."""
+    """tensordict's tensorclass would take a batch of our values for one value."""
     return lambda cls: is_collection(cls) or (isinstance(cls, type) and issubclass(cls, NonTensorBase))
 
 
 def _listing_ours(list_items: Callable[..., Any]) -> Callable[..., Any]:
-    """Their view of nested keys knows how to walk only their own classes."""
+    """tensordict's view of nested keys knows how to walk only tensordict's own classes."""
 
     def _items(self: Any, tensordict: Any = None) -> Any:
         if type(tensordict) is _package.TensorDict or (tree := records.either_as_dict(tensordict)) is None:

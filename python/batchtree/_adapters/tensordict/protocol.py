@@ -35,7 +35,7 @@ class _Relay(dict[str, Any]):
 
 
 def _read_only(read: Callable[[Any], Any]) -> property:
-    """tensordict assigns to these what we work out for ourselves."""
+    """Makes a property that ignores assignment, since tensordict sets flags that ours works out itself."""
     return property(read, lambda _self, _value: None)
 
 
@@ -102,12 +102,12 @@ class _Protocol(VmapProtocol):
         if type(result) is not _package.TensorDict or result is options.get("out"):
             return result
         if -1 in result.batch_size:
-            # Only their dict can have a jagged batch dimension.
+            # Only tensordict's dict can have a jagged batch dimension.
             return result
         return self._empty(result.batch_size, result.device, result.names).update(result)
 
     def _memmap_(self: Any, **options: Any) -> Any:
-        # What threads put in the mirror would come too late to be copied back.
+        # An executor's threads would fill the mirror too late for their entries to be copied back.
         return through_mirror("_memmap_")(self, **options | {"executor": None})
 
     def _propagate_lock(self: Any, *_parents: Any, **_options: Any) -> None:
@@ -123,7 +123,7 @@ class _Protocol(VmapProtocol):
     def _custom_listing(self: Any, part: int, nested: bool, leaves: bool, is_leaf: Any, sort: bool) -> Any:
         if not (getattr(is_leaf, "__module__", None) or "").startswith(("tensordict", "torchrl")):
             return TensorDict._custom_listing(self, part, nested, leaves, is_leaf, sort)
-        # Their code is asking, and stores what it gets unchecked.
+        # tensordict's own code is asking, and it stores what it gets without checking its class.
         test = functools.partial(_is_their_leaf, is_leaf)
         items = TensorDict._custom_listing(self, 2, nested, leaves, test, sort)
         if part == 0:

@@ -14,7 +14,7 @@ _package: Any = sys.modules["tensordict"]
 
 
 def _of_the_fields(name: str) -> Callable[..., Any]:
-    """A tensorclass's method, which is that of its dict."""
+    """Makes a tensorclass's method that calls the same method of its dict."""
 
     def method(self: Any, /, *arguments: Any, **options: Any) -> Any:
         def presented(result: Any) -> Any:

@@ -16,7 +16,7 @@ _vmap: Any = importlib.import_module("torch._functorch.vmap")
 
 
 def _functorch() -> Any:
-    """torch's wrappers of these functions double their cost, and matter only under the mode of an export."""
+    """Prefers the native functions, since torch's wrappers double the cost and only exports need them."""
     native = sys.modules["torch"]._C
     return _vmap if native._len_torch_function_stack() else native._functorch
 
@@ -65,7 +65,7 @@ class VmapProtocol:
 
 
 class _MappedRows(list[Any]):
-    """Under `vmap`, one row's value that is not an array: those of all the rows that it stands for."""
+    """Under `vmap`, a value that is not an array becomes a list of the values of all the mapped rows."""
 
     def __init__(self, values: Iterable[Any], level: int) -> None:
         super().__init__(values)

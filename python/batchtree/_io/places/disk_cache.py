@@ -70,7 +70,10 @@ class DiskCache:
 
     @contextlib.contextmanager
     def entry(self, key: object, size: int, write: Callable[[str], None] | None) -> Iterator[str | None]:
-        """The path of the entry, which `write(path)` fills if no process has. None if it cannot be made."""
+        """Holds the entry and gives its path, or None if it cannot be made.
+
+        `write(path)` fills a missing entry.
+        """
         path = self._path(key, size)
         with contextlib.ExitStack() as holding:
             while not self._hold(path, size, holding):
@@ -80,7 +83,7 @@ class DiskCache:
             yield path
 
     def note(self, key: object, work_out: Callable[[], bytes]) -> bytes:
-        """What `work_out()` gave one of the processes, such as an index. Notes are the last to be evicted."""
+        """Gives what `work_out()` gave one of the processes, such as an index. Notes are evicted last."""
         path = self._path(key, "note")
         while True:
             is_damaged = False
@@ -126,7 +129,7 @@ class DiskCache:
     def _make(
         self, path: str, size: int, write: Callable[[str], None], holding: contextlib.ExitStack
     ) -> bool:
-        """Writes the entry, or waits for whoever does. False if there is no room."""
+        """Writes the entry, or waits for whoever does. It returns False if there is no room."""
         part = path + ".part"
         with self._ledger() as ledger:
             if os.path.exists(path):
@@ -148,7 +151,7 @@ class DiskCache:
         return True
 
     def _claim(self, part: str, holding: contextlib.ExitStack) -> int | None:
-        """A new part, or None if another writer has it. The caller holds the ledger."""
+        """Creates and locks a part, or gives None if another writer has it. The caller holds the ledger."""
         if not _remove_unless_held(part):
             return None
         file = holding.enter_context(_opened(part, os.O_RDWR | os.O_CREAT | os.O_EXCL))

@@ -18,14 +18,14 @@ from batchtree._io.places.urls import is_web
 class File(abc.ABC):
     """A file as it was when it was found. Reading one that has changed since raises `FileFormatError`."""
 
-    # For messages, so it has no credentials.
+    # Messages show this name, so it has no credentials.
     name: str
-    # None unless it is on this machine.
+    # The path is None unless the file is on this machine.
     path: str | None = None
-    # Its path in the folder that listed it, or else its last part.
+    # This is the file's path in the folder that listed it, or else its last part.
     relative: str
     size: int
-    # It changes when the content does.
+    # The version changes when the content does.
     version: str
 
     @property
@@ -38,11 +38,14 @@ class File(abc.ABC):
 
     @abc.abstractmethod
     def read(self, start: int = 0, end: int | None = None) -> Any:
-        """A private uint8 array. Each range of a remote file is an entry of the disk cache."""
+        """Reads a range into a private uint8 array.
+
+        Each range of a remote file is an entry of the disk cache.
+        """
 
     @abc.abstractmethod
     def peek(self, start: int, end: int) -> bytes:
-        """A small read that passes the cache by. Call `check` before keeping what was made of it."""
+        """Reads a few bytes past the cache. Call `check` before keeping what was made of them."""
 
     @abc.abstractmethod
     def check(self) -> None:
@@ -53,14 +56,14 @@ class File(abc.ABC):
 
     @abc.abstractmethod
     def local(self, vet: Callable[[str], None] | None = None) -> contextlib.AbstractContextManager[str]:
-        """A path of the whole file on this machine. What is mapped from it outlives the block.
+        """Gives a path of the whole file on this machine. What is mapped from it outlives the block.
 
         `vet(path)` sees a copy that has just been fetched, which is not kept if it raises.
         """
 
     @abc.abstractmethod
     def note(self, subject: str, work_out: Callable[[], bytes]) -> bytes:
-        """What `work_out()` makes of the file, once on this machine for as long as the cache keeps it."""
+        """Gives what `work_out()` makes of the file. It runs once on this machine while the cache has it."""
 
     def _changed(self, size: int) -> Exception:
         how = "" if size == self.size else f": it had {self.size} bytes, and has {size}"
@@ -76,11 +79,11 @@ class Folder(abc.ABC):
 
     @abc.abstractmethod
     def file(self, relative: str) -> File | None:
-        """None if there is no such file."""
+        """Gives the file at that path in the folder, or None if there is none."""
 
     @abc.abstractmethod
     def files(self) -> list[File]:
-        """All that lie below it, sorted by `relative`."""
+        """Lists all the files below the folder, sorted by `relative`."""
 
     def __repr__(self) -> str:
         return f"Folder({self.name!r})"
@@ -91,7 +94,7 @@ def _version(status: os.stat_result) -> str:
 
 
 def version_at(path: str) -> str | None:
-    """None if nothing is there."""
+    """Gives the version of the file at `path`, or None if nothing is there."""
     try:
         return _version(os.stat(path))
     except (FileNotFoundError, NotADirectoryError):
@@ -103,7 +106,7 @@ def versions_below(folder: str) -> dict[str, str | None]:
 
 
 def parts_of(place: File | Folder) -> list[str]:
-    """The names on the way to it, as its own disk spells them."""
+    """Splits a place's path into names, as its own disk spells them."""
     parts = (place.path or place.name).rstrip("/").split("/")
     return list(map(unquote, parts)) if place.path is None and is_web(place.name) else parts
 
@@ -166,7 +169,10 @@ class LocalFolder(Folder):
 
 
 def _below(folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[str]:
-    """Links are followed, unless they lead back. One that leads nowhere is listed, so that it is missed."""
+    """Lists the files below a folder.
+
+    It follows links that make no loop, and lists a broken link so that opening it reports the missing file.
+    """
     if (real := os.path.realpath(folder)) in above:
         return
     for item in list(os.scandir(folder)):

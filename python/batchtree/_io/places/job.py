@@ -35,7 +35,7 @@ def _store() -> Any:
 
 
 def from_own_share(items: Sequence[Item]) -> list[Item]:
-    """All of them, in an order that has each rank begin where no other does."""
+    """Rotates the items, so that each rank begins where no other does."""
     rank, ranks = process_group() or (0, 1)
     first = len(items) * rank // ranks
     return [*items[first:], *items[:first]]
@@ -62,7 +62,10 @@ def once_in_the_job(key: object, work_out: Callable[[], bytes]) -> bytes:
 
 
 def _awaited(store: Any, name: str) -> bytes | None:
-    """None if the rank that began it has failed, so that each meets the fault for itself."""
+    """Waits for another rank's result.
+
+    It gives None if that rank failed, so that each meets the fault itself.
+    """
     # The store's own way to wait would block this rank's other threads, whose results others wait for.
     began = time.monotonic()
     while not store.check([f"{name}/parts"]):

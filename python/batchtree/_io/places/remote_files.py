@@ -26,9 +26,9 @@ from batchtree._io.places.threads import map_concurrently
 _REQUEST_BYTES = 8 << 20
 _REQUESTS_AT_ONCE = 4
 _BLOCK_BYTES = 64 << 10
-# Less than this is not worth one of the mappings that a process may have.
+# A smaller entry is copied, since a process may have only so many mappings.
 _MAPPED_BYTES = 1 << 20
-# What file systems call the mark of a file's content, the most telling first.
+# File systems have these names for the mark of a file's content. The most telling come first.
 _MARKS = (
     *("ETag", "etag", "generation", "blob_id", "sha", "CRC", "Content-MD5", "Digest"),
     *("LastModified", "Last-Modified", "last_modified", "mtime", "modify", "updated", "created"),
@@ -185,7 +185,10 @@ class RemoteFile(File):
 
 
 class _Reader(io.RawIOBase):
-    """For a library that seeks. Its small reads are served from blocks, and the others are ranges."""
+    """A file object for a library that seeks.
+
+    Small reads come from blocks, and larger ones fetch their range.
+    """
 
     def __init__(self, file: File) -> None:
         self._file, self._position = file, 0

@@ -31,10 +31,10 @@ class Address:
 
     server: Server
     cache: DiskCache | None
-    # What the options say of where the server is.
+    # This is what the options say of where the server is.
     origin: Any
     head: str
-    # The query of a web address, or the further links of a chain of URLs.
+    # This is the query of a web address, or the further links of a chain of URLs.
     tail: str
 
     @property
@@ -68,7 +68,7 @@ class Address:
         return RemoteFile(self.server, self.cache, self.url, self.path, relative, info, self.origin)
 
     def listing(self) -> dict[str, Info]:
-        """By name. fsspec's own walks are not used, since they pass over a folder that fails to be listed."""
+        """Lists the folder by name. fsspec's own walks would pass over a folder that fails to be listed."""
         path = self.child("").path
 
         def request(system: Any) -> list[Info]:
@@ -92,7 +92,7 @@ class Address:
 
 
 def find(address: Address) -> list[File | Folder]:
-    """What the address names, or what its wildcards match."""
+    """Finds what the address names, or what its wildcards match."""
     scheme, _, rest = address.head.partition("://")
     parts = rest.rstrip("/").split("/")
     # The brackets of a host and the letters of a password are no wildcards.
@@ -148,7 +148,7 @@ def _listing(folder: Address, depth: int) -> dict[str, Info]:
 
 
 def _matches(root: Address, prefix: str, parts: list[str]) -> Iterator[tuple[str, Info]]:
-    """As a shell matches, so that a wildcard passes over hidden names."""
+    """Matches as a shell does, so that a wildcard passes over hidden names."""
     if parts[0] == "**":
         yield from _matches(root, prefix, parts[1:] or ["*"])
     for name, info in _listing(root.child(prefix), prefix.count("/")).items():

@@ -17,13 +17,13 @@ from batchtree._io.places import urls
 
 Result = TypeVar("Result")
 
-# The seconds before each new try, about a minute in all.
+# These are the seconds before each new try, about a minute in all.
 PAUSES: tuple[float, ...] = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4, 10, 10, 15, 15)
 # A server that has never answered is more likely misspelt than restarting.
 _PAUSES_FOR_A_STRANGER = 3
 _SILENT_SECONDS = 60
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
-# Each client library has classes of its own for these.
+# Each client library has its own classes for passing faults, so they are told by their names.
 _PASSING_CLASS = re.compile("Connect|Timeout|Payload|Incomplete|Streaming|TransportError|ShortAnswer")
 
 
@@ -39,7 +39,8 @@ class Server:
         self.is_web = urls.is_web(url)
         self._has_ranges = None if self.is_web else True
         self._has_answered = False
-        # A parent's stay, because closing them in a child would disturb the parent's connections.
+        # A parent's file systems stay, because closing them in a child would disturb the parent's
+        # connections.
         self._systems: dict[int, Any] = {}
         self._locks: dict[int, threading.Lock] = {}
 
@@ -58,7 +59,10 @@ class Server:
         return url if self.is_web else str(self.ask(url, lambda _: self._resolved(url)[1], is_request=False))
 
     def ask(self, url: str, request: Callable[[Any], Result], *, is_request: bool = True) -> Result:
-        """`request(file_system)`. What it raises names `url` and has no credentials, nor a cause that has."""
+        """Runs `request(file_system)`, with retries.
+
+        Its errors name `url`, and neither they nor their causes hold credentials.
+        """
         tries = 0
         while True:
             tries += 1
@@ -133,9 +137,9 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _status(error: BaseException) -> int | None:
-    """The HTTP status, where aiohttp, botocore, gcsfs, Azure's client or httpx keeps it."""
+    """Finds the HTTP status where aiohttp, botocore, gcsfs, Azure's client or httpx keeps it."""
     if type(error).__module__ == "aiohttp.http_exceptions":
-        # Its parser gives the code 400 to an answer that breaks off.
+        # aiohttp's parser gives the code 400 to an answer that breaks off.
         return None
     response = getattr(error, "response", None)
     found = [

@@ -1,4 +1,4 @@
-"""From what a user names to files and folders."""
+"""Finds the files and folders that a user's paths, URLs and patterns name."""
 
 from __future__ import annotations
 
@@ -46,14 +46,14 @@ class Store:
 
     @staticmethod
     def shown(source: Any) -> str:
-        """For messages, so with no credentials."""
+        """Spells a source for messages, without its credentials."""
         if isinstance(source, list | tuple):
             more = f" and {len(source) - 1} more" if len(source) > 1 else ""
             return Store.shown(source[0]) + more if source else ""
         return urls.without_credentials(os.fsdecode(source))
 
     def find(self, source: Any, operation: str) -> list[File | Folder]:
-        """What a path, a URL or a pattern names, or a list of those. It is never empty."""
+        """Finds what a path, a URL, a pattern or a list of those names. The result is never empty."""
         given = list(source) if isinstance(source, list | tuple) else [source]
         if not given:
             raise _core.ArgumentError(f"{operation}: the list of files is empty")

@@ -35,12 +35,15 @@ def is_web(url: str) -> bool:
 
 
 def without_credentials(text: str) -> str:
-    """With no user, password or query in its URLs. A signed URL has its credentials in the query."""
+    """Removes the users, passwords and queries of the URLs in a text.
+
+    A signed URL has credentials in its query.
+    """
     return _QUERY.sub(r"\1", _USER.sub("", text))
 
 
 def secrets_in(url: str, options: Mapping[str, Any]) -> list[str]:
-    """What another library's message must not repeat, the longest first."""
+    """Lists what another library's message must not repeat, the longest first."""
     found = [part for user in _USER.findall(url) for part in user[:-1].split(":", 1)]
     found += [item.partition("=")[2] for _, query in _QUERY.findall(url) for item in query.split("&")]
     found += _secret_values(options, is_secret=False)
@@ -64,7 +67,7 @@ def _is_secret(name: object) -> bool:
 
 
 def identity(value: Any) -> Any:
-    """What a URL or its options say of where a file is, which stays when credentials are renewed."""
+    """Keeps what a URL or its options say of where a file is, and drops the credentials, which change."""
     if isinstance(value, Mapping):
         return sorted((str(name), identity(item)) for name, item in value.items() if not _is_secret(name))
     if isinstance(value, list | tuple):
@@ -87,7 +90,7 @@ def _without_logged_credentials(record: logging.LogRecord) -> bool:
 
 
 def expand_braces(pattern: str, operation: str) -> list[str]:
-    """As a shell expands `{000..099}` and `{train,test}`."""
+    """Expands `{000..099}` and `{train,test}` as a shell does."""
     choices: list[Sequence[Any]] = []
     template, done = "", 0
     for match in _BRACES.finditer(pattern):
