@@ -57,6 +57,10 @@ class ByLength(Versioned):
         shuffle: bool = True,
     ) -> None:
         lengths = lengths.lengths if isinstance(lengths, _core.Ragged) else lengths
+        if isinstance(lengths, list | tuple) and lengths and isinstance(lengths[0], list | tuple):
+            raise _core.ArgumentError(
+                "ByLength: expected the rows' lengths but got rows; give len(row) for each"
+            )
         self._lengths = np.array(_core.convert(lengths, "numpy"))
         self._limits = [None if limit is None else _limit(limit) for limit in (batch_size, max_tokens)]
         self._shuffle = bool(shuffle)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterator, Sized
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from batchtree._base.extras import needed
+from batchtree._base.warning import warn_user
 
 needed("torch", "batchtree.transformers")
 needed("transformers", "batchtree.transformers")
@@ -89,10 +89,7 @@ class _TrainingLoader(DataLoader[Any]):
             if not done:
                 return
             cause = "has no state of this loader" if saved is None else "counts batches differently"
-            warnings.warn(
-                f"Trainer: the checkpoint {cause}, so rows of this epoch may be lost or repeated",
-                stacklevel=2,
-            )
+            warn_user(f"Trainer: the checkpoint {cause}, so rows of this epoch may be lost or repeated")
             saved = self.state_dict() | {"epoch": epoch, "position": position}
         try:
             self.load_state_dict(saved)

@@ -50,7 +50,8 @@ void name_first_axes(const TensorDict& dict, const std::vector<std::string>& fir
 const Shape& TensorDict::batch_shape() const noexcept { return node_->batch_shape; }
 
 std::int64_t TensorDict::length() const {
-  if (batch_shape().empty()) fail<ShapeError>("the TensorDict has no rows, because its batch shape is []");
+  if (batch_shape().empty())
+    fail<ShapeError>("the TensorDict has no rows, because its batch shape is []; give it a batch_size");
   return batch_shape()[0];
 }
 

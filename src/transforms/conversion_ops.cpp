@@ -8,15 +8,13 @@ namespace batchtree::transforms {
 namespace {
 
 void put_channels_first(Planner& planner) {
-  constexpr std::int64_t kMostChannels = 4;
   const Shape& shape = planner.shape();
   if (planner.letters() == "hwc") {
     planner.reorder({2, 0, 1}, "chw");
   } else if (shape.size() < 3) {
     fail<ShapeError>("shape {} has no axis for the channels; add one before the height",
                      planner.describe_shape());
-  } else if (planner.letters().empty() && shape[shape.size() - 1] <= kMostChannels &&
-             shape[shape.size() - 3] > kMostChannels) {
+  } else if (planner.seems_channels_last()) {
     fail<ShapeError>(R"(shape {} seems to have its channels last; put ToFormat("chw", source="hwc") first)",
                      planner.describe_shape());
   }

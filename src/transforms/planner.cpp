@@ -63,6 +63,18 @@ std::string Planner::describe_shape() const {
   return fmt::format("[N{}{}", shape_.empty() ? "" : ", ", to_string(shape_).substr(1));
 }
 
+bool Planner::seems_channels_last() const {
+  constexpr std::int64_t kMostChannels = 4;
+  const int rank = shape_.size();
+  return letters_.empty() && rank >= 3 && shape_[rank - 1] <= kMostChannels &&
+         shape_[rank - 3] > kMostChannels;
+}
+
+std::string_view Planner::channels_last_hint() const {
+  return seems_channels_last() ? R"(; if the channels are last, put ToFormat("chw", source="hwc") first)"
+                               : "";
+}
+
 int Planner::channel_axis(std::optional<int> given) const {
   const int rank = shape_.size();
   const int batch_axes = batched_ ? 1 : 0;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "batchtree/core/format.h"
@@ -44,6 +45,10 @@ class Planner {
   Format frame_format() const { return frame_format_; }
   /// The shape as users see it, such as "[N, 3, 32, 32]".
   std::string describe_shape() const;
+  /// Whether the row has no format, and looks like an image whose last axis holds the channels.
+  bool seems_channels_last() const;
+  /// Returns advice to end an error's message with if it does, and otherwise nothing.
+  std::string_view channels_last_hint() const;
   /// Whether the values were uint8 and have not been scaled since.
   bool holds_raw_bytes() const { return holds_raw_bytes_; }
 

@@ -97,13 +97,14 @@ Op random_crop_op(const Size& size, const RandomCropOptions& options) {
   check_padding("RandomCrop", options.padding, pad);
   const auto describe = [=](Planner& planner) {
     const std::string given = planner.describe_shape();
+    const std::string_view hint = planner.channels_last_hint();
     std::uint64_t stream = planner.stream();
     const auto crop_axis = [&](int axis, std::int64_t wanted, std::int64_t before, std::int64_t after) {
       const std::int64_t lacking =
           std::max<std::int64_t>(wanted - (planner.shape()[axis] + before + after), 0);
       if (lacking > 0 && !options.pad_if_needed) {
-        fail<ShapeError>("the crop [{}, {}] is larger than the image in shape {} with its padding",
-                         size.height, size.width, given);
+        fail<ShapeError>("the crop [{}, {}] is larger than the image in shape {} with its padding{}",
+                         size.height, size.width, given, hint);
       }
       pad_axis(planner, axis, before + lacking, after + lacking, pad);
       planner.move(axis, {.kind = Kind::random_crop, .size_after = wanted, .stream = stream++});

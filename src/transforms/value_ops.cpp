@@ -83,9 +83,9 @@ plan::Standardize on_channels(const Planner& planner, plan::Standardize op, std:
   if (channels == 1) return op;
   op.axis = planner.channel_axis(axis);
   if (planner.shape()[op.axis] != channels) {
-    fail<ShapeError>("got {} values for the {} channels on axis {} of shape {}", channels,
+    fail<ShapeError>("got {} values for the {} channels on axis {} of shape {}{}", channels,
                      planner.shape()[op.axis], op.axis + (planner.batched() ? 1 : 0),
-                     planner.describe_shape());
+                     planner.describe_shape(), planner.channels_last_hint());
   }
   return op;
 }

@@ -11,7 +11,6 @@ import functools
 import itertools
 import math
 import operator
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -28,6 +27,7 @@ from batchtree._arrays.non_tensor import (
     folded,
     from_objects,
 )
+from batchtree._base.warning import warn_user
 from batchtree._core import ArgumentError, DTypeError, ShapeError
 
 Shape = tuple[int, ...]
@@ -348,10 +348,9 @@ class _NonTensor:
             if value.shape != present.shape:
                 raise ShapeError(f"the lists do not fit rows of shape {list(present.shape)}")
         if x._is_beside_maps and not equal_rows(from_objects(present), value).all():
-            warnings.warn(
+            warn_user(
                 "a value that is not an array is not mapped, so this write stays in this process; "
-                "call memmap_() to save it",
-                stacklevel=2,
+                "call memmap_() to save it"
             )
         written = self._assigned(x, view, picks, value)
         written._is_beside_maps = x._is_beside_maps

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
@@ -13,6 +12,7 @@ import numpy as np
 from batchtree import _core
 from batchtree._arrays.non_tensor import NonTensorBase, NonTensorData
 from batchtree._base import records
+from batchtree._base.warning import warn_user
 from batchtree._base.wrong_calls import described
 from batchtree._dict.encoding import is_structured
 from batchtree._dict.family import Family
@@ -141,7 +141,7 @@ class Conversions(Family):
         if auto and batch_size is not None:
             raise _core.DTypeError(f"{operation}: give batch_size or auto_batch_size, not both")
         if batch_dims is not None and not auto:
-            warnings.warn(f"{operation}: batch_dims has no effect without auto_batch_size", stacklevel=3)
+            warn_user(f"{operation}: batch_dims has no effect without auto_batch_size")
         if is_structured(source) and batch_size is None:
             batch_size = source.shape
         entries = _nested(source if is_structured(source) else _fields(source))

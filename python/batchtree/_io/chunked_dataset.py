@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import glob
 import os
-import warnings
 import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,6 +12,7 @@ from batchtree import _core
 from batchtree._base.paths import StrPath
 from batchtree._base.sizes import byte_count
 from batchtree._base.versions import PICKLE_VERSION, check_pickle_version
+from batchtree._base.warning import warn_user
 from batchtree._datasets.sharded import ShardedDataset
 from batchtree._dict import TensorDict
 from batchtree._io import opening
@@ -155,10 +155,9 @@ class _Rows:
         # A loader warns only of an order that it reads natively.
         if self._again > 32 * self._given + 8 * self._length // max(self._count, 1) and not self._has_warned:
             self._has_warned = True
-            warnings.warn(
+            warn_user(
                 "indexing jumps among more chunks than the cache holds, so each is read many times; give the "
-                'dataset to a batchtree DataLoader with shuffle="blocks", or raise cache_bytes',
-                stacklevel=4,
+                'dataset to a batchtree DataLoader with shuffle="blocks", or raise cache_bytes'
             )
         return gathered
 

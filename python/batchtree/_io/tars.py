@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, cast
 
 from batchtree import _core
+from batchtree._base.warning import warn_user
 from batchtree._base.wrong_calls import described
 from batchtree._dict import TensorDict
 from batchtree._io.chunks import Chunk, Chunks, Options
@@ -61,7 +61,7 @@ class TarChunks(Chunks):
 
     def warn(self) -> None:
         for warning in self._tars.warnings():
-            warnings.warn(warning, stacklevel=6)
+            warn_user(warning)
 
 
 def _column_names(columns: Any) -> list[str]:

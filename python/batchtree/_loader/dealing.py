@@ -8,7 +8,6 @@ import itertools
 import operator
 import re
 import reprlib
-import warnings
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from batchtree import _core
+from batchtree._base.warning import warn_user
 from batchtree._loader import generators, registry
 from batchtree._loader.orders import Sequenced, Turn, only_unit, state_marks_of
 from batchtree._loader.sampler import EpochSampler
@@ -126,7 +126,7 @@ class Dealing:
 
     def _warn(self, cause: str) -> None:
         name = type(self._order.units if self._order.random is None else self._order.random).__name__
-        warnings.warn(f"DataLoader: {name} {cause}, so rows may be lost or repeated", stacklevel=2)
+        warn_user(f"DataLoader: {name} {cause}, so rows may be lost or repeated")
 
 
 class _Short(reprlib.Repr):

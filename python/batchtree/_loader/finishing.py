@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import sys
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from batchtree import _core
 from batchtree._base.devices import device_name
 from batchtree._base.seeds import draw_seed
+from batchtree._base.warning import warn_user
 from batchtree._loader.moving import moved
 from batchtree._loader.readers import quickest
 from batchtree._loader.row_collation import RowCollate
@@ -226,9 +226,8 @@ def _pinner() -> Callable[[Any], Any] | None:
         or not torch.accelerator.is_available()
         or torch.accelerator.current_accelerator().type == "mps"
     ):
-        warnings.warn(
-            "DataLoader: pin_memory is set but torch has no accelerator for it, so batches are not pinned",
-            stacklevel=2,
+        warn_user(
+            "DataLoader: pin_memory is set but torch has no accelerator for it, so batches are not pinned"
         )
         return None
     pin: Callable[[Any], Any] = torch.utils.data._utils.pin_memory.pin_memory

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import copy
 import operator
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 from batchtree import _core
 from batchtree._base.libraries import TORCH_DATA, is_exactly, is_torchs
 from batchtree._base.records import row_count
+from batchtree._base.warning import warn_user
 from batchtree._loader import generators, registry
 from batchtree._loader.sampler import EpochSampler
 from batchtree._loader.shards import rank_and_world
@@ -132,10 +132,7 @@ class Sequenced:
             note = {key: value for key, value in note.items() if not key.startswith("own_state")}
         note = note if state.order == self.name else {}
         if note.get("sampler_seed", seed := self.sampler_seed()) != seed:
-            warnings.warn(
-                "DataLoader: the state's sampler had another seed, so rows may be lost or repeated",
-                stacklevel=3,
-            )
+            warn_user("DataLoader: the state's sampler had another seed, so rows may be lost or repeated")
         self._own.schedule.load(state, now, note)
         if self._with_epochs is not None and "sampler_epoch" in note:
             self._tell_epoch(note["sampler_epoch"])

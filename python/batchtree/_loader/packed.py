@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numbers
 import operator
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from batchtree import _core
 from batchtree._base.libraries import is_torchs
 from batchtree._base.versions import Versioned
+from batchtree._base.warning import warn_user
 from batchtree._base.wrong_calls import described
 from batchtree._datasets.array_dict import as_dataset
 from batchtree._datasets.mixture import Mixture
@@ -159,10 +159,9 @@ def warn_if_unpacked(dataset: Any, collate: Any) -> None:
         return
     keys = [field[0] for field in dataset._open()[1].dense_fields() if field is not None]
     if cause := next(filter(None, (fault(collate, keys) for fault in packing_faults)), None):
-        warnings.warn(
+        warn_user(
             f"Packed: {cause}, so the documents of a row attend to each other; give the model only "
-            "input_ids, position_ids, and labels that are -100 where position_ids == 0",
-            stacklevel=2,
+            "input_ids, position_ids, and labels that are -100 where position_ids == 0"
         )
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
+from batchtree._base.warning import warn_user
 from batchtree._loader.orders import Turn, Turns
 from batchtree._trees import collation
 
@@ -45,9 +45,7 @@ class Relayed(Reader):
 
     def read(self, number: int, payload: Any) -> Any:
         if number <= self._latest and self._has_callables:
-            warnings.warn(
-                "DataLoader: a callable may have changed the interrupted batch in place", stacklevel=2
-            )
+            warn_user("DataLoader: a callable may have changed the interrupted batch in place")
         self._latest = number
         return payload
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import os
 import sys
-import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
@@ -13,6 +12,7 @@ from batchtree import _core
 from batchtree._base.ranks import process_group
 from batchtree._base.records import row_count
 from batchtree._base.seeds import checked_seed, draw_seed
+from batchtree._base.warning import warn_user
 from batchtree._datasets.mixture import Mixture
 from batchtree._loader.shards import Shard, rank_and_world
 from batchtree._loader.sources import chunked_view
@@ -201,5 +201,5 @@ class BatchSampler:
 def _shared_seed() -> int:
     if "PL_GLOBAL_SEED" in os.environ:
         return checked_seed(int(os.environ["PL_GLOBAL_SEED"]))
-    warnings.warn("DataLoader: the ranks must agree on a seed and none is given, so it is 0", stacklevel=2)
+    warn_user("DataLoader: the ranks must agree on a seed and none is given, so it is 0")
     return 0

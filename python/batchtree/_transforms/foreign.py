@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from batchtree import _core
+from batchtree._base.warning import warn_user
 
 # These transforms also draw for the image as a whole, though their names do not begin with "Random".
 _ALSO_RANDOM = {
@@ -64,8 +64,7 @@ def _random_one(step: Any) -> str | None:
 def warn_of_shared_draws(steps: Sequence[Any]) -> None:
     """Warns of torchvision's random transforms among steps that are about to be given whole batches."""
     for name in filter(None, map(_random_one, steps)):
-        warnings.warn(
+        warn_user(
             f"torchvision's {name} makes one draw for the whole batch; for one in each row, use the op of "
-            "that name in batchtree.transforms, or wrap it in PerRow",
-            stacklevel=2,
+            "that name in batchtree.transforms, or wrap it in PerRow"
         )

@@ -7,7 +7,6 @@ stay the user's own objects, so it is the `timeout` that says where the parts ha
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,6 +14,7 @@ from torch.utils import data as torch_data
 
 from batchtree._base.ranks import process_group
 from batchtree._base.seeds import draw_seed
+from batchtree._base.warning import warn_user
 from batchtree._loader.finishing import PortableCollate
 from batchtree._loader.loader import DataLoader
 from batchtree._loader.mixtures import sampler_within, warn_if_rebuilt_repeats
@@ -67,10 +67,9 @@ def _warn_of_lost_epochs(rebuilt: Any, *, is_native: bool) -> None:
     if not isinstance(sampler, EpochSampler) or sampler.shard or sampler.generator is not None:
         return
     if sampler.shuffle and sampler.known_seed is None and sampler.epoch:
-        warnings.warn(
+        warn_user(
             f"DataLoader: it begins at epoch {sampler.epoch} and draws its seed only now, so a resumed run "
-            "does not get the order of an unbroken one; give the loader seed=",
-            stacklevel=3,
+            "does not get the order of an unbroken one; give the loader seed="
         )
 
 

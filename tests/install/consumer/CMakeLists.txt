@@ -7,7 +7,7 @@ if(REPOSITORY)
   FetchContent_Declare(batchtree GIT_REPOSITORY ${REPOSITORY} GIT_TAG ${REVISION})
   FetchContent_MakeAvailable(batchtree)
 else()
-  find_package(batchtree 0.1 REQUIRED)
+  find_package(batchtree 0.2 REQUIRED)
 endif()
 
 add_executable(consumer main.cpp)

@@ -6,13 +6,13 @@ import errno
 import glob
 import os
 import re
-import warnings
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote
 
 from batchtree import _core
 from batchtree._base.paths import StrPath, expanded
+from batchtree._base.warning import warn_user
 from batchtree._io.places import disk_cache, remote_folders, urls
 from batchtree._io.places.files import File, Folder, LocalFile, LocalFolder
 from batchtree._io.places.servers import Server
@@ -97,9 +97,7 @@ class Store:
             cause = f"cannot keep a cache in {self._cache.folder!r}: {error.strerror}"
             if self._is_chosen:
                 raise OSError(error.errno, cause) from None
-            warnings.warn(
-                f"{cause}. Every epoch will fetch the data again, unless you give a cache_dir", stacklevel=4
-            )
+            warn_user(f"{cause}. Every epoch will fetch the data again, unless you give a cache_dir")
             return None
         return self._cache
 
