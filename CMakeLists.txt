@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(batchtree VERSION 0.1.0 LANGUAGES C CXX)
+project(batchtree VERSION 0.2.0 LANGUAGES C CXX)
 
 option(BATCHTREE_PYTHON "Build the Python extension" OFF)
 option(BATCHTREE_TESTS "Build the C++ tests" OFF)
