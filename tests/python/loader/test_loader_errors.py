@@ -141,3 +141,16 @@ def test_values_that_a_batch_cannot_hold_are_refused():
         next(iter(bt.DataLoader(tree, framework="jax")))["big"]
     with pytest.raises(TypeError, match=r'field "big".*list'):
         list(bt.DataLoader(tree, transforms={"big": list}))
+
+
+@pytest.mark.parametrize("op", [T.Normalize([0.5] * 3, [0.5] * 3), T.RandomCrop(28, padding=4)])
+def test_an_op_that_fails_on_channels_last_names_the_remedy(op):
+    with pytest.raises(bt.ShapeError, match="ToFormat"):
+        next(iter(bt.DataLoader({"image": np.zeros((4, 32, 32, 3), "f4")}, 2, transforms={"image": op})))
+
+
+def test_a_dict_without_a_batch_shape_and_rows_given_as_lengths_name_the_remedy():
+    with pytest.raises(bt.ShapeError, match="give it a batch_size"):
+        next(iter(bt.DataLoader(bt.TensorDict({"x": np.zeros(10)}), 4)))
+    with pytest.raises(bt.ArgumentError, match=r"give len\(row\)"):
+        bt.samplers.ByLength([[1, 2], [3]], batch_size=2)
