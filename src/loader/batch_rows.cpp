@@ -193,8 +193,12 @@ Tensor BatchRows::gather(std::size_t field, const FusedPass& pass, const Workpla
       field, [&](const Tensor& tensor, const RowSource& rows) { return pass.run(tensor, rows, place); });
 }
 
-void BatchRows::run(std::size_t field, const Kernel& kernel, Draws draws, std::byte* out) const {
-  with_rows(field, [&](const Tensor&, const RowSource& rows) { kernel.run(rows, draws, out); });
+void BatchRows::run(std::size_t field, const Kernel& kernel, Draws draws, std::byte* out,
+                    bool is_prefetched) const {
+  with_rows(field, [&](const Tensor&, RowSource rows) {
+    rows.is_prefetched = is_prefetched;
+    kernel.run(rows, draws, out);
+  });
 }
 
 void BatchRows::copy_frames(std::size_t field, std::byte* out) const {

@@ -20,7 +20,8 @@ class BatchRows {
   /// `pass` was compiled for the source's `layout(field)`.
   Tensor gather(std::size_t field, const FusedPass& pass, const Workplace& place) const;
   /// The same into `out`, for a field of numbers.
-  void run(std::size_t field, const Kernel& kernel, Draws draws, std::byte* out) const;
+  void run(std::size_t field, const Kernel& kernel, Draws draws, std::byte* out,
+           bool is_prefetched = false) const;
   /// The same with no ops, for a field of ordinary numbers that has frames in a scattered source.
   void copy_frames(std::size_t field, std::byte* out) const;
   /// Which frames of each window stand for rows outside its episode.

@@ -88,17 +88,24 @@ Reader::Demand Gather::demand(int num_threads) const {
 void Gather::read(const Turn& turn, const Workplace& place, Prefetcher::Batch& made) const {
   const BatchRows rows = readable_(turn.rows, place);
   row_prefetch_.prefetch(rows.first_rows());
-  made.buffers.reserve(ways_.size());
+  if (!made.spare) made.buffers.reserve(ways_.size());
+  const auto new_buffer = [&](std::int64_t row_bytes) {
+    made.buffers.push_back(place.pool.take_for_good(element_count({std::ssize(turn.rows), row_bytes})));
+    return static_cast<std::byte*>(made.buffers.back().get());
+  };
   if (!delivery_.is_empty()) made.consignment = delivery_.pack(rows, place);
   for (std::size_t i = 0; i < ways_.size(); ++i) {
     const Way& way = ways_[i];
     if (source_.frames && source_.frames->fields[i].mask) masks_of(made, i).push_back(pad_mask(i, rows));
     in_field(source_.keys()[i], [&] {
       if (way.comes_as_buffer()) {
-        const std::int64_t nbytes = element_count({std::ssize(turn.rows), way.fused->output_row_bytes()});
-        void* const buffer = made.buffers.emplace_back(place.pool.take_for_good(nbytes)).get();
-        auto* const out = static_cast<std::byte*>(buffer);
-        way.copies_frames ? rows.copy_frames(i, out) : rows.run(i, way.fused->kernel(), place.draws, out);
+        std::byte* const out =
+            made.reuses(i) ? made.spare->memory[i] : new_buffer(way.fused->output_row_bytes());
+        if (way.copies_frames) {
+          rows.copy_frames(i, out);
+        } else {
+          rows.run(i, way.fused->kernel(), place.draws, out, row_prefetch_.covers(i, std::ssize(turn.rows)));
+        }
       } else if (way.fused) {
         made.leaves.push_back(source_.parts[0]->columns[i].derived(rows.gather(i, *way.fused, place)));
       } else if (way.by_row) {
@@ -122,7 +129,9 @@ std::vector<Leaf> Gather::receive(const Turn& /*turn*/, std::int64_t rows, const
   auto leaf = made.leaves.begin();
   for (std::size_t i = 0; i < ways_.size(); ++i) {
     const Way& way = ways_[i];
-    if (way.comes_as_buffer()) {
+    if (made.reuses(i)) {
+      fields.push_back(made.spare->leaves[i]);
+    } else if (way.comes_as_buffer()) {
       auto loan = place.pool.on_loan(std::move(*buffer++), rows * way.fused->output_row_bytes());
       fields.push_back(source_.parts[0]->columns[i].derived(way.fused->output_over(std::move(loan), rows)));
     } else if (way.is_guest()) {

@@ -34,6 +34,7 @@ class Gather final : public Reader {
   Demand demand(int num_threads) const override;
   const Finish& finish_of(const Turn& /*turn*/) const override { return finish_; }
   const Source* chunked_source() const override { return source_.has_chunks ? &source_ : nullptr; }
+  bool can_refill(std::size_t field) const override { return ways_[field].comes_as_buffer(); }
   void read(const Turn& turn, const Workplace& place, Prefetcher::Batch& made) const override;
   std::vector<Leaf> receive(const Turn& turn, std::int64_t rows, const Workplace& place,
                             Prefetcher::Batch& made) const override;

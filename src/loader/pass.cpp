@@ -54,7 +54,8 @@ Pass::Pass(std::variant<Epoch, Feed*> order, const Reader& reader, std::shared_p
       pool_(std::move(pool)),
       num_threads_(num_threads),
       on_error_(on_error),
-      window_(demand_.window) {
+      window_(demand_.window),
+      recycler_(window_ + kBatchesHeld) {
   if (epoch_ != nullptr) {
     drawn_ = epoch_->batch_count();
     is_all_drawn_ = true;
@@ -77,6 +78,7 @@ Pass::~Pass() { stop_threads(); }
 
 bool Pass::next(Driver& driver) {
   progress_->asked();
+  recycler_.collect();
   for (draw_turns(); !is_over(); draw_turns()) {
     if (!reads_chunks_ahead_) look_at_order();
     if (driver.has_data_changed()) {
@@ -172,6 +174,7 @@ Prefetcher::Batch Pass::produce(std::int64_t number) const {
   if (const Finish& finish = reader_.finish_of(turn); finish.has_masks)
     made.masks.resize(finish.fields.size());
   if (on_error_ == OnError::skip) made.faults.resize(turn.size());
+  made.spare = recycler_.take(std::ssize(turn.rows));
   try {
     reader_.read(turn, {progress_->draws(turn.first), pool_, threads_per_batch_, turn.gaps, made.faults},
                  made);
@@ -230,6 +233,7 @@ void Pass::complete(Batch& batch, Prefetcher::Batch& made, Sieve& sieve, const D
   };
   const bool crosses = made.consignment != nullptr;
   batch.fields = reader_.receive(batch.turn, batch.rows, place(), made);
+  if (!is_over()) lend(batch, made, driver);
   if (crosses) send_next_ahead(driver);
   progress_->read();
   for (const std::string& warning : made.warnings) warn(warning);
@@ -244,6 +248,16 @@ void Pass::complete(Batch& batch, Prefetcher::Batch& made, Sieve& sieve, const D
     progress_->ran_steps(field.name);
   }
   batch.masks = std::move(made.masks);
+}
+
+void Pass::lend(Batch& batch, Prefetcher::Batch& made, const Driver& driver) {
+  // A leaf that is recycled holds its memory for one batch longer, and a large one has nothing to gain.
+  constexpr std::int64_t kLargestLeaf = std::int64_t{1} << 20;
+  recycler_.lend(std::move(made.spare), batch.fields, batch.rows, [&](std::size_t field, Leaf& leaf) {
+    const bool suits = reader_.can_refill(field) && !batch.finish.fields[field].pipeline.has_functions() &&
+                       leaf.tensor().numel() > 0 && leaf.tensor().nbytes() <= kLargestLeaf;
+    return suits ? driver.keep(leaf) : IsUntouched();
+  });
 }
 
 void Pass::send_next_ahead(const Driver& driver) {
@@ -289,6 +303,7 @@ void Pass::stop_threads() {
   }
   read_ahead_.reset();
   prefetcher_.reset();
+  recycler_.clear();
   released_ = next_;
 }
 

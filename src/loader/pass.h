@@ -54,6 +54,8 @@ class Pass {
     virtual bool has_data_changed() { return false; }
     virtual void follow_data() {}
     virtual Leaf gather(const Leaf& leaf, const Rows& rows) const { return leaf.gather(rows); }
+    /// See `Recycler::Keep`.
+    virtual IsUntouched keep(Leaf& /*leaf*/) const { return {}; }
   };
 
   /// A feed and the reader outlive it.
@@ -88,6 +90,7 @@ class Pass {
   bool hand_over(Driver& driver);
   /// Takes the fields through the rest of their steps. Throws `NoRowsLeft`.
   void complete(Batch& batch, Prefetcher::Batch& made, Sieve& sieve, const Driver& driver);
+  void lend(Batch& batch, Prefetcher::Batch& made, const Driver& driver);
   void send_next_ahead(const Driver& driver);
   void fit_window_to(const Prefetcher::Batch& made, std::int64_t rows);
   void set_ahead(std::int64_t batches);
@@ -120,6 +123,7 @@ class Pass {
   /// A feed's turns, in a ring of `window_` places.
   std::vector<Turn> turns_;
   std::uint64_t fork_generation_ = 0;
+  mutable Recycler recycler_;
   std::unique_ptr<Prefetcher> prefetcher_;
   /// Absent until the order has been looked at.
   std::optional<bool> reads_chunks_ahead_;

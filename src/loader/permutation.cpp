@@ -45,36 +45,37 @@ Permutation Permutation::tabulated() && {
   return std::move(*this);
 }
 
-// Several values at once, because the rounds of one wait on each other.
-template <std::size_t kCount, class Mix>
-void Permutation::encrypt(std::span<std::int64_t, kCount> values, const Mix& mixed) const {
-  std::array<std::uint64_t, kCount> high;
-  std::array<std::uint64_t, kCount> low;
-  for (std::size_t i = 0; i < kCount; ++i) {
-    high[i] = static_cast<std::uint64_t>(values[i]) >> low_bits_;
-    low[i] = static_cast<std::uint64_t>(values[i]) - (high[i] << low_bits_);
+// Each step is a loop over all the values. The rounds of one value then do not wait on each other, and the
+// compiler does the arithmetic in vectors.
+template <class Half, class Mix>
+void Permutation::encrypt(std::span<std::int64_t> values, const Mix& mixed) const {
+  const std::size_t count = values.size();
+  const int low_bits = low_bits_;
+  const auto high_size = static_cast<Half>(high_size_);
+  std::array<Half, kBlock> high, low, mixes;
+  for (std::size_t i = 0; i < count; ++i) {
+    high[i] = static_cast<Half>(static_cast<std::uint64_t>(values[i]) >> low_bits);
+    low[i] = static_cast<Half>(values[i] & ((std::int64_t{1} << low_bits) - 1));
   }
   for (int round = 0; round < kRounds; round += 2) {
-    for (std::size_t i = 0; i < kCount; ++i) {
-      const std::uint64_t sum = high[i] + mixed(round, low[i]);
-      // The sum modulo `high_size_`: if it is already below, the difference wraps to something huge.
-      high[i] = std::min(sum, sum - high_size_);
+    for (std::size_t i = 0; i < count; ++i) mixes[i] = static_cast<Half>(mixed(round, low[i]));
+    for (std::size_t i = 0; i < count; ++i) {
+      const auto sum = static_cast<Half>(high[i] + mixes[i]);
+      high[i] = static_cast<Half>(sum - (sum >= high_size ? high_size : 0));
     }
-    for (std::size_t i = 0; i < kCount; ++i) low[i] ^= mixed(round + 1, high[i]);
+    for (std::size_t i = 0; i < count; ++i) mixes[i] = static_cast<Half>(mixed(round + 1, high[i]));
+    for (std::size_t i = 0; i < count; ++i) low[i] = static_cast<Half>(low[i] ^ mixes[i]);
   }
-  for (std::size_t i = 0; i < kCount; ++i)
-    values[i] = static_cast<std::int64_t>(high[i] << low_bits_ | low[i]);
+  for (std::size_t i = 0; i < count; ++i) values[i] = std::int64_t{high[i]} << low_bits | low[i];
 }
 
-template <class Mix>
+template <class Half, class Mix>
 void Permutation::read_with(std::int64_t first, std::span<std::int64_t> out, const Mix& mixed) const {
-  constexpr std::size_t kGroup = 4;
   std::iota(out.begin(), out.end(), first);
-  std::size_t done = 0;
-  for (; done + kGroup <= out.size(); done += kGroup) encrypt(out.subspan(done).first<kGroup>(), mixed);
-  for (; done < out.size(); ++done) encrypt(out.subspan(done).first<1>(), mixed);
+  for (std::size_t done = 0; done < out.size(); done += kBlock)
+    encrypt<Half>(out.subspan(done, std::min(kBlock, out.size() - done)), mixed);
   for (std::int64_t& value : out) {
-    while (value >= size_) encrypt(std::span<std::int64_t, 1>(&value, 1), mixed);
+    while (value >= size_) encrypt<Half>({&value, 1}, mixed);
   }
 }
 
@@ -82,11 +83,12 @@ void Permutation::read(std::int64_t first, std::span<std::int64_t> out) const {
   if (size_ <= kLargestTable) {
     std::copy_n(table_.begin() + first, out.size(), out.begin());
   } else if (mixes_.empty()) {
-    read_with(first, out, [this](int round, std::uint64_t half) { return mix(round, half); });
+    read_with<std::int64_t>(first, out, [this](int round, std::uint64_t half) { return mix(round, half); });
   } else {
     std::array<const std::uint16_t*, kRounds> rounds;
     for (int round = 0; round < kRounds; ++round) rounds[round] = &mixes_[round << low_bits_];
-    read_with(first, out, [rounds](int round, std::uint64_t half) { return rounds[round][half]; });
+    read_with<std::int16_t>(first, out,
+                            [rounds](int round, std::uint64_t half) { return rounds[round][half]; });
   }
 }
 

@@ -26,14 +26,15 @@ class Permutation {
  private:
   static constexpr std::int64_t kLargestTable = 4096;
   static constexpr int kRounds = 6;
-
+  static constexpr std::size_t kBlock = 128;
   static constexpr int kMostTabulatedBits = 12;
 
   /// What an even round adds to the high half, or an odd one flips in the low, given the other half.
   std::uint64_t mix(int round, std::uint64_t half) const;
-  template <std::size_t kCount, class Mix>
-  void encrypt(std::span<std::int64_t, kCount> values, const Mix& mixed) const;
-  template <class Mix>
+  /// `Half` is a signed type that holds twice the larger half. It takes at most `kBlock` values.
+  template <class Half, class Mix>
+  void encrypt(std::span<std::int64_t> values, const Mix& mixed) const;
+  template <class Half, class Mix>
   void read_with(std::int64_t first, std::span<std::int64_t> out, const Mix& mixed) const;
 
   std::int64_t size_;

@@ -13,6 +13,8 @@ using Clock = std::chrono::steady_clock;
 
 // Waking a thread costs about as much as a small batch, so a wait may first yield for this long.
 constexpr std::chrono::microseconds kMoment(50);
+// For batches that take less than this, a sleeping thread is woken only once it can make several.
+constexpr auto kQuickBatch = 4 * kMoment;
 
 template <class Condition>
 void wait_until(std::mutex& mutex, std::condition_variable& changed, std::atomic<int>& sleepers,
@@ -81,9 +83,13 @@ void Prefetcher::work() {
   // A long wait means that a model sets the pace, and yielding would only take its core from it.
   bool waits_are_short = true;
   while (!stopping_) {
-    if (produce_one() != nullptr) continue;
+    const Clock::time_point woke = Clock::now();
+    std::int64_t made = 0;
+    while (!stopping_ && produce_one() != nullptr) ++made;
     const PoolThread::Resting resting;
     const Clock::time_point began = Clock::now();
+    if (const bool are_quick = began - woke < made * kQuickBatch; made > 0 && are_quick != batches_are_quick_)
+      batches_are_quick_ = are_quick;
     wait_until(mutex_, room_made_, sleeping_workers_, waits_are_short ? began + kMoment : began,
                std::chrono::hours(1), [this] { return stopping_ || has_work(); });
     waits_are_short = Clock::now() - began < 4 * kMoment;
@@ -113,7 +119,9 @@ Prefetcher::Batch Prefetcher::take() {
   const std::exception_ptr error = std::exchange(source.error, nullptr);
   source.filled = false;
   ++taken_;
-  if (claimed_ < end_) wake_one(mutex_, room_made_, sleeping_workers_);
+  if (sleeping_workers_ > 0 && claimed_ < end_ &&
+      (!batches_are_quick_ || 2 * (claimed_ - taken_) <= std::ssize(slots_)))
+    wake_one(mutex_, room_made_, sleeping_workers_);
   if (error) std::rethrow_exception(error);
   return batch;
 }

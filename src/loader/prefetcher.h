@@ -13,6 +13,7 @@
 
 #include "batchtree/dict/leaf.h"
 #include "core/thread_pool.h"
+#include "loader/recycler.h"
 
 namespace batchtree {
 
@@ -33,6 +34,10 @@ class Prefetcher {
     std::shared_ptr<Consignment> consignment{};
     /// As in a `Workplace`.
     std::vector<std::string> faults{};
+    /// If there is one, its fields are written there, and have no place in `buffers`.
+    std::unique_ptr<Spare> spare{};
+
+    bool reuses(std::size_t field) const { return spare && spare->has(field); }
   };
   using Produce = std::function<Batch(std::int64_t number)>;
 
@@ -84,14 +89,16 @@ class Prefetcher {
   Produce produce_;
   std::atomic<std::int64_t> end_;
   std::vector<Slot> slots_;
-  std::atomic<std::int64_t> claimed_;
-  std::atomic<std::int64_t> taken_;
   std::atomic<bool> stopping_ = false;
+  std::atomic<bool> batches_are_quick_ = false;
+  // Each has a cache line of its own, so that writing it does not take the other members from a core.
+  alignas(64) std::atomic<std::int64_t> claimed_;
+  alignas(64) std::atomic<std::int64_t> taken_;
   std::exception_ptr own_error_;
   bool is_spoiled_ = false;
 
   // Only for sleeping. The counts let the other side skip the lock when nobody sleeps.
-  std::mutex mutex_;
+  alignas(64) std::mutex mutex_;
   std::condition_variable room_made_;
   std::condition_variable batch_filled_;
   std::atomic<int> sleeping_workers_ = 0;

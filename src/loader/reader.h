@@ -29,6 +29,8 @@ class Reader {
   virtual const Finish& finish_of(const Turn& turn) const = 0;
   /// Returns the reader's source, if that has chunks to be read ahead.
   virtual const Source* chunked_source() const { return nullptr; }
+  /// Whether `read` can write this field into the leaf of an earlier batch.
+  virtual bool can_refill(std::size_t /*field*/) const { return false; }
 
   /// Several threads call this at once, so it must touch no guest but a `Ragged`. `made` arrives with places
   /// for its masks.

@@ -6,7 +6,7 @@
 
 namespace batchtree {
 
-RowPrefetch::RowPrefetch(const Source& source) {
+RowPrefetch::RowPrefetch(const Source& source) : most_rows_(source.keys().size()) {
   // The kernels stream wider rows well enough by themselves.
   constexpr std::int64_t kWidestField = 512;
   if (!source.is_direct || source.has_chunks || source.parts.size() > 1 || source.has_windows()) return;
@@ -17,7 +17,7 @@ RowPrefetch::RowPrefetch(const Source& source) {
     const Tensor& column = source.parts[0]->columns[field].tensor();
     const std::int64_t nbytes = element_count(rows->shape) * item_size(rows->dtype);
     if (column.numel() > 0 && nbytes <= kWidestField)
-      alone.push_back({column.data(), RowAddresses(column).stride, nbytes});
+      alone.push_back({column.data(), RowAddresses(column).stride, nbytes, {field}});
   }
   std::ranges::sort(alone, {}, &Group::first);
   for (const Group& field : alone) {
@@ -26,21 +26,25 @@ RowPrefetch::RowPrefetch(const Source& source) {
     if (last != nullptr && field.stride == last->stride && offset < last->stride &&
         offset <= last->nbytes + cpu::kCacheLine) {
       last->nbytes = std::max(last->nbytes, offset + field.nbytes);
-      ++last->fields;
+      last->fields.push_back(field.fields.front());
     } else {
       groups_.push_back(field);
     }
   }
-}
-
-void RowPrefetch::prefetch(std::span<const std::int64_t> rows) const {
   // More would leave the cache before it was read.
   constexpr std::int64_t kMostBytes = std::int64_t{4} << 20;
   constexpr std::int64_t kFewRows = 16;
   for (const Group& group : groups_) {
-    if (group.fields == 1 ? std::ssize(rows) > kFewRows : std::ssize(rows) * group.nbytes > kMostBytes)
-      continue;
-    for (const std::int64_t row : rows) cpu::prefetch(group.first + row * group.stride, group.nbytes);
+    for (const std::size_t field : group.fields)
+      most_rows_[field] = group.fields.size() == 1 ? kFewRows : kMostBytes / group.nbytes;
+  }
+}
+
+void RowPrefetch::prefetch(std::span<const std::int64_t> rows) const {
+  for (const Group& group : groups_) {
+    if (!covers(group.fields.front(), std::ssize(rows))) continue;
+    for (const std::int64_t row : rows)
+      cpu::prefetch<cpu::Cache::second>(group.first + row * group.stride, group.nbytes);
   }
 }
 

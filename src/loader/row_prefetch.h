@@ -16,15 +16,19 @@ class RowPrefetch {
 
   /// It is only a hint, and so does no harm if the memory has moved.
   void prefetch(std::span<const std::int64_t> rows) const;
+  /// Whether `prefetch` asks for this field in a batch of so many rows.
+  bool covers(std::size_t field, std::int64_t rows) const { return rows <= most_rows_[field]; }
 
  private:
   struct Group {
     const std::byte* first;
     std::int64_t stride;
     std::int64_t nbytes;
-    int fields = 1;
+    std::vector<std::size_t> fields;
   };
   std::vector<Group> groups_;
+  /// For each field, the largest batch that is asked for.
+  std::vector<std::int64_t> most_rows_;
 };
 
 }  // namespace batchtree

@@ -19,6 +19,8 @@ struct RowSource {
   std::int64_t stride;
   std::span<const std::int64_t> indices;
   std::int64_t offset = 0;
+  /// Whether the caller has asked for the rows to be brought into the cache, so that the kernel need not.
+  bool is_prefetched = false;
 
   std::int64_t start(std::int64_t i) const { return offset + indices[i] * stride; }
   const std::byte* row(std::int64_t i) const { return data + start(i); }

@@ -16,6 +16,7 @@
 #include "bindings/loader/data_view.h"
 #include "bindings/loader/readers.h"
 #include "bindings/loader/steps.h"
+#include "bindings/loader/untouched.h"
 #include "bindings/loader/watch.h"
 #include "dict/key_messages.h"
 #include "dict/time_kinds.h"
@@ -160,6 +161,11 @@ class PyPass final : Pass::Driver, Feed {
       for (const std::int64_t row : rows.indices()) some.append(all[row]);
       return sequence_leaf(some);
     });
+  }
+
+  IsUntouched keep(Leaf& leaf) const override {
+    if (kind_of(leaf) >= Kind::sequence || framework_.value_or(kind_of(leaf)) != Kind::torch) return {};
+    return calling_python([&] { return keep_torch_tensor(leaf); });
   }
 
   bool is_interrupt() const override {

@@ -3,9 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <type_traits>
+
+#include "backends/cpu/memory.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/float_loops.cpp"
+#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -62,12 +66,21 @@ class ChainRunner {
         subtract_(hn::Set(FloatTag(), *chain.subtract)),
         multiply_(hn::Set(FloatTag(), *chain.multiply)),
         low_(hn::Set(FloatTag(), chain.low)),
-        high_(hn::Set(FloatTag(), chain.high)) {}
+        high_(hn::Set(FloatTag(), chain.high)),
+        streams_(chain.streams) {}
 
   // The last vector overlaps the one before it.
   template <bool kClamps>
   HWY_INLINE void sweep(const In* in, Out* out, std::int64_t count) const {
     std::int64_t at = 0;
+    if constexpr (std::is_same_v<To, Float32Lanes>) {
+      constexpr std::int64_t kLine = kCacheLine / sizeof(float);
+      // An ordinary store to part of a line that has been streamed would fetch the line again.
+      if (streams_ && count % kLine == 0 && reinterpret_cast<std::uintptr_t>(out) % kCacheLine == 0) {
+        for (; at < count; at += kLanes) hn::Stream(result<kClamps>(in, at), FloatTag(), out + at);
+        return;
+      }
+    }
     for (; at < count - 4 * kLanes; at += 4 * kLanes) {
       for (int i = 0; i < 4; ++i) step<kClamps>(in, out, at + i * kLanes);
     }
@@ -77,6 +90,11 @@ class ChainRunner {
 
   template <bool kClamps>
   HWY_INLINE void step(const In* in, Out* out, std::int64_t at) const {
+    To::store(result<kClamps>(in, at), out + at);
+  }
+
+  template <bool kClamps>
+  HWY_INLINE Floats result(const In* in, std::int64_t at) const {
     Floats x = hn::Mul(From::load(in + at), scale_);
     x = hn::Sub(x, kPerElement ? hn::LoadU(FloatTag(), subtract_each_ + at) : subtract_);
     x = hn::Mul(x, kPerElement ? hn::LoadU(FloatTag(), multiply_each_ + at) : multiply_);
@@ -85,12 +103,13 @@ class ChainRunner {
       x = hn::IfThenElse(hn::Lt(x, low_), low_, x);
       x = hn::IfThenElse(hn::Gt(x, high_), high_, x);
     }
-    To::store(x, out + at);
+    return x;
   }
 
   const float* subtract_each_;
   const float* multiply_each_;
   Floats scale_, subtract_, multiply_, low_, high_;
+  bool streams_;
 };
 
 template <class From, class To>
@@ -131,6 +150,8 @@ HWY_EXPORT(float_loop);
 FloatLoop select_float_loop(DType from, DType to, bool per_element) {
   return HWY_DYNAMIC_DISPATCH(float_loop)(from, to, per_element);
 }
+
+void finish_streaming() { hwy::FlushStream(); }
 
 }  // namespace batchtree::cpu
 #endif

@@ -18,6 +18,8 @@ struct FloatChain {
   bool clamps = false;
   float low = 0;
   float high = 0;
+  /// Whether whole cache lines of float32 are written past the cache.
+  bool streams = false;
 };
 
 /// Converts `count` elements to float32, applies the chain and converts to the output dtype, in registers.
@@ -29,5 +31,8 @@ constexpr bool float_loop_reads(DType dtype) {
 constexpr bool float_loop_writes(DType dtype) { return is_floating(dtype) && item_size(dtype) <= 4; }
 
 FloatLoop select_float_loop(DType from, DType to, bool per_element);
+
+/// Makes what this thread has written past the cache visible to the others.
+void finish_streaming();
 
 }  // namespace batchtree::cpu

@@ -1,6 +1,7 @@
 #include "backends/cpu/move_loops.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "backends/cpu/memory.h"
@@ -32,13 +33,13 @@ struct Exactly {
   }
 };
 
-// From kBytes to twice that, as two moves that overlap.
-template <int kBytes>
-struct UpToTwice {
-  static constexpr bool kFitsLine = kBytes <= kCacheLine / 2;
+// It moves from kHead to kHead + kTail bytes, as two moves that may overlap.
+template <int kHead, int kTail = kHead>
+struct HeadAndTail {
+  static constexpr bool kFitsLine = kHead + kTail <= kCacheLine;
   static HWY_INLINE void move(const std::byte* from, std::byte* to, std::int64_t nbytes) {
-    Exactly<kBytes>::move(from, to);
-    Exactly<kBytes>::move(from + nbytes - kBytes, to + nbytes - kBytes);
+    Exactly<kHead>::move(from, to);
+    Exactly<kTail>::move(from + nbytes - kTail, to + nbytes - kTail);
   }
 };
 
@@ -61,14 +62,15 @@ template <template <class> class Loop>
 HWY_INLINE auto for_size(std::int64_t nbytes) {
   if (nbytes > 1024 || nbytes == 0) return &Loop<ByLibrary>::run;
   if (nbytes > 128) return &Loop<InBlocks>::run;
-  if (nbytes > 64) return &Loop<UpToTwice<64>>::run;
-  if (nbytes >= 32) return &Loop<UpToTwice<32>>::run;
-  if (nbytes >= 16) return &Loop<UpToTwice<16>>::run;
-  if (nbytes > 8) return &Loop<UpToTwice<8>>::run;
+  if (nbytes > 80) return &Loop<HeadAndTail<64>>::run;
+  if (nbytes > 64) return &Loop<HeadAndTail<64, 16>>::run;
+  if (nbytes >= 32) return &Loop<HeadAndTail<32>>::run;
+  if (nbytes >= 16) return &Loop<HeadAndTail<16>>::run;
+  if (nbytes > 8) return &Loop<HeadAndTail<8>>::run;
   if (nbytes == 8) return &Loop<Exactly<8>>::run;
-  if (nbytes > 4) return &Loop<UpToTwice<4>>::run;
+  if (nbytes > 4) return &Loop<HeadAndTail<4>>::run;
   if (nbytes == 4) return &Loop<Exactly<4>>::run;
-  if (nbytes > 1) return &Loop<UpToTwice<2>>::run;
+  if (nbytes > 1) return &Loop<HeadAndTail<2>>::run;
   return &Loop<Exactly<1>>::run;
 }
 
@@ -78,27 +80,31 @@ struct Gather {
                   std::byte* out) {
     // Past its first lines, the processor's own prefetcher follows a long row.
     const std::int64_t wanted = std::min<std::int64_t>(row_bytes, 1024);
-    const auto ask = [wanted](const std::byte* row) {
-      if constexpr (Mover::kFitsLine) {
-        __builtin_prefetch(row);
-        __builtin_prefetch(row + wanted - 1);
-      } else {
-        prefetch(row, wanted);
-      }
-    };
     // Local copies, because stores of bytes could alias the caller's.
     const std::byte* const data = rows.data + rows.offset;
     const std::int64_t* const indices = rows.indices.data();
     const std::int64_t stride = rows.stride;
+    // Every request waits for its page to be looked up, so the last byte is asked for only if it can lie in a
+    // line of its own.
+    const std::uintptr_t unit = std::bit_ceil(static_cast<std::uintptr_t>(std::min(wanted, kCacheLine)));
+    const bool straddles = ((reinterpret_cast<std::uintptr_t>(data) | stride) & (unit - 1)) != 0;
+    const auto ask = [wanted, straddles](const std::byte* row) {
+      __builtin_prefetch(row);
+      for (std::int64_t at = kCacheLine; !Mover::kFitsLine && at < wanted; at += kCacheLine)
+        __builtin_prefetch(row + at);
+      if (straddles) __builtin_prefetch(row + wanted - 1);
+      keep_prefetches();
+    };
     const std::int64_t ahead = std::min(row_bytes <= 128   ? std::int64_t{32}
                                         : row_bytes <= 512 ? 8
                                                            : 3,
                                         rows.size());
-    for (std::int64_t i = 0; first == 0 && i < ahead; ++i) ask(data + indices[i] * stride);
+    for (std::int64_t i = 0; first == 0 && !rows.is_prefetched && i < ahead; ++i)
+      ask(data + indices[i] * stride);
     const std::int64_t end = first + count;
+    const std::int64_t last_ask = rows.is_prefetched ? 0 : std::min(end, rows.size() - ahead);
     std::int64_t i = first;
-    for (const std::int64_t last_ask = std::min(end, rows.size() - ahead); i < last_ask;
-         ++i, out += row_bytes) {
+    for (; i < last_ask; ++i, out += row_bytes) {
       ask(data + indices[i + ahead] * stride);
       Mover::move(data + indices[i] * stride, out, row_bytes);
     }

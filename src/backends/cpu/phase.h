@@ -21,6 +21,9 @@ struct RowType {
 struct Phase {
   RowType output;
   std::function<void(const std::byte* in, std::byte* out, std::int64_t rows, Draws draws)> run;
+  /// It may be empty. It does the same with stores that go past the cache, which `finish_streaming` must
+  /// follow.
+  decltype(run) stream{};
 };
 
 Phase window_phase(const RowType& input, const plan::Window& window);

@@ -15,7 +15,7 @@
 namespace batchtree::cpu {
 namespace {
 
-/// A pass over `count` flat elements that begin `position` elements after the start of a row.
+/// A loop over `count` flat elements, which begin `position` elements after the start of a row.
 struct Loop {
   std::int64_t in_size;
   std::int64_t out_size;
@@ -27,10 +27,11 @@ struct Loop {
 class ChainCompiler {
  public:
   ChainCompiler(const RowType& input, std::span<const plan::PointwiseOp> ops, const Dims& order,
-                bool exact_division)
+                bool exact_division, bool streams)
       : shape_(input.shape),
         order_(order),
         exact_division_(exact_division),
+        streams_(streams),
         dtype_(carrier(input.dtype)),
         ops_(ops) {}
 
@@ -93,6 +94,7 @@ class ChainCompiler {
       dtype_ = take<plan::Cast>()->to;
     }
     if (ops_.size() == ops_before) return {};
+    chain.streams = streams_ && ops_.empty();
 
     return [loop = select_float_loop(from, dtype_, table.per_element()), chain, table,
             in_size = item_size(from), out_size = item_size(dtype_)](
@@ -136,6 +138,7 @@ class ChainCompiler {
   Shape shape_;
   Dims order_;
   bool exact_division_;
+  bool streams_;
   DType dtype_;
   std::span<const plan::PointwiseOp> ops_;
 };
@@ -160,23 +163,26 @@ void run_through_tiles(const std::vector<Loop>& loops, const std::byte* in, std:
 Phase pointwise_phase(const RowType& input, const std::vector<plan::PointwiseOp>& chain, const Dims& order,
                       bool exact_division) {
   const std::vector<plan::PointwiseOp> ops = with_simple_casts(input.dtype, chain);
-  ChainCompiler compiler(input, ops, order, exact_division);
-  std::vector<Loop> loops = compiler.compile();
   DType output = input.dtype;
   for (const plan::PointwiseOp& op : chain) {
     if (const auto* cast = std::get_if<plan::Cast>(&op)) output = cast->to;
   }
-  return {{output, input.shape},
-          [loops = std::move(loops), per_row = element_count(input.shape), row_bytes = input.nbytes()](
-              const std::byte* in, std::byte* out, std::int64_t rows, Draws) {
-            if (loops.empty()) {
-              std::memcpy(out, in, rows * row_bytes);
-            } else if (loops.size() == 1) {
-              loops.front().run(in, out, rows * per_row, 0);
-            } else {
-              run_through_tiles(loops, in, out, rows * per_row);
-            }
-          }};
+  const auto compile = [&](bool streams) -> decltype(Phase::run) {
+    return [loops = ChainCompiler(input, ops, order, exact_division, streams).compile(),
+            per_row = element_count(input.shape),
+            row_bytes = input.nbytes()](const std::byte* in, std::byte* out, std::int64_t rows, Draws) {
+      if (loops.empty()) {
+        std::memcpy(out, in, rows * row_bytes);
+      } else if (loops.size() == 1) {
+        loops.front().run(in, out, rows * per_row, 0);
+      } else {
+        run_through_tiles(loops, in, out, rows * per_row);
+      }
+    };
+  };
+  Phase phase{{output, input.shape}, compile(false)};
+  if (output == DType::float32) phase.stream = compile(true);
+  return phase;
 }
 
 }  // namespace batchtree::cpu

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "backends/cpu/blocks.h"
+#include "backends/cpu/float_loops.h"
 #include "backends/cpu/memory.h"
 #include "backends/cpu/move_loops.h"
 #include "backends/cpu/phase.h"
@@ -21,6 +22,9 @@ constexpr std::int64_t kTileBytes = 2048;
 // How far ahead wide rows are asked for, and how much of each.
 constexpr std::int64_t kPrefetchBytes = 4096;
 constexpr std::int64_t kStackScratch = 16384;
+// An output this large leaves the core's cache anyway, so fetching its lines in order to write them is
+// wasted.
+constexpr std::int64_t kStreamedBytes = std::int64_t{2} << 20;
 
 Phase reorder_phase(const RowType& input, const Dims& order) {
   const RowType output{input.dtype, input.shape.permuted(order)};
@@ -95,6 +99,8 @@ class RowKernel final : public Kernel {
     const std::shared_ptr<void> heap =
         scratch_bytes_ > kStackScratch ? allocate(2 * scratch_bytes_) : nullptr;
     std::byte* const scratch = heap ? static_cast<std::byte*>(heap.get()) : stack.data();
+    const bool streams =
+        phases_.back().stream && source.size() > 1 && source.size() * out_bytes_ >= kStreamedBytes;
 
     for (std::int64_t row = 0; reads_in_place_ && row < kPagesAhead; ++row) find_pages_of(source, row);
     for (std::int64_t first = 0; first < source.size(); first += tile_rows_) {
@@ -107,11 +113,13 @@ class RowKernel final : public Kernel {
         if (reads_in_place_)
           prefetch_after(source, first, (&phase - phases_.data()) * prefetch_share_, prefetch_share_);
         std::byte* const spare = from == scratch ? scratch + scratch_bytes_ : scratch;
-        std::byte* const to = &phase == &phases_.back() ? out + first * out_bytes_ : spare;
-        phase.run(from, to, count, draws.from_row(first));
+        const bool is_last = &phase == &phases_.back();
+        std::byte* const to = is_last ? out + first * out_bytes_ : spare;
+        (is_last && streams ? phase.stream : phase.run)(from, to, count, draws.from_row(first));
         from = to;
       }
     }
+    if (streams) finish_streaming();
   }
 
  private:

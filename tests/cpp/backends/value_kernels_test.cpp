@@ -166,6 +166,23 @@ TEST_P(ValueKernels, FusedChainEqualsItsStepsInFloat32) {
   }
 }
 
+TEST_P(ValueKernels, LargeBatchesEqualTheirHalvesThoughTheyAreStreamed) {
+  // The runs fill cache lines, end within one, and are too short for a loop of their own.
+  for (const std::int64_t run : {1024, 1000, 16}) {
+    const std::int64_t rows = 200'000 / run;
+    const Tensor source = counting({rows, 3, run}).to(DType::uint8);
+    const Transform steps{ops::Normalize({1, 2, 3}, {4, 5, 6}, {.axis = 1}), ops::Clip(0, 40)};
+    const auto batches = [&](std::int64_t size) {
+      std::string bytes;
+      DataLoader loader(TensorDataset({source}), {.batch_size = size, .transforms = {{0, steps}}});
+      for (const TensorDict& batch : loader)
+        bytes.append(reinterpret_cast<const char*>(batch.at("0").data()), batch.at("0").nbytes());
+      return bytes;
+    };
+    ASSERT_TRUE(batches(rows) == batches(rows / 2)) << run;
+  }
+}
+
 TEST_P(ValueKernels, Float64KeepsItsPrecision) {
   const Tensor source = random_bytes({5, 7}, DType::int32, random);
   const std::vector<double> mean{0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7};
