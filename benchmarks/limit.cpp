@@ -1,6 +1,10 @@
-// How fast this machine can do each workload: a loop that knows its one shape, compiled for this processor,
-// over huge pages. The order is drawn off the clock and no batch is handed to anyone. limit.py loads it.
+// How fast this machine can do each workload: a loop that knows its one shape, compiled for this processor.
+// The order is drawn off the clock and no batch is handed to anyone. limit.py loads it.
 #include <sys/mman.h>
+
+#ifdef __AVX__
+#include <immintrin.h>
+#endif
 
 #include <algorithm>
 #include <array>
@@ -16,6 +20,8 @@
 #include <span>
 #include <string_view>
 #include <thread>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 namespace {
@@ -27,6 +33,7 @@ using Memory = std::shared_ptr<Byte>;
 constexpr std::size_t kLine = 64;
 // The order is this much longer than the data, so that no loop checks before it looks ahead.
 constexpr std::size_t kLookAhead = 24;
+constexpr std::size_t kPagesAhead = 16;
 
 Memory on_huge_pages(std::size_t nbytes) {
   constexpr std::size_t kHugePage = std::size_t{1} << 21;
@@ -38,22 +45,49 @@ Memory on_huge_pages(std::size_t nbytes) {
   return memory;
 }
 
+/// Gives each column in turn its memory: the caller's arrays if there are any, and otherwise huge pages.
+class Columns {
+ public:
+  struct Array {
+    Byte* data;
+    std::size_t row_stride;
+  };
+
+  Columns(std::size_t rows, const Array* arrays) : rows_(rows), arrays_(arrays) {}
+
+  std::pair<Memory, std::size_t> next(std::size_t row_bytes) {
+    if (arrays_ == nullptr) return {on_huge_pages(rows_ * row_bytes), row_bytes};
+    const Array& array = *arrays_++;
+    return {Memory(array.data, [](Byte*) {}), array.row_stride};
+  }
+
+ private:
+  std::size_t rows_;
+  const Array* arrays_;
+};
+
 template <std::size_t kRowBytes>
 class Column {
  public:
-  explicit Column(std::size_t rows) : memory_(on_huge_pages(rows * kRowBytes)) {}
+  explicit Column(Columns& columns) { std::tie(memory_, stride_) = columns.next(kRowBytes); }
 
   /// Calls `visit(row, i)` for each of `rows`, having asked for the one that is `kAhead` further.
   template <std::size_t kAhead, class Visit>
   void read(Rows rows, Visit visit) const {
     const Byte* const data = memory_.get();
     const std::uint32_t* const order = rows.data();
+    const std::size_t stride = stride_;
     for (std::size_t i = 0; i < rows.size(); ++i) {
-      const Byte* const later = data + order[i + kAhead] * kRowBytes;
+      if constexpr (kAhead < kPagesAhead) {
+        // The pages of a wide row are looked up well before all its lines are asked for.
+        __builtin_prefetch(data + order[i + kPagesAhead] * stride);
+        __builtin_prefetch(data + order[i + kPagesAhead] * stride + kRowBytes - 1);
+      }
+      const Byte* const later = data + order[i + kAhead] * stride;
       for (std::size_t at = 0; at < kRowBytes; at += kLine) __builtin_prefetch(later + at);
       if constexpr (kRowBytes % kLine != 0 && kLine % kRowBytes != 0)
         __builtin_prefetch(later + kRowBytes - 1);
-      visit(data + order[i] * kRowBytes, i);
+      visit(data + order[i] * stride, i);
     }
   }
 
@@ -66,6 +100,7 @@ class Column {
 
  private:
   Memory memory_;
+  std::size_t stride_ = 0;
 };
 
 struct Loop {
@@ -79,16 +114,27 @@ void normalise(const Byte* __restrict pixels, float* __restrict out, float facto
   for (int i = 0; i < kCount; ++i) out[i] = static_cast<float>(pixels[kStep * i]) * factor + shift;
 }
 
-Loop fashion(std::size_t size) {
+Loop fashion(Columns columns) {
   constexpr int kPixels = 28 * 28;
-  return {256, kPixels * 4 + 8,
-          [images = Column<kPixels>(size), labels = Column<8>(size)](Rows rows, Byte* out) {
+  const Column<kPixels> images(columns);
+  const Column<8> labels(columns);
+  return {256, kPixels * 4 + 8, [=](Rows rows, Byte* out) {
             auto* const floats = reinterpret_cast<float*>(out);
             images.read<4>(rows, [=](const Byte* image, std::size_t i) {
               normalise<kPixels>(image, floats + i * kPixels, 1 / 90.0F, -72.9F / 90);
             });
             labels.copy(rows, out + rows.size() * kPixels * 4);
           }};
+}
+
+// It writes past the cache, which a batch of augmented images does not fit.
+template <int kCount>
+void stream(const float* values, float* out) {
+#ifdef __AVX__
+  for (int i = 0; i < kCount; i += 8) _mm256_stream_ps(out + i, _mm256_loadu_ps(values + i));
+#else
+  std::copy_n(values, kCount, out);
+#endif
 }
 
 class Augmenter {
@@ -107,11 +153,13 @@ class Augmenter {
     for (const auto& plane : framed_) {
       for (int y = 0; y < kSide; ++y, out += kSide) {
         const Byte* const line = &plane[top + y][left];
+        std::array<float, kSide> values;
         if (draw % 2 == 0) {
-          normalise<kSide>(line, out, 1 / 64.0F, -1.9F);
+          normalise<kSide>(line, values.data(), 1 / 64.0F, -1.9F);
         } else {
-          normalise<kSide, -1>(line + kSide - 1, out, 1 / 64.0F, -1.9F);
+          normalise<kSide, -1>(line + kSide - 1, values.data(), 1 / 64.0F, -1.9F);
         }
+        stream<kSide>(values.data(), out);
       }
     }
   }
@@ -121,10 +169,11 @@ class Augmenter {
   std::array<std::array<std::array<Byte, kFramed>, kFramed>, kChannels> framed_{};
 };
 
-Loop augment(std::size_t size) {
+Loop augment(Columns columns) {
   constexpr int kValues = Augmenter::kValues;
-  return {256, kValues * 4 + 8,
-          [images = Column<kValues>(size), labels = Column<8>(size)](Rows rows, Byte* out) {
+  const Column<kValues> images(columns);
+  const Column<8> labels(columns);
+  return {256, kValues * 4 + 8, [=](Rows rows, Byte* out) {
             Augmenter augmenter;
             // The order is random, so a row's number serves as its draw.
             images.read<1>(rows, [&](const Byte* image, std::size_t i) {
@@ -134,11 +183,12 @@ Loop augment(std::size_t size) {
           }};
 }
 
-Loop tabular(std::size_t size) {
+Loop tabular(Columns columns) {
   constexpr int kColumns = 32;
-  return {1024, kColumns * 4 + 64 + 4,
-          [features = Column<kColumns * 4>(size), categories = Column<64>(size), targets = Column<4>(size)](
-              Rows rows, Byte* out) {
+  const Column<kColumns * 4> features(columns);
+  const Column<64> categories(columns);
+  const Column<4> targets(columns);
+  return {1024, kColumns * 4 + 64 + 4, [=](Rows rows, Byte* out) {
             features.read<kLookAhead>(rows, [out](const Byte* row, std::size_t i) {
               const auto* __restrict values = reinterpret_cast<const float*>(row);
               auto* __restrict results = reinterpret_cast<float*>(out) + i * kColumns;
@@ -150,9 +200,11 @@ Loop tabular(std::size_t size) {
 }
 
 template <std::size_t... kRowBytes>
-Loop copies(std::size_t size) {
-  return {256, (kRowBytes + ...), [... columns = Column<kRowBytes>(size)](Rows rows, Byte* out) {
-            ((out = columns.copy(rows, out)), ...);
+Loop copies(Columns columns) {
+  // Braces make the columns in their order.
+  const std::tuple all{Column<kRowBytes>(columns)...};
+  return {256, (kRowBytes + ...), [all](Rows rows, Byte* out) {
+            std::apply([&](const auto&... each) { ((out = each.copy(rows, out)), ...); }, all);
           }};
 }
 
@@ -196,15 +248,16 @@ class Limit {
 
 extern "C" {
 
-/// Null for a workload that has no loop here.
-void* limit_open(const char* workload, std::size_t rows, int threads) {
+/// Returns null for a workload that has no loop here. `arrays` is null, or has one for each column.
+void* limit_open(const char* workload, std::size_t rows, int threads, const Columns::Array* arrays) {
   const std::string_view name = workload;
-  if (name == "fashion") return new Limit(fashion(rows), rows, threads);
-  if (name == "augment") return new Limit(augment(rows), rows, threads);
-  if (name == "tabular") return new Limit(tabular(rows), rows, threads);
+  const Columns columns(rows, arrays);
+  if (name == "fashion") return new Limit(fashion(columns), rows, threads);
+  if (name == "augment") return new Limit(augment(columns), rows, threads);
+  if (name == "tabular") return new Limit(tabular(columns), rows, threads);
   if (name == "replay")
-    return new Limit(copies<68, 68, 12, 68, 68, 12, 24, 4, 4, 1, 1, 8>(rows), rows, threads);
-  if (name == "replay-rows") return new Limit(copies<338>(rows), rows, threads);
+    return new Limit(copies<68, 68, 12, 68, 68, 12, 24, 4, 4, 1, 1, 8>(columns), rows, threads);
+  if (name == "replay-rows") return new Limit(copies<338>(columns), rows, threads);
   return nullptr;
 }
 

@@ -9,8 +9,10 @@ import subprocess
 import tempfile
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+
+import torch
 
 
 def _compiled(name: str, *libraries: str) -> ctypes.CDLL:
@@ -25,17 +27,33 @@ def _compiled(name: str, *libraries: str) -> ctypes.CDLL:
 @functools.cache
 def _library() -> ctypes.CDLL:
     library = _compiled("limit.cpp")
-    library.limit_open.argtypes = [ctypes.c_char_p, ctypes.c_size_t, ctypes.c_int]
+    library.limit_open.argtypes = [ctypes.c_char_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p]
     library.limit_open.restype = ctypes.c_void_p
     library.limit_epoch.argtypes = library.limit_close.argtypes = [ctypes.c_void_p]
     library.limit_epoch.restype = ctypes.c_double
     return library
 
 
-def limit_for(workload: str, rows: int) -> Callable[[], float] | None:
-    """What runs an epoch on every core and returns its rows a second, if the workload has a loop."""
+class _Array(ctypes.Structure):
+    _fields_ = (("data", ctypes.c_void_p), ("row_stride", ctypes.c_size_t))
+
+
+def _arrays_of(workload: str, fields: Sequence[torch.Tensor]) -> ctypes.Array[_Array]:
+    if workload == "replay-rows":
+        # The limit copies each row whole, from the field that lies first in it.
+        fields = [min(fields, key=torch.Tensor.data_ptr)]
+    arrays = [_Array(field.data_ptr(), field.stride(0) * field.element_size()) for field in fields]
+    return (_Array * len(arrays))(*arrays)
+
+
+def limit_for(workload: str, rows: int, fields: Sequence[torch.Tensor] = ()) -> Callable[[], float] | None:
+    """What runs an epoch on every core and returns its rows a second, if the workload has a loop.
+
+    It reads `fields`, which the caller keeps, or without them data of its own on huge pages.
+    """
     library = _library()
-    handle = library.limit_open(workload.encode(), rows, len(os.sched_getaffinity(0)))
+    arrays = _arrays_of(workload, fields) if fields else None
+    handle = library.limit_open(workload.encode(), rows, len(os.sched_getaffinity(0)), arrays)
     if handle is None:
         return None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import statistics
 from pathlib import Path
 
 import torch
@@ -10,26 +11,47 @@ import torch
 from limit import limit_for
 from peers import check, peers_for
 from plot import plot
-from timing import best_rates, sampled_trials, whole_trials
-from workloads import MAIN_WORKLOADS, WORKLOADS, Epoch, Workload
+from timing import RUNS, best_rates, sampled_trials, whole_trials, with_range
+from workloads import MAIN_WORKLOADS, WORKLOADS, Epoch
 
-ROUNDS = 15
-# Some libraries take minutes over an epoch, so each is timed for at most this many seconds a round.
-LIBRARY_ROUNDS, LIBRARY_SECONDS = 3, 0.4
+ROUNDS = 7
+# Some libraries take minutes over an epoch, so each is timed for at most this many seconds in a run.
+LIBRARY_SECONDS = 0.4
+LIMITS = ("limit", "limit on huge pages")
+
+Rates = dict[str, float]
 
 
-def measure(
-    name: str, work: Workload, thread_counts: set[int], libraries: dict[str, Epoch]
-) -> dict[str, float]:
+def measure(name: str, thread_counts: set[int], with_libraries: bool) -> list[Rates]:
+    """Each contender's rate in each run. The fastest hand-written loop is also there as "best loop"."""
+    torch.manual_seed(0)
+    work = WORKLOADS[name]()
+    peers = peers_for(name, work) if with_libraries else {}
+    for epoch in peers.values():
+        check(work, epoch)
+    libraries = work.libraries | peers if with_libraries else {}
+
     default, unthreaded = work.loader(), work.loader(num_threads=0)
     ours: dict[str, Epoch] = {"batchtree": lambda: default, "batchtree, 0 threads": lambda: unthreaded}
-    trials = whole_trials(ours | work.loops, work.rows, thread_counts)
-    if limit := limit_for(name, work.rows):
-        trials["limit"] = [limit]
-    measured = best_rates(trials, ROUNDS)
-    return measured | best_rates(
-        sampled_trials(libraries, work, thread_counts, LIBRARY_SECONDS), LIBRARY_ROUNDS
-    )
+    trials = whole_trials(ours, work.rows, {1}) | whole_trials(work.loops, work.rows, thread_counts)
+    for label, fields in zip(LIMITS, ([*work.fields.values()], []), strict=True):
+        if limit := limit_for(name, work.rows, fields):
+            trials[label] = [limit]
+
+    runs = []
+    for _ in range(RUNS):
+        rates = best_rates(trials, ROUNDS)
+        rates["best loop"] = max(rates[loop] for loop in work.loops)
+        runs.append(rates | best_rates(sampled_trials(libraries, work, thread_counts, LIBRARY_SECONDS), 1))
+    return runs
+
+
+def report(name: str, runs: list[Rates], medians: Rates) -> None:
+    for contender, rate in medians.items():
+        cells = [with_range(run[contender] / run["best loop"] for run in runs)]
+        for limit in (limit for limit in LIMITS if limit in medians):
+            cells.append(with_range((run[contender] / run[limit] for run in runs), "{:.0%}"))
+        print(f"{name:17}{contender:26}{rate / 1e6:9.3f}", *(f"{cell:>22}" for cell in cells), flush=True)
 
 
 def main() -> None:
@@ -41,21 +63,24 @@ def main() -> None:
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"there is no workload {unknown.pop()!r}")
 
-    results: dict[str, dict[str, float]] = {}
+    results: dict[str, Rates] = {}
+    leads: list[list[float]] = []
     thread_counts = {1, torch.get_num_threads()}
-    print(f"{'workload':17}{'contender':26}{'M rows/s':>9}{'/ best loop':>13}{'/ limit':>9}")
+    print(
+        f"{'workload':17}{'contender':26}{'M rows/s':>9}",
+        *(f"{'/ ' + to:>22}" for to in ("best loop", *LIMITS)),
+    )
     for name in arguments.workloads or WORKLOADS:
-        torch.manual_seed(0)
-        work = WORKLOADS[name]()
-        peers = {} if arguments.quick else peers_for(name, work)
-        for epoch in peers.values():
-            check(work, epoch)
-        libraries = {} if arguments.quick else work.libraries | peers
-        measured = results[name] = measure(name, work, thread_counts, libraries)
-        best_loop = max(measured[loop] for loop in work.loops)
-        for contender, rate in measured.items():
-            share = f"{rate / measured['limit']:9.0%}" if "limit" in measured else ""
-            print(f"{name:17}{contender:26}{rate / 1e6:9.3f}{rate / best_loop:12.2f}x{share}", flush=True)
+        runs = measure(name, thread_counts, not arguments.quick)
+        results[name] = {
+            contender: statistics.median(run[contender] for run in runs) for contender in runs[0]
+        }
+        report(name, runs, results[name])
+        if name in MAIN_WORKLOADS:
+            leads.append([run["batchtree"] / run["best loop"] for run in runs])
+    if len(leads) == len(MAIN_WORKLOADS):
+        means = map(statistics.geometric_mean, zip(*leads, strict=True))
+        print(f"geometric mean of the four main workloads: {with_range(means)}")
     if arguments.plot:
         plot({name: results[name] for name in MAIN_WORKLOADS if name in results}, arguments.plot)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
-COLOURS = {"batchtree": "#1f6fb5", "limit": "#d9d9d9"}
+COLOURS = {"batchtree": "#1f6fb5", "limit": "#d9d9d9", "limit on huge pages": "#d9d9d9"}
 
 
 def best_ways(rates: dict[str, float]) -> dict[str, float]:

@@ -7,6 +7,7 @@ import gzip
 import os
 import pickle
 import runpy
+import statistics
 import tempfile
 import time
 from collections.abc import Callable
@@ -22,10 +23,10 @@ import batchtree.torch as bt
 from batchtree import transforms as T
 from parts import chosen_parts
 from peers.photos import MEAN, STD
-from timing import Trial, best_rates, whole_trials
+from timing import RUNS, Trial, best_rates, whole_trials, with_range
 from varied import write_photographs
 
-ROUNDS = 5
+ROUNDS = 3
 FASHION = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 
 # A program is a dataset, and the loader's arguments other than `shuffle` and `num_workers`.
@@ -215,10 +216,13 @@ def show_prepared(name: str, program: Program) -> None:
     }
     loaders = {key: make(dataset, shuffle=True, num_threads=0, **options) for key, make in makers.items()}
     epochs = {key: loader.__iter__ for key, loader in loaders.items()}
-    rates = best_rates(whole_trials(epochs, len(dataset), {1}), ROUNDS)
-    one, two = rates.pop("one"), rates.pop("two")
-    times = "".join(f"{key:>18}{(two if '2' in key else one) / rate:6.1f}x" for key, rate in rates.items())
-    print(f"{name:19}{one:12,.0f}{times}", flush=True)
+    runs = [best_rates(whole_trials(epochs, len(dataset), {1}), ROUNDS) for _ in range(RUNS)]
+    times = (
+        f"{key:>18} {with_range((run['two' if '2' in key else 'one'] / run[key] for run in runs), '{:.1f}x')}"
+        for key in makers
+        if key not in ("one", "two")
+    )
+    print(f"{name:19}{statistics.median(run['one'] for run in runs):12,.0f}", *times, flush=True)
 
 
 def contenders(name: str, folder: Path) -> dict[str, list[Trial]]:
@@ -237,10 +241,10 @@ def main() -> None:
             if name in PREPARED:
                 show_prepared(name, PROGRAMS[name.removeprefix("prepared_")](Path(folder)))
                 continue
-            (first, ours), (second, theirs) = best_rates(contenders(name, Path(folder)), ROUNDS).items()
-        print(
-            f"{name:19}{first:>15}{ours:12,.0f}{second:>15}{theirs:12,.0f}{ours / theirs:9.2f}x", flush=True
-        )
+            both = contenders(name, Path(folder))
+            runs = [[*best_rates(both, ROUNDS).values()] for _ in range(RUNS)]
+        rates = (f"{who:>15}{statistics.median(each):12,.0f}" for who, *each in zip(both, *runs, strict=True))
+        print(f"{name:19}", *rates, with_range(ours / theirs for ours, theirs in runs), flush=True)
 
 
 if __name__ == "__main__":

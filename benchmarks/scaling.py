@@ -10,14 +10,14 @@ import torch
 
 from limit import limit_for
 from process import added_by, fresh_processes
-from timing import Trial, best_rates, sampled_trials, whole_trials
+from timing import RUNS, Trial, best_rates, sampled_trials, whole_trials, with_range
 from workloads import MAIN_WORKLOADS, WORKLOADS, Epoch, Workload
 
 BATCH_SIZES = (1, 8, 64, 512, 8192)
-ROUNDS = 5
+ROUNDS = 3
 
 
-def over_best_loop(work: Workload, torch_threads: set[int]) -> float:
+def over_best_loop(work: Workload, torch_threads: set[int]) -> str:
     loader = work.loader()
     ours: dict[str, Epoch] = {"batchtree": lambda: loader}
     # Only epochs of many batches are cut short, so that leaving out the first favours nobody.
@@ -25,14 +25,14 @@ def over_best_loop(work: Workload, torch_threads: set[int]) -> float:
     trials = sampled_trials(ours, work, {1}, seconds) | sampled_trials(
         work.loops, work, torch_threads, seconds
     )
-    measured = best_rates(trials, ROUNDS)
-    return measured.pop("batchtree") / max(measured.values())
+    runs = [best_rates(trials, ROUNDS) for _ in range(RUNS)]
+    return with_range(run.pop("batchtree") / max(run.values()) for run in runs)
 
 
 def batch_sizes(name: str, work: Workload) -> None:
     usual, ratios, torch_threads = work.batch_size, [], {1, len(os.sched_getaffinity(0))}
     for work.batch_size in BATCH_SIZES:
-        ratios.append(f"{work.batch_size}: {over_best_loop(work, torch_threads):.2f}x")
+        ratios.append(f"{work.batch_size}: {over_best_loop(work, torch_threads)}")
     work.batch_size = usual
     print(f"{name:9}over the best loop, by batch size   {'   '.join(ratios)}", flush=True)
 
@@ -40,7 +40,7 @@ def batch_sizes(name: str, work: Workload) -> None:
 def one_core(name: str, work: Workload) -> None:
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(cores)})
-    print(f"{name:9}over the best loop, on one core     {over_best_loop(work, {1}):.2f}x", flush=True)
+    print(f"{name:9}over the best loop, on one core     {over_best_loop(work, {1})}", flush=True)
     os.sched_setaffinity(0, cores)
 
 
@@ -55,15 +55,16 @@ def added_by_epoch(name: str, times: int) -> int:
 
 def more_rows(name: str, work: Workload) -> None:
     trials: dict[str, list[Trial]] = {}
-    for times in (1, 10):
-        sized = repeated(work, times)
-        loader, limit = sized.loader(), limit_for(name, sized.rows)
+    sizes = {times: repeated(work, times) for times in (1, 10)}
+    for times, sized in sizes.items():
+        loader, limit = sized.loader(), limit_for(name, sized.rows, [*sized.fields.values()])
         assert limit is not None
         trials |= whole_trials({f"batchtree {times}": loader.__iter__}, sized.rows, {1})
         trials[f"limit {times}"] = [limit]
-    measured = best_rates(trials, ROUNDS)
+    runs = [best_rates(trials, ROUNDS) for _ in range(RUNS)]
     growth = [
-        f"{who} {10 * measured[f'{who} 1'] / measured[f'{who} 10']:.1f}x" for who in ("batchtree", "limit")
+        f"{who} {with_range((10 * run[f'{who} 1'] / run[f'{who} 10'] for run in runs), '{:.1f}x')}"
+        for who in ("batchtree", "limit")
     ]
     print(f"{name:9}time at ten times the rows          {'   '.join(growth)}", flush=True)
 

@@ -6,7 +6,7 @@ import functools
 import itertools
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import torch
 
@@ -14,6 +14,15 @@ from workloads import Epoch, Workload
 
 # Makes one measurement, in rows a second.
 Trial = Callable[[], float]
+# A ratio is published as the median of this many runs, with their range.
+RUNS = 3
+
+
+def with_range(values: Iterable[float], form: str = "{:.2f}x") -> str:
+    """The median, and in brackets the lowest and the highest."""
+    ordered = sorted(values)
+    low, middle, high = map(form.format, (ordered[0], statistics.median(ordered), ordered[-1]))
+    return f"{middle} ({low}-{high})"
 
 
 def whole_rate(epoch: Epoch, rows: int, torch_threads: int) -> float:

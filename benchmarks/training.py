@@ -16,10 +16,10 @@ from torch.utils import data as torch_data
 import batchtree.torch as bt
 from parts import chosen_parts
 from process import fresh_processes, resident_bytes
-from timing import rates
+from timing import RUNS, rates, with_range
 from workloads import Epoch, fashion
 
-ROUNDS = 13
+ROUNDS = 5
 
 
 class Samples(torch_data.Dataset[Any]):
@@ -36,13 +36,11 @@ class Samples(torch_data.Dataset[Any]):
 
 
 def compare(name: str, rows: int, ours: Epoch, peers: dict[str, Epoch], thread_counts: set[int]) -> None:
-    measured = rates({"batchtree": ours} | peers, rows, thread_counts, ROUNDS)
-    peer = max(peers, key=measured.__getitem__)
-    ratio = measured["batchtree"] / measured[peer]
-    print(
-        f"{name:28}{measured['batchtree'] / 1e3:10.1f}{measured[peer] / 1e3:10.1f}{ratio:8.2f}x  {peer}",
-        flush=True,
-    )
+    runs = [rates({"batchtree": ours} | peers, rows, thread_counts, ROUNDS) for _ in range(RUNS)]
+    for peer in peers:
+        rate, peer_rate = (statistics.median(run[who] for run in runs) / 1e3 for who in ("batchtree", peer))
+        ratio = with_range(run["batchtree"] / run[peer] for run in runs)
+        print(f"{name:28}{rate:10.1f}{peer_rate:10.1f}{ratio:>24}  {peer}", flush=True)
 
 
 def python_datasets() -> None:
@@ -139,7 +137,7 @@ PARTS = {"python": python_datasets, "numpy": numpy_transform, "epoch": whole_epo
 def main() -> None:
     parts = chosen_parts(__doc__, PARTS)
     threads = torch.get_num_threads()
-    print(f"{'thousand rows a second':28}{'batchtree':>10}{'best peer':>10}{'ratio':>9}")
+    print(f"{'thousand rows a second':28}{'batchtree':>10}{'peer':>10}{'ratio':>24}")
     for name in parts:
         torch.set_num_threads(threads)
         PARTS[name]()
