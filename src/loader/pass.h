@@ -77,6 +77,7 @@ class Pass {
   bool is_over() const { return next_ == drawn_ && is_all_drawn_; }
   /// For `has_data_changed`: those of the batch that is about to be taken.
   std::vector<std::int64_t> next_rows() const;
+  const Recycler& recycler() const { return recycler_; }
 
  private:
   void draw_turns();

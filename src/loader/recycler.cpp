@@ -75,6 +75,16 @@ void Recycler::collect() {
   if (has_any && std::ssize(idle_) < most_) idle_.push_back(std::move(spare));
 }
 
+std::vector<const Leaf*> Recycler::lent() const {
+  std::vector<const Leaf*> leaves;
+  for (const Spare* spare : {last_.get(), before_last_.get()}) {
+    for (std::size_t i = 0; spare != nullptr && i < spare->leaves.size(); ++i) {
+      if (spare->has(i)) leaves.push_back(&spare->leaves[i]);
+    }
+  }
+  return leaves;
+}
+
 void Recycler::clear() {
   idle_.clear();
   last_.reset();

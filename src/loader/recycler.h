@@ -43,6 +43,8 @@ class Recycler {
   void lend(std::unique_ptr<Spare> spare, std::vector<Leaf>& fields, std::int64_t rows, const Keep& keep);
   /// Takes back the batch before the last. A `for` loop still holds the last while it asks for the next.
   void collect();
+  /// Returns the leaves that it has lent and not yet looked at again.
+  std::vector<const Leaf*> lent() const;
   /// Lets go of everything. No thread may be taking a spare.
   void clear();
 

@@ -6,8 +6,33 @@ of these. Whatever a function returns is kept during that trial.
 
 from __future__ import annotations
 
+import contextlib
+import threading
 from collections.abc import Callable
 from typing import Any
+
+
+def run_unobserved(trial: Callable[[], None]) -> None:
+    """Runs the trial on a new thread, which has none of the user's modes, hooks and profilers.
+
+    A trial that cannot run or that raises proves nothing, and the loader then makes every tensor anew.
+    """
+
+    def attempt() -> None:
+        with contextlib.suppress(Exception):
+            trial()
+
+    thread = threading.Thread(target=attempt)
+    with contextlib.suppress(RuntimeError):
+        thread.start()
+        thread.join()
+
+
+def share_only_the_version(tensor: Any) -> Any:
+    """Returns a tensor with memory of its own, whose writes still count as writes to this one."""
+    other = tensor.detach()
+    other.data = other.clone()
+    return other
 
 
 def _save_for_backward(tensor: Any) -> Any:
@@ -43,6 +68,7 @@ def _swap(tensor: Any) -> None:
 CHANGES: tuple[Callable[[Any], Any], ...] = (
     lambda tensor: tensor.detach(),
     lambda tensor: tensor.untyped_storage(),
+    share_only_the_version,
     _save_for_backward,
     _need_grad_for_a_while,
     _write,

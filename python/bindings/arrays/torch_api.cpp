@@ -47,6 +47,7 @@ Torch find_torch() {
           .increment_version = get(native, "_increment_version"),
           .is_tracing = get(native, "_is_tracing"),
           .dispatch_mode_count = get(native, "_len_torch_dispatch_stack"),
+          .function_mode_count = get(native, "_len_torch_function_stack"),
           .get_default_dtype = get(module, "get_default_dtype"),
           .is_neg = get(tensor, "is_neg"),
           .untyped_storage = get(tensor, "untyped_storage"),

@@ -18,9 +18,9 @@ struct Torch {
   nb::handle module, tensor_type, float32, forward_ad, current_level, default_creation;
   // Functions, and methods that take their object first.
   nb::handle to_dlpack, from_dlpack, is_grad_enabled, is_inference_mode_enabled, increment_version,
-      is_tracing, dispatch_mode_count, get_default_dtype, is_neg, untyped_storage, as_strided, storage_offset,
-      data_ptr, nbytes, is_shared, is_transforming, has_storage, is_inference, unbind, split_with_sizes,
-      set_creation_meta, get_item, is_view;
+      is_tracing, dispatch_mode_count, function_mode_count, get_default_dtype, is_neg, untyped_storage,
+      as_strided, storage_offset, data_ptr, nbytes, is_shared, is_transforming, has_storage, is_inference,
+      unbind, split_with_sizes, set_creation_meta, get_item, is_view;
   /// None in a torch without it.
   nb::handle swap_data_ptr;
   // Properties, for `read`.

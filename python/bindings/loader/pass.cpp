@@ -93,8 +93,11 @@ class PyPass final : Pass::Driver, Feed {
   }
 
   bool has_given_any() const { return pass_->taken() > 0; }
-  std::array<nb::handle, 6> references() const {
-    return {order_, reader_, steps_, structure_, present_, error_};
+  std::vector<nb::handle> references() const {
+    std::vector<nb::handle> all{order_, reader_, steps_, structure_, present_, error_};
+    if (!pass_) return all;
+    for (const Leaf* leaf : pass_->recycler().lent()) list_own_references(*leaf, all);
+    return all;
   }
 
  private:

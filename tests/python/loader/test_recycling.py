@@ -1,6 +1,9 @@
 """The loader uses a torch tensor again only if nothing can see it and nothing about it was changed."""
 
+import gc
 import random
+import subprocess
+import sys
 import threading
 import weakref
 
@@ -212,3 +215,62 @@ def test_a_tensor_that_another_thread_still_reads():
     for reader in readers:
         reader.join()
     assert all(torch.equal(results[number], EXPECTED[number]) for number in (0, 50, 100))
+
+
+class RemembersLastCall(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        self.last_arguments = args
+        return function(*args, **(kwargs or {}))
+
+
+def test_what_a_function_mode_holds_for_a_while_does_not_hide_a_kept_tensor():
+    with RemembersLastCall():
+        kept = [x for (x,) in bt.DataLoader(bt.TensorDataset(DATA), BATCH, num_threads=0)]
+    assert torch.equal(torch.cat(kept), DATA)
+
+
+@pytest.mark.parametrize("first_write", [4, 5])
+def test_a_later_batch_shares_no_version_with_a_parameter_made_of_an_earlier_one(first_write):
+    loader, field = batches(num_threads=0)
+    iterator = iter(loader)
+    parameter = torch.nn.Parameter(next(iterator)[field])
+    # This is how `Module.to` converts a parameter. It lets go of the memory, but not of the version.
+    parameter.data = parameter.data.double()
+    for number, batch in enumerate(iterator, 1):
+        graph = Weighted(batch[field])
+        if number >= first_write:
+            with torch.no_grad():
+                parameter.add_(1)
+        assert torch.equal(graph.values(), EXPECTED[number])
+
+
+def test_an_iterator_that_its_batch_refers_to_is_collected():
+    loader, field = batches(num_threads=1)
+    trainer = threading.Event()
+    trainer.iterator = iter(loader)
+    next(trainer.iterator)[field].trainer = trainer
+    reference = weakref.ref(trainer)
+    del trainer
+    gc.collect()
+    assert reference() is None
+
+
+FIRST_PASSES = {
+    "profiler": """
+with torch.profiler.profile(record_shapes=True):
+    assert torch.equal(torch.cat([x for (x,) in loader]), data)
+""",
+    "checkpoint": """
+from torch.utils.checkpoint import checkpoint
+weight = torch.ones((), requires_grad=True)
+checkpoint(lambda w: sum((x * w).sum() for (x,) in loader), weight, use_reentrant=False).backward()
+assert weight.grad == data.sum()
+""",
+}
+
+
+@pytest.mark.parametrize("name", FIRST_PASSES)
+def test_the_first_pass_of_a_process_may_be_watched(name):
+    setup = "import torch, batchtree.torch as bt\ndata = torch.arange(240.0)\n"
+    setup += "loader = bt.DataLoader(bt.TensorDataset(data), 4)\n"
+    subprocess.run([sys.executable, "-c", setup + FIRST_PASSES[name]], check=True, timeout=120)
