@@ -188,9 +188,9 @@ auto BatchRows::with_rows(std::size_t field, const Use& use) const {
   });
 }
 
-Tensor BatchRows::gather(std::size_t field, const FusedPass& pass, const Workplace& place) const {
-  return with_rows(
-      field, [&](const Tensor& tensor, const RowSource& rows) { return pass.run(tensor, rows, place); });
+Tensor BatchRows::gather(std::size_t field, const FusedOps& ops, const Workplace& place) const {
+  return with_rows(field,
+                   [&](const Tensor& tensor, const RowSource& rows) { return ops.run(tensor, rows, place); });
 }
 
 void BatchRows::run(std::size_t field, const Kernel& kernel, Draws draws, std::byte* out,

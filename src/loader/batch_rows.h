@@ -7,8 +7,8 @@
 
 #include "loader/side_by_side.h"
 #include "loader/source.h"
-#include "transforms/fused_pass.h"
-#include "transforms/row_pass.h"
+#include "transforms/fused_ops.h"
+#include "transforms/row_ops.h"
 
 namespace batchtree {
 
@@ -17,8 +17,8 @@ class BatchRows {
  public:
   BatchRows(const Source& source, std::vector<std::int64_t> rows);
 
-  /// `pass` was compiled for the source's `layout(field)`.
-  Tensor gather(std::size_t field, const FusedPass& pass, const Workplace& place) const;
+  /// `ops` were compiled for the source's `layout(field)`.
+  Tensor gather(std::size_t field, const FusedOps& ops, const Workplace& place) const;
   /// The same into `out`, for a field of numbers.
   void run(std::size_t field, const Kernel& kernel, Draws draws, std::byte* out,
            bool is_prefetched = false) const;
@@ -30,8 +30,8 @@ class BatchRows {
   Leaf copy(std::size_t field) const;
   /// Where each row, or each window, begins in its part.
   std::span<const std::int64_t> first_rows() const { return rows_; }
-  /// For a `RowPass`, of a field that is ragged or has a layout. They are valid while this lives. Ragged
-  /// windows are listed frame by frame.
+  /// Lists the rows of a field that is ragged or has a layout, for `RowOps`. They are valid while this lives.
+  /// Ragged windows are listed frame by frame.
   RowList list(std::size_t field) const;
   /// The part that each row is in, or nothing if the source has only one.
   std::vector<std::int64_t> parts() const;

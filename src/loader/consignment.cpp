@@ -13,14 +13,13 @@ Consignment::Consignment(const cuda::Gpu* gpu, const Courier* courier, std::vect
   if (courier_ == nullptr) {
     std::vector<cuda::Shipment::Item> shipped;
     shipped.reserve(items_.size());
-    for (const Item& item : items_)
-      shipped.push_back({&item.pass->program(), rows, draws, item.carries_rows});
+    for (const Item& item : items_) shipped.push_back({&item.ops->program(), rows, draws, item.carries_rows});
     nbytes_ = shipment_.emplace(*gpu, shipped).nbytes();
     return;
   }
   for (const Item& item : items_) {
-    const PlannedOps& planned = item.pass->planned();
-    contents_.push_back({cuda::reserve(nbytes_, rows, item.pass->program().source_bytes()),
+    const PlannedOps& planned = item.ops->planned();
+    contents_.push_back({cuda::reserve(nbytes_, rows, item.ops->program().source_bytes()),
                          Shape{rows}.followed_by(planned.row_shape), planned.dtype, planned.format});
   }
   crate_ = courier_->crate(nbytes_);

@@ -8,7 +8,7 @@
 
 #include "backends/cuda/shipment.h"
 #include "loader/courier.h"
-#include "transforms/gpu_pass.h"
+#include "transforms/gpu_ops.h"
 
 namespace batchtree {
 
@@ -19,7 +19,7 @@ class Consignment {
  public:
   struct Item {
     /// Under a courier, this kernel's plan is a plain copy.
-    std::shared_ptr<const GpuPass> pass;
+    std::shared_ptr<const GpuOps> ops;
     /// If false, the rows are already on the device.
     bool carries_rows;
   };
@@ -28,7 +28,7 @@ class Consignment {
   Consignment(const cuda::Gpu* gpu, const Courier* courier, std::vector<Item> items, std::int64_t rows,
               Draws draws);
 
-  const GpuPass& pass(std::size_t item) const { return *items_[item].pass; }
+  const GpuOps& ops(std::size_t item) const { return *items_[item].ops; }
   /// Where to write the rows that an item carries.
   std::byte* rows(std::size_t item) const;
   /// The host memory that the consignment takes.

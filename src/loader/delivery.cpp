@@ -14,10 +14,10 @@ namespace batchtree {
 namespace {
 
 /// Returns the kernel that finishes rows which have been staged, contiguous and unpacked.
-std::shared_ptr<const GpuPass> unpacking(PlannedOps planned) {
+std::shared_ptr<const GpuOps> unpacking(PlannedOps planned) {
   planned.plan.dtype = unpacked(planned.plan.dtype);
   planned.plan.strides = contiguous_strides(planned.plan.shape);
-  return std::make_shared<const GpuPass>(std::move(planned));
+  return std::make_shared<const GpuOps>(std::move(planned));
 }
 
 std::string each_after_plus(std::span<const PlacedOp> ops) {
@@ -61,7 +61,7 @@ bool Delivery::take(std::size_t field, const Pipeline& pipeline) {
   cargo_.push_back(
       {.field = field,
        .kind = lands_as_wanted ? kind : own_kind,
-       .pass = std::make_shared<const GpuPass>(pipeline.plan_leading_ops(source_.layout_over(*column))),
+       .ops = std::make_shared<const GpuOps>(pipeline.plan_leading_ops(source_.layout_over(*column))),
        .column = *column});
   if (lands_as_wanted && !pipeline.has_functions() && destination_.device == device_) ++arriving_;
   return true;
@@ -80,10 +80,10 @@ bool Delivery::take_from_host(std::size_t field, std::uint8_t kind, const Pipeli
                               const std::optional<RowLayout>& layout) {
   const bool has_kernels = !destination_.courier;
   if (!layout || pipeline.leads_by_row()) {
-    if (!SplitPass::suits(pipeline.leading_ops(), !layout) || !can_send(kind)) return false;
+    if (!SplitOps::suits(pipeline.leading_ops(), !layout) || !can_send(kind)) return false;
     // A tensor of windows does not say how its frames are laid out.
     const bool may_split = has_kernels && source_.frames_of(field) == 0;
-    cargo_.push_back({.field = field, .kind = kind, .by_row = SplitPass(pipeline.leading_ops(), may_split)});
+    cargo_.push_back({.field = field, .kind = kind, .by_row = SplitOps(pipeline.leading_ops(), may_split)});
     return true;
   }
   if (!is_numeric(layout->dtype) || !can_send(kind)) return false;
@@ -99,7 +99,7 @@ bool Delivery::take_from_host(std::size_t field, std::uint8_t kind, const Pipeli
   }
   cargo_.push_back({.field = field,
                     .kind = kind,
-                    .pass = unpacking(std::move(planned)),
+                    .ops = unpacking(std::move(planned)),
                     .stage = kernels_for({}).compile(on_host),
                     .stages_ops = stages_ops});
   return true;
@@ -108,7 +108,7 @@ bool Delivery::take_from_host(std::size_t field, std::uint8_t kind, const Pipeli
 double Delivery::row_bytes() const {
   double total = 0;
   for (const Cargo& cargo : cargo_)
-    total += cargo.stage ? static_cast<double>(cargo.pass->program().source_bytes()) : sizeof(std::int64_t);
+    total += cargo.stage ? static_cast<double>(cargo.ops->program().source_bytes()) : sizeof(std::int64_t);
   return total;
 }
 
@@ -126,7 +126,7 @@ std::string Delivery::explain(std::size_t field, const Pipeline& pipeline, std::
     return fmt::format("  row by row, {}: gather{}\n{}{}", where, each_after_plus(cargo.by_row->head()), sent,
                        rest.empty() ? "" : fmt::format("  fused, {}: unpack{}\n", there, rest));
   }
-  const PlannedOps& planned = cargo.pass->planned();
+  const PlannedOps& planned = cargo.ops->planned();
   if (!cargo.stage) return pipeline.explain(there, "gather", &planned);
   if (cargo.stages_ops) return pipeline.explain(where, "gather", &planned) + sent;
   return fmt::format("  gathered as {}, {}\n{}{}", name(planned.plan.dtype), where, sent,
@@ -144,15 +144,15 @@ std::shared_ptr<Consignment> Delivery::pack(const BatchRows& rows, const Workpla
   items.reserve(cargo_.size());
   std::vector<Tensor> made(cargo_.size());
   for_each_cargo([&](std::size_t i, const Cargo& cargo) {
-    items.push_back({cargo.pass, !cargo.column.defined()});
+    items.push_back({cargo.ops, !cargo.column.defined()});
     if (!cargo.by_row) return;
     const std::vector<std::int64_t> parts = rows.parts();
     Workplace with_parts = place;
     with_parts.parts = parts;
-    SplitPass::Result result =
+    SplitOps::Result result =
         cargo.by_row->run(rows.list(cargo.field), with_parts, source_.frames_of(cargo.field));
     made[i] = result.rows.to(unpacked(result.rows.dtype())).contiguous();
-    items.back().pass = unpacking(std::move(result.rest));
+    items.back().ops = unpacking(std::move(result.rest));
   });
   auto consignment = std::make_shared<Consignment>(gpu_, destination_.courier.get(), std::move(items),
                                                    std::ssize(rows.first_rows()), place.draws);
@@ -179,7 +179,7 @@ void Delivery::receive(Consignment& consignment, std::int64_t rows, std::span<Le
   std::vector<cuda::Shipment::Address> addresses;
   addresses.reserve(cargo_.size());
   for_each_cargo([&](std::size_t i, const Cargo& cargo) {
-    Landing landing = consignment.pass(i).land(cargo.kind, {rows}, device_);
+    Landing landing = consignment.ops(i).land(cargo.kind, {rows}, device_);
     addresses.push_back({landing.data, landing.stream});
     fields[cargo.field] = std::move(landing.leaf);
   });
@@ -192,7 +192,7 @@ void Delivery::receive(Consignment& consignment, std::int64_t rows, std::span<Le
   consignment.shipment().unpack(addresses);
   for_each_cargo([&](std::size_t i, const Cargo& cargo) {
     consignment.shipment().check(i);
-    fields[cargo.field] = consignment.pass(i).finished(std::move(fields[cargo.field]));
+    fields[cargo.field] = consignment.ops(i).finished(std::move(fields[cargo.field]));
   });
 }
 

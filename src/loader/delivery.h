@@ -10,7 +10,7 @@
 #include "loader/batch_rows.h"
 #include "loader/consignment.h"
 #include "transforms/pipeline.h"
-#include "transforms/split_pass.h"
+#include "transforms/split_ops.h"
 
 namespace batchtree {
 
@@ -58,11 +58,11 @@ class Delivery {
     std::size_t field;
     std::uint8_t kind;
     /// This is null if the field is made `by_row`, since its layout is known only once the rows are made.
-    std::shared_ptr<const GpuPass> pass{};
+    std::shared_ptr<const GpuOps> ops{};
     /// A field has one of these three: what writes its rows to pinned memory, what makes them one at a time,
     /// or its elements on the device.
     std::unique_ptr<Kernel> stage{};
-    std::optional<SplitPass> by_row{};
+    std::optional<SplitOps> by_row{};
     Tensor column{};
     bool stages_ops = false;
   };

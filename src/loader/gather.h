@@ -42,8 +42,8 @@ class Gather final : public Reader {
  private:
   /// A field has at most one of these, and a guest other than a `Ragged` has none.
   struct Way {
-    std::optional<FusedPass> fused{};
-    std::optional<RowPass> by_row{};
+    std::optional<FusedOps> fused{};
+    std::optional<RowOps> by_row{};
     bool is_delivered = false;
     /// Whether `fused` only copies windows, which is then done frame by frame.
     bool copies_frames = false;

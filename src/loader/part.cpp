@@ -6,7 +6,7 @@
 #include "loader/items.h"
 #include "loader/leaf_dataset.h"
 #include "tensor/gpus.h"
-#include "transforms/fused_pass.h"
+#include "transforms/fused_ops.h"
 
 namespace batchtree {
 namespace {

@@ -7,7 +7,7 @@
 #include "dict/time_kinds.h"
 #include "loader/mixing.h"
 #include "tensor/dispatch.h"
-#include "transforms/fused_pass.h"
+#include "transforms/fused_ops.h"
 
 namespace batchtree {
 namespace {

@@ -11,7 +11,7 @@
 #include "core/fail.h"
 #include "core/parallel_arithmetic.h"
 #include "tensor/dispatch.h"
-#include "transforms/fused_pass.h"
+#include "transforms/fused_ops.h"
 
 namespace batchtree::transforms {
 namespace {

@@ -8,7 +8,7 @@
 #include "core/fail.h"
 #include "core/process.h"
 #include "tensor/dispatch.h"
-#include "transforms/gpu_pass.h"
+#include "transforms/gpu_ops.h"
 
 namespace batchtree {
 namespace {
@@ -77,8 +77,8 @@ Leaf Pipeline::run_ops(const Stage& stage, const Leaf& leaf, Format format, cons
   if (stage.ops.empty()) return leaf.guest() != nullptr ? leaf : Leaf(labelled(leaf.tensor()), leaf.origin());
   const auto run_by_row = [&](const RowList& rows, std::int64_t frames = 0) {
     return cached(
-               stage.by_row, [](const RowPass&) { return true; },
-               [&] { return std::make_shared<const RowPass>(stage.ops); })
+               stage.by_row, [](const RowOps&) { return true; },
+               [&] { return std::make_shared<const RowOps>(stage.ops); })
         ->run(rows, place, masks, frames);
   };
   if (is_string_windows(leaf)) {
@@ -98,7 +98,7 @@ Leaf Pipeline::run_ops(const Stage& stage, const Leaf& leaf, Format format, cons
           "{}: it runs only on the cpu but the data is on {}; keep that on the host until after it",
           placed.op->name, to_string(view->device()));
     }
-    return GpuPass({stage.ops, layout_anywhere(labelled(*view), batched_)}).run(leaf, *view, batched_, place);
+    return GpuOps({stage.ops, layout_anywhere(labelled(*view), batched_)}).run(leaf, *view, batched_, place);
   }
   Tensor source;
   try {
@@ -106,12 +106,12 @@ Leaf Pipeline::run_ops(const Stage& stage, const Leaf& leaf, Format format, cons
   } catch (...) {
     rethrow_with_context(stage.ops.front().op->name);
   }
-  if (RowPass::is_needed_for(stage.ops))
+  if (RowOps::is_needed_for(stage.ops))
     return run_by_row(DenseRows::of(source, batched_, leaf.origin().kind));
   const RowLayout layout = layout_of(source, batched_);
   const auto compiled = cached(
-      stage.compiled, [&](const FusedPass& pass) { return pass.input() == layout; },
-      [&] { return std::make_shared<const FusedPass>(stage.ops, layout); });
+      stage.compiled, [&](const FusedOps& ops) { return ops.input() == layout; },
+      [&] { return std::make_shared<const FusedOps>(stage.ops, layout); });
   std::vector<std::int64_t> rows(batched_ ? source.size(0) : 0);
   std::iota(rows.begin(), rows.end(), 0);
   return leaf.derived(compiled->run(source, rows, place));
@@ -135,7 +135,7 @@ std::string Pipeline::explain(std::string_view where, std::string_view gather_na
       continue;
     }
     if (names.empty()) continue;
-    text += fmt::format("  {}, {}: {}\n", RowPass::is_needed_for(stage.ops) ? "row by row" : "fused", where,
+    text += fmt::format("  {}, {}: {}\n", RowOps::is_needed_for(stage.ops) ? "row by row" : "fused", where,
                         fmt::join(names, " + "));
   }
   return text;

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "transforms/fused_pass.h"
-#include "transforms/row_pass.h"
+#include "transforms/fused_ops.h"
+#include "transforms/row_ops.h"
 
 namespace batchtree {
 
@@ -27,12 +27,12 @@ class Pipeline {
   Pipeline(const Transform& transform, std::uint64_t field_position, bool batched);
 
   /// Compiles the ops before the first callable, which a loader fuses with its gather.
-  FusedPass compile_leading_ops(const RowLayout& input) const { return {stages_.front().ops, input}; }
+  FusedOps compile_leading_ops(const RowLayout& input) const { return {stages_.front().ops, input}; }
   PlannedOps plan_leading_ops(const RowLayout& input) const { return {stages_.front().ops, input}; }
 
   /// Prepares the leading ops for rows that are ragged, or for any rows if the pipeline `leads_by_row()`.
-  RowPass leading_ops_by_row() const { return RowPass(stages_.front().ops); }
-  bool leads_by_row() const { return RowPass::is_needed_for(stages_.front().ops); }
+  RowOps leading_ops_by_row() const { return RowOps(stages_.front().ops); }
+  bool leads_by_row() const { return RowOps::is_needed_for(stages_.front().ops); }
 
   // `lead` and `finish` append the masks that their ops make to `masks`.
 
@@ -60,8 +60,8 @@ class Pipeline {
     std::vector<PlacedOp> ops{};
     /// These are made when first needed, and `compiled` is for the layout seen last. `fork_safe_mutex()`
     /// guards the pointers.
-    mutable std::shared_ptr<const FusedPass> compiled{};
-    mutable std::shared_ptr<const RowPass> by_row{};
+    mutable std::shared_ptr<const FusedOps> compiled{};
+    mutable std::shared_ptr<const RowOps> by_row{};
   };
 
   Leaf run_ops(const Stage& stage, const Leaf& leaf, Format format, const Workplace& place,

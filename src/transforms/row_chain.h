@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "transforms/fused_pass.h"
+#include "transforms/fused_ops.h"
 #include "transforms/lazy_row.h"
 
 namespace batchtree {

@@ -1,13 +1,11 @@
 #include "bindings/dict/ragged.h"
 
-#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include <utility>
 #include <vector>
 
-#include "batchtree/io/image_folder.h"
 #include "bindings/arrays/guest.h"
 #include "bindings/arrays/indices.h"
 #include "bindings/arrays/torch_arrays.h"
@@ -16,7 +14,6 @@
 #include "bindings/base/errors.h"
 #include "bindings/dict/py_dict.h"
 #include "core/fail.h"
-#include "core/held_warnings.h"
 #include "dict/ragged_rows.h"
 
 namespace batchtree::python {
@@ -303,32 +300,6 @@ void bind_ragged(nb::module_& module) {
         return cat(parts);
       },
       "parts"_a);
-  module.def(
-      "broken_images",
-      [](const Ragged& images, std::int64_t first_row) {
-        const Ragged own = followed(images);
-        nb::list messages;
-        for (const std::string& message :
-             without_gil([&] { return datasets::broken_images(own, first_row); }))
-          messages.append(to_str(message));
-        return messages;
-      },
-      "images"_a, "first_row"_a);
-  module.def(
-      "image_folder",
-      [](const std::filesystem::path& root, bool allow_empty) {
-        std::vector<std::string> warnings;
-        const datasets::ImageFolder folder = [&] {
-          const HeldWarnings kept(warnings);
-          const WithoutGil unlocked;
-          return datasets::image_folder(root, {allow_empty});
-        }();
-        for (const std::string& warning : warnings) warn(warning);
-        nb::list classes;
-        for (const std::string& name : folder.classes) classes.append(nb::bytes(name.data(), name.size()));
-        return nb::make_tuple(PyDict{folder.rows}, classes);
-      },
-      "root"_a, "allow_empty"_a);
 }
 
 }  // namespace batchtree::python

@@ -6,7 +6,7 @@
 
 #include "support.h"
 #include "tensor/dispatch.h"
-#include "transforms/fused_pass.h"
+#include "transforms/fused_ops.h"
 
 namespace batchtree::test {
 

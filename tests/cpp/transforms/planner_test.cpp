@@ -1,7 +1,7 @@
 #include <map>
 
 #include "support.h"
-#include "transforms/fused_pass.h"
+#include "transforms/fused_ops.h"
 
 namespace batchtree::test {
 namespace {

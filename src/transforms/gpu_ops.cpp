@@ -1,4 +1,4 @@
-#include "transforms/gpu_pass.h"
+#include "transforms/gpu_ops.h"
 
 #include <numeric>
 #include <utility>
@@ -11,18 +11,18 @@
 
 namespace batchtree {
 
-GpuPass::GpuPass(PlannedOps planned) : planned_(std::move(planned)), program_(planned_.plan) {}
+GpuOps::GpuOps(PlannedOps planned) : planned_(std::move(planned)), program_(planned_.plan) {}
 
-Landing GpuPass::land(std::uint8_t kind, const Shape& leading, const Device& device) const {
+Landing GpuOps::land(std::uint8_t kind, const Shape& leading, const Device& device) const {
   return gpu_arrays().land(kind, leading.followed_by(planned_.row_shape), unpacked(planned_.dtype),
                            planned_.format, device);
 }
 
-Leaf GpuPass::finished(Leaf landed) const {
+Leaf GpuOps::finished(Leaf landed) const {
   return is_packed(planned_.dtype) ? landed.to(planned_.dtype) : std::move(landed);
 }
 
-Leaf GpuPass::run(const Leaf& leaf, const Tensor& view, bool batched, const Workplace& place) const {
+Leaf GpuOps::run(const Leaf& leaf, const Tensor& view, bool batched, const Workplace& place) const {
   std::vector<std::int64_t> indices(batched ? view.size(0) : 0);
   std::iota(indices.begin(), indices.end(), 0);
   const RowSource rows = batched ? rows_of(view, indices) : one_row_of(view);

@@ -1,4 +1,4 @@
-#include "transforms/split_pass.h"
+#include "transforms/split_ops.h"
 
 #include <algorithm>
 #include <utility>
@@ -27,19 +27,19 @@ bool has_one_hot(const plan::Plan& plan) {
 
 }  // namespace
 
-bool SplitPass::suits(std::span<const PlacedOp> ops, bool rows_are_ragged) {
+bool SplitOps::suits(std::span<const PlacedOp> ops, bool rows_are_ragged) {
   const auto sets_size = [](const PlacedOp& placed) { return placed.op->reach == Op::Reach::size; };
   return std::ranges::none_of(ops, [](const PlacedOp& placed) { return placed.op->on_rows != nullptr; }) &&
          (!rows_are_ragged || std::ranges::any_of(ops, sets_size));
 }
 
-SplitPass::SplitPass(std::span<const PlacedOp> ops, bool may_split)
+SplitOps::SplitOps(std::span<const PlacedOp> ops, bool may_split)
     : ops_(ops.begin(), ops.end()), cut_(may_split ? cut_for(ops) : ops.size()) {}
 
-SplitPass::Result SplitPass::run(const RowList& rows, const Workplace& place, std::int64_t frames) const {
-  const auto through = [&](const RowPass& pass, std::span<const PlacedOp> left) -> Result {
+SplitOps::Result SplitOps::run(const RowList& rows, const Workplace& place, std::int64_t frames) const {
+  const auto through = [&](const RowOps& by_row, std::span<const PlacedOp> left) -> Result {
     std::vector<Leaf> no_masks;
-    Tensor made = pass.run(rows, place, no_masks, frames).tensor();
+    Tensor made = by_row.run(rows, place, no_masks, frames).tensor();
     PlannedOps planned(left, layout_of(made, true));
     return {std::move(made), std::move(planned)};
   };

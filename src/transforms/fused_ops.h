@@ -39,10 +39,10 @@ struct PlannedOps {
 
 /// A fused kernel: a gather and a run of ops, compiled for rows of one layout. Several threads may run it at
 /// once.
-class FusedPass {
+class FusedOps {
  public:
   /// Throws, naming the op, if the ops do not suit the layout.
-  FusedPass(std::span<const PlacedOp> ops, const RowLayout& input);
+  FusedOps(std::span<const PlacedOp> ops, const RowLayout& input);
 
   const RowLayout& input() const { return input_; }
   const PlannedOps& planned() const { return planned_; }

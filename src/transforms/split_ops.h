@@ -3,25 +3,25 @@
 #include <span>
 #include <vector>
 
-#include "transforms/row_pass.h"
+#include "transforms/row_ops.h"
 
 namespace batchtree {
 
-/// A `RowPass` that stops before the last of its ops, so that a GPU can do those. Photos then cross as the
+/// Works like `RowOps`, but stops before the last ops, so that a GPU can do those. Photos then cross as the
 /// bytes that they were decoded to, and become floats there.
-class SplitPass {
+class SplitOps {
  public:
   /// Whether these ops make one tensor of the rows, and add no field.
   static bool suits(std::span<const PlacedOp> ops, bool rows_are_ragged);
 
   /// Unless `may_split` is set, no op is left for the GPU.
-  SplitPass(std::span<const PlacedOp> ops, bool may_split);
+  SplitOps(std::span<const PlacedOp> ops, bool may_split);
 
   struct Result {
     Tensor rows;
     PlannedOps rest;
   };
-  /// Several threads may call it at once. `frames` is as for a `RowPass`.
+  /// Several threads may call it at once. `frames` is as for `RowOps`.
   Result run(const RowList& rows, const Workplace& place, std::int64_t frames) const;
 
   std::span<const PlacedOp> head() const { return std::span(ops_).first(cut_); }
@@ -30,7 +30,7 @@ class SplitPass {
  private:
   std::vector<PlacedOp> ops_;
   std::size_t cut_;
-  RowPass head_{head()}, whole_{ops_};
+  RowOps head_{head()}, whole_{ops_};
 };
 
 }  // namespace batchtree

@@ -5,14 +5,14 @@
 
 #include "backends/cuda/row_program.h"
 #include "dict/gpu_arrays.h"
-#include "transforms/fused_pass.h"
+#include "transforms/fused_ops.h"
 
 namespace batchtree {
 
-/// The GPU's counterpart of a `FusedPass`, for a `cuda::Shipment` to run.
-class GpuPass {
+/// The GPU's counterpart of `FusedOps`, for a `cuda::Shipment` to run.
+class GpuOps {
  public:
-  explicit GpuPass(PlannedOps planned);
+  explicit GpuOps(PlannedOps planned);
 
   const PlannedOps& planned() const { return planned_; }
   const cuda::RowProgram& program() const { return program_; }

@@ -1,4 +1,4 @@
-#include "transforms/fused_pass.h"
+#include "transforms/fused_ops.h"
 
 #include <algorithm>
 
@@ -46,15 +46,14 @@ std::string PlannedOps::describe_output() const {
   return fmt::format("{} [N{}{}", name(dtype), row_shape.empty() ? "" : ", ", to_string(row_shape).substr(1));
 }
 
-FusedPass::FusedPass(std::span<const PlacedOp> ops, const RowLayout& input)
+FusedOps::FusedOps(std::span<const PlacedOp> ops, const RowLayout& input)
     : input_(input), planned_(ops, input), kernel_(kernels_for({}).compile(planned_.plan)) {}
 
-Tensor FusedPass::run(const Tensor& source, std::span<const std::int64_t> rows,
-                      const Workplace& place) const {
+Tensor FusedOps::run(const Tensor& source, std::span<const std::int64_t> rows, const Workplace& place) const {
   return run(source, input_.batched ? rows_of(source, rows) : one_row_of(source), place);
 }
 
-Tensor FusedPass::run(const Tensor& source, const RowSource& rows, const Workplace& place) const {
+Tensor FusedOps::run(const Tensor& source, const RowSource& rows, const Workplace& place) const {
   // A smaller piece would be done before another thread has woken.
   constexpr std::int64_t kBytesPerPiece = std::int64_t{1} << 19;
   const std::int64_t nbytes = element_count({rows.size(), output_row_bytes_});
@@ -75,7 +74,7 @@ Tensor FusedPass::run(const Tensor& source, const RowSource& rows, const Workpla
   return with_strings_of(source, result).to(planned_.dtype).with_format(planned_.format);
 }
 
-Tensor FusedPass::output_over(std::shared_ptr<void> memory, std::int64_t rows) const {
+Tensor FusedOps::output_over(std::shared_ptr<void> memory, std::int64_t rows) const {
   const Shape shape = input_.batched ? planned_.row_shape.spliced(0, 0, {rows}) : planned_.row_shape;
   Tensor output = tensor_over(std::move(memory), shape, unpacked(planned_.dtype));
   if (planned_.format != Format::unspecified) output = output.with_format(planned_.format);

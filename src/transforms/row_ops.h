@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "dict/ragged_rows.h"
-#include "transforms/fused_pass.h"
+#include "transforms/fused_ops.h"
 
 namespace batchtree {
 
@@ -24,14 +24,14 @@ struct DenseRows {
 
 using RowList = std::variant<DenseRows, RaggedRows>;
 
-/// A gather and a run of ops, for what a `FusedPass` cannot do: rows that vary in size, and ops that decode,
+/// A gather and a run of ops, for what `FusedOps` cannot do: rows that vary in size, and ops that decode,
 /// resize, recolour or pad. Several threads may run it at once.
-class RowPass {
+class RowOps {
  public:
-  /// Whether these ops need a `RowPass` even for rows of one layout.
+  /// Whether these ops need `RowOps` even for rows of one layout.
   static bool is_needed_for(std::span<const PlacedOp> ops);
 
-  explicit RowPass(std::span<const PlacedOp> ops);
+  explicit RowOps(std::span<const PlacedOp> ops);
 
   /// Returns a tensor, unless the rows are ragged and no op sets their size. It appends the masks that ops
   /// ask for. If `frames` is positive, that many ragged rows make a window, which has one set of draws and

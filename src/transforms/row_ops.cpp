@@ -1,4 +1,4 @@
-#include "transforms/row_pass.h"
+#include "transforms/row_ops.h"
 
 #include <algorithm>
 #include <new>
@@ -305,16 +305,16 @@ DenseRows DenseRows::of(const Tensor& tensor, bool batched, std::uint8_t kind) {
           [tensor, batched](std::int64_t row) { return batched ? tensor.row(row) : tensor; }, kind};
 }
 
-bool RowPass::is_needed_for(std::span<const PlacedOp> ops) {
+bool RowOps::is_needed_for(std::span<const PlacedOp> ops) {
   return std::ranges::any_of(ops, [](const PlacedOp& placed) { return !placed.op->describe; });
 }
 
-RowPass::RowPass(std::span<const PlacedOp> ops) : ops_(ops.begin(), ops.end()), scratch_(backend_for({})) {
+RowOps::RowOps(std::span<const PlacedOp> ops) : ops_(ops.begin(), ops.end()), scratch_(backend_for({})) {
   scratch_.keep_at_most(kMostIdleScratch);
 }
 
-Leaf RowPass::run(const RowList& rows, const Workplace& place, std::vector<Leaf>& masks,
-                  std::int64_t frames) const {
+Leaf RowOps::run(const RowList& rows, const Workplace& place, std::vector<Leaf>& masks,
+                 std::int64_t frames) const {
   const auto* dense = std::get_if<DenseRows>(&rows);
   if (dense != nullptr && holds_padded_files(ops_, *dense))
     return run_by_window(ops_, each_frame_of(*dense), place, scratch_, masks, dense->layout.shape[0]);
