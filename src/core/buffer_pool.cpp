@@ -44,7 +44,7 @@ std::shared_ptr<void> BufferPool::on_loan(std::shared_ptr<void> buffer, std::int
   struct Loan {
     std::shared_ptr<void> buffer;
     std::int64_t nbytes = 0;
-    // Weak, so that a kept batch does not keep the idle buffers of a loader that is gone.
+    // The pointer is weak, so that a kept batch does not keep the idle buffers of a loader that is gone.
     std::weak_ptr<Shelves> home;
 
     ~Loan() {

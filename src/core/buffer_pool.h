@@ -15,8 +15,8 @@ class BufferPool {
 
   std::shared_ptr<void> take(std::int64_t nbytes) const { return on_loan(take_for_good(nbytes), nbytes); }
 
-  // The two halves of `take`. If one thread fills a buffer and another drops it, the second is the one to
-  // make the loan: freeing what another thread has allocated costs several times as much.
+  // These are the two halves of `take`. If one thread fills a buffer and another drops it, the second is the
+  // one to make the loan: freeing what another thread has allocated costs several times as much.
 
   std::shared_ptr<void> take_for_good(std::int64_t nbytes) const;
   std::shared_ptr<void> on_loan(std::shared_ptr<void> buffer, std::int64_t nbytes) const;

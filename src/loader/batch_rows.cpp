@@ -46,7 +46,7 @@ class WholeWindows {
   WholeWindows& operator=(const WholeWindows&) = delete;
 
   const RowSource& rows() const { return rows_; }
-  /// It has their strings, if any.
+  /// Returns the tensor that holds the copied windows' strings, if there are any.
   const Tensor& copies() const { return copies_; }
 
  private:

@@ -19,14 +19,14 @@ class BatchRows {
 
   /// `ops` were compiled for the source's `layout(field)`.
   Tensor gather(std::size_t field, const FusedOps& ops, const Workplace& place) const;
-  /// The same into `out`, for a field of numbers.
+  /// Gathers a field of numbers through `kernel` into `out`. See `RowSource::is_prefetched`.
   void run(std::size_t field, const Kernel& kernel, Draws draws, std::byte* out,
            bool is_prefetched = false) const;
-  /// The same with no ops, for a field of ordinary numbers that has frames in a scattered source.
+  /// Copies the frames of a field of ordinary numbers into `out`, for a scattered source.
   void copy_frames(std::size_t field, std::byte* out) const;
-  /// Which frames of each window stand for rows outside its episode.
+  /// Returns which frames of each window stand for rows outside its episode.
   Tensor padding(std::size_t field) const;
-  /// As they are stored, of a field that is ragged or has a layout. They are not windows.
+  /// Copies the rows as they are stored. The field must be ragged or have a layout, and have no windows.
   Leaf copy(std::size_t field) const;
   /// Where each row, or each window, begins in its part.
   std::span<const std::int64_t> first_rows() const { return rows_; }
@@ -35,19 +35,19 @@ class BatchRows {
   RowList list(std::size_t field) const;
   /// The part that each row is in, or nothing if the source has only one.
   std::vector<std::int64_t> parts() const;
-  /// What to index a guest with.
+  /// Returns the index that selects the batch's rows from a guest.
   Tensor guest_index(std::size_t field) const;
 
  private:
   /// `use(tensor, rows)`, with the field's rows and the tensor that has their strings.
   template <class Use>
   auto with_rows(std::size_t field, const Use& use) const;
-  /// The same with the stored rows that it takes, which in a scattered source are the windows' frames.
+  /// Works like `with_rows`, but gives the stored rows, which in a scattered source are the windows' frames.
   template <class Use>
   auto with_frames(std::size_t field, const Use& use) const;
-  /// The numbers of those among the places.
+  /// Returns the numbers of the places that this field reads.
   std::vector<std::int64_t> places_for(std::size_t field) const;
-  /// Those that `places_` refer to.
+  /// Returns the parts or chunks that `places_` refer to.
   std::span<const std::shared_ptr<const Part>> holders() const {
     return source_.has_chunks ? chunks_ : source_.parts;
   }
@@ -75,7 +75,7 @@ class BatchRows {
   std::vector<std::int64_t> in_read_;
 };
 
-/// Of a source without windows, whose fields are all ragged or have layouts.
+/// Copies rows of a source that has no windows, and whose fields are all ragged or have layouts.
 TensorDict copy_of_rows(const Source& source, std::vector<std::int64_t> rows);
 
 }  // namespace batchtree

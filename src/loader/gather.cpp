@@ -72,7 +72,7 @@ std::string Gather::explain(std::string_view where) const {
 
 Reader::Demand Gather::demand(int num_threads) const {
   constexpr std::int64_t kBatchesPerThread = 3;
-  // In floating point, since the sum may be absurd. Allocation refuses that later.
+  // The sum is in floating point because it could overflow. Allocation refuses such a size later.
   Demand demand{.row_bytes = delivery_.row_bytes(), .varies = delivery_.varies()};
   for (const Way& way : ways_) {
     if (way.fused) demand.row_bytes += static_cast<double>(way.fused->output_row_bytes());

@@ -28,7 +28,7 @@ class Gather final : public Reader {
   const Finish& finish() const { return finish_; }
   /// Whether its batches come out at their destination. If not, the caller moves them.
   bool delivers() const { return delivery_.is_complete() && !finish_.has_masks; }
-  /// A few lines for each field: its stages, and where each runs.
+  /// Describes each field's stages, and where each runs.
   std::string explain(std::string_view where) const;
 
   Demand demand(int num_threads) const override;
@@ -40,7 +40,8 @@ class Gather final : public Reader {
                             Prefetcher::Batch& made) const override;
 
  private:
-  /// A field has at most one of these, and a guest other than a `Ragged` has none.
+  /// How a field is read. At most one of the first three members is set, and none for a guest other than a
+  /// `Ragged`.
   struct Way {
     std::optional<FusedOps> fused{};
     std::optional<RowOps> by_row{};
@@ -53,7 +54,7 @@ class Gather final : public Reader {
     bool is_guest() const { return !fused && !by_row && !is_delivered; }
   };
 
-  /// Tells the finish of the mask of a field's padding, if it has one.
+  /// Adds the key of a field's padding mask to the finish, if the field has such a mask.
   void add_pad_mask(std::size_t field);
   Leaf pad_mask(std::size_t field, const BatchRows& rows) const;
   Leaf gather_guest(std::size_t field, const Tensor& index, const Workplace& place,

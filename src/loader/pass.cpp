@@ -15,9 +15,10 @@ namespace batchtree {
 namespace {
 
 constexpr int kMaxThreads = 1024;
-// The batches in flight fit this, unless two do not.
+// The batches in flight must fit in this much memory, but two are always allowed.
 constexpr std::int64_t kBudgetBytes = std::int64_t{1} << 30;
-// The batch in the consumer's hands, the one it is about to drop, and the shorter one that ends an epoch.
+// These are the batch that the loop holds, the one that it is about to drop, and the shorter one that ends an
+// epoch.
 constexpr std::int64_t kBatchesHeld = 3;
 
 std::int64_t bytes_of_rows(const Reader::Demand& demand, std::int64_t rows) {

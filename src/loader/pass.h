@@ -15,12 +15,13 @@ namespace batchtree {
 
 class ReadAhead;
 
-/// `requested` if it is from 0 to 1024, or `get_num_threads()` if it is absent. Throws `ArgumentError`.
+/// Returns `requested` if it is from 0 to 1024, or `get_num_threads()` if it is absent. Throws
+/// `ArgumentError`.
 int resolve_thread_count(std::optional<int> requested);
 
-/// One epoch, from its order through its reader and its finish to the loop. Threads read ahead. Functions run
-/// on the thread that calls `next`, and the threads share the rows for the ops after them. In a forked child
-/// the pass carries on with threads of its own.
+/// Takes one epoch from its order, through its reader and its finish, to the loop. Threads read ahead. The
+/// user's functions run on the thread that calls `next`, and the threads share the rows for any ops after
+/// them. In a forked child the pass carries on with threads of its own.
 class Pass {
  public:
   /// Fields that have been through all their steps.
@@ -29,9 +30,9 @@ class Pass {
     const Finish& finish;
     std::int64_t rows;
     std::vector<Leaf> fields;
-    /// Empty, or for each field one for each of its `mask_keys`.
+    /// Unless it is empty, this has for each field a mask for each of its `mask_keys`.
     std::vector<std::vector<Leaf>> masks;
-    /// Which of the turn's rows it has, or none if it has them all.
+    /// The turn's rows that are left in the batch. It is empty if none was skipped.
     std::span<const std::int64_t> kept{};
 
     /// Adds the masks to the dict of the fields.
@@ -54,28 +55,28 @@ class Pass {
     virtual bool has_data_changed() { return false; }
     virtual void follow_data() {}
     virtual Leaf gather(const Leaf& leaf, const Rows& rows) const { return leaf.gather(rows); }
-    /// See `Recycler::Keep`.
+    /// Lets a new leaf be recycled, as `Recycler::Keep` describes. By default none is.
     virtual IsUntouched keep(Leaf& /*leaf*/) const { return {}; }
   };
 
-  /// A feed and the reader outlive it.
+  /// The feed, if there is one, and the reader must outlive the pass.
   Pass(std::variant<Epoch, Feed*> order, const Reader& reader, std::shared_ptr<Progress> progress,
        int num_threads, BufferPool pool, OnError on_error = OnError::raise);
   Pass(const Pass&) = delete;
   Pass& operator=(const Pass&) = delete;
   ~Pass();
 
-  /// Takes the next batch to `driver.present`, or returns false at the end. A batch that fails is skipped,
-  /// and so without an error is one that has no rows left.
+  /// Takes the next batch to `driver.present`, or returns false at the end. A batch that throws is not tried
+  /// again, and a batch whose rows have all been skipped is passed over.
   bool next(Driver& driver);
 
-  /// The batches that have reached the loop, or whose errors have.
+  /// Counts the batches that have reached the loop, or whose errors have.
   std::int64_t taken() const { return next_; }
   /// Whether threads may be reading while the loop runs.
   bool works_ahead() const { return window_ > 1; }
   /// Whether it is known that no batch is left, and so no thread runs.
   bool is_over() const { return next_ == drawn_ && is_all_drawn_; }
-  /// For `has_data_changed`: those of the batch that is about to be taken.
+  /// Returns the rows of the batch that is about to be taken, for `has_data_changed` to look at.
   std::vector<std::int64_t> next_rows() const;
   const Recycler& recycler() const { return recycler_; }
 
@@ -107,7 +108,7 @@ class Pass {
   int num_threads_;
   OnError on_error_;
 
-  /// The most batches in flight: ever, and at the size that they have been found to have.
+  /// No more than `window_` batches are ever in flight. `ahead_` is lower if they turn out to be large.
   std::int64_t window_;
   std::int64_t ahead_ = 1;
   std::int64_t largest_batch_bytes_ = 0;
@@ -126,7 +127,7 @@ class Pass {
   std::uint64_t fork_generation_ = 0;
   mutable Recycler recycler_;
   std::unique_ptr<Prefetcher> prefetcher_;
-  /// Absent until the order has been looked at.
+  /// This is empty until the order has been looked at.
   std::optional<bool> reads_chunks_ahead_;
   std::unique_ptr<ReadAhead> read_ahead_;
 };

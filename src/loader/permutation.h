@@ -29,7 +29,8 @@ class Permutation {
   static constexpr std::size_t kBlock = 128;
   static constexpr int kMostTabulatedBits = 12;
 
-  /// What an even round adds to the high half, or an odd one flips in the low, given the other half.
+  /// Given the other half, returns what an even round adds to the high half, or the bits that an odd round
+  /// flips in the low half.
   std::uint64_t mix(int round, std::uint64_t half) const;
   /// `Half` is a signed type that holds twice the larger half. It takes at most `kBlock` values.
   template <class Half, class Mix>
@@ -43,7 +44,7 @@ class Permutation {
   int low_bits_ = 0;
   std::uint64_t high_size_ = 0;
   std::array<std::uint64_t, kRounds> round_keys_{};
-  // Empty, or `mix` of each half, round after round.
+  // Unless it is empty, this table has `mix` of every half, round after round.
   std::vector<std::uint16_t> mixes_;
 };
 

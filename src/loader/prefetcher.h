@@ -23,18 +23,19 @@ class Consignment;
 class Prefetcher {
  public:
   struct Batch {
-    /// The fields that are only a kernel's output, and the others, each in their order.
+    /// `buffers` has the fields that are only a kernel's output, and `leaves` the others, each in their
+    /// order.
     std::vector<std::shared_ptr<void>> buffers{};
     std::vector<Leaf> leaves{};
-    /// Empty, or for each field those that its ops have made.
+    /// Unless it is empty, this has for each field the masks that its ops have made.
     std::vector<std::vector<Leaf>> masks{};
-    /// For the consumer to give.
+    /// The consumer issues these warnings when it takes the batch.
     std::vector<std::string> warnings{};
     /// The fields that are on their way to a GPU, whose places in `leaves` are empty.
     std::shared_ptr<Consignment> consignment{};
-    /// As in a `Workplace`.
+    /// Why each row has failed, as in `Workplace::faults`.
     std::vector<std::string> faults{};
-    /// If there is one, its fields are written there, and have no place in `buffers`.
+    /// The fields that this spare has are written into it, and have no place in `buffers`.
     std::unique_ptr<Spare> spare{};
 
     bool reuses(std::size_t field) const { return spare && spare->has(field); }
@@ -51,7 +52,7 @@ class Prefetcher {
 
   bool ready() const { return slot(taken_).filled; }
 
-  /// That of the next batch, if that is `ready()` and has one.
+  /// Returns the next batch's consignment, or null if that batch is not `ready()` or has none.
   std::shared_ptr<Consignment> next_consignment() const {
     return ready() ? slot(taken_).batch.consignment : nullptr;
   }
@@ -62,13 +63,13 @@ class Prefetcher {
   /// Produces one batch, or else sleeps until the next is ready but only for a moment. Returns `ready()`.
   bool wait_briefly();
 
-  /// What producing a batch threw in `wait_briefly`, once, and perhaps long before that batch is taken.
+  /// Returns, only once, what producing a batch threw in `wait_briefly`. That batch may be taken much later.
   std::exception_ptr take_own_error() { return std::exchange(own_error_, nullptr); }
-  /// Says that what it has made must not be taken.
+  /// Marks the batches that have been made as unfit to be taken.
   void spoil() { is_spoiled_ = true; }
   bool is_spoiled() const { return is_spoiled_; }
 
-  /// The next batch, or what producing it threw.
+  /// Returns the next batch, or throws what producing it threw.
   Batch take();
 
  private:
@@ -81,7 +82,7 @@ class Prefetcher {
   const Slot& slot(std::int64_t number) const { return slots_[number % slots_.size()]; }
   Slot& slot(std::int64_t number) { return slots_[number % slots_.size()]; }
   bool has_work() const { return claimed_ < end_ && claimed_ - taken_ < std::ssize(slots_); }
-  /// Null if there is none to produce.
+  /// Returns the slot that it has filled, or null if there is no batch to produce.
   const Slot* produce_one();
   void work();
   void stop();
@@ -97,7 +98,7 @@ class Prefetcher {
   std::exception_ptr own_error_;
   bool is_spoiled_ = false;
 
-  // Only for sleeping. The counts let the other side skip the lock when nobody sleeps.
+  // These serve only for sleeping. The counts let the other side skip the lock when nobody sleeps.
   alignas(64) std::mutex mutex_;
   std::condition_variable room_made_;
   std::condition_variable batch_filled_;

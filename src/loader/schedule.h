@@ -20,7 +20,7 @@ using Note = std::shared_ptr<void>;
 
 /// `stints`, with another if `world_size` ranks take over at `position`.
 std::vector<Stint> continued(std::vector<Stint> stints, std::int64_t position, std::int64_t world_size);
-/// Throws `ArgumentError` unless they lead to `position` in whole steps.
+/// Throws `ArgumentError` unless the stints lead to `position` in whole steps.
 void check_stints(std::span<const Stint> stints, std::int64_t position);
 
 /// How far one pass has come, and where its time went. It belongs to the iterating thread.
@@ -36,19 +36,19 @@ class Progress {
   LoaderStats stats() const;
 
   Draws draws(std::int64_t position) const { return {augmentation_, position}; }
-  /// Of the key for a batch as a whole, which is apart from the keys of its rows.
+  /// Returns the seed for the draws of a batch as a whole, which are independent of its rows' draws.
   std::uint64_t batch_seed(std::int64_t position) const { return augmentation_.at(-1).at(position).bits(); }
-  /// For ranks that count positions each for itself, and would otherwise all draw alike.
+  /// Gives a rank draws of its own. Ranks that each count their own positions would otherwise all draw alike.
   void separate_draws(std::int64_t rank) { augmentation_ = augmentation_.at(-2).at(rank); }
 
-  // A batch's course. Each call charges the time since the one before it.
+  // These mark the stages of a batch. Each call charges the time since the one before it.
 
   void asked();
   void read() { stats_.read_seconds += lap(); }
   void ran_steps(const std::string& field) { stats_.step_seconds[field] += lap(); }
   void ran_batch_transform() { stats_.batch_transform_seconds += lap(); }
   void handed_over(std::int64_t position, bool is_last, Note note);
-  /// In place of that, for a batch that has no rows left.
+  /// Takes the place of `handed_over` for a batch that has no rows left.
   void passed_over(std::int64_t position, bool is_last, Note note);
   void skipped(std::int64_t rows) { stats_.skipped += rows; }
   void finish() { finished_ = true; }
@@ -84,16 +84,17 @@ class Schedule {
 
   std::shared_ptr<Progress> begin_pass(const LoaderState& now);
 
-  /// That of the latest pass, or of the start of the next if that has ended or another epoch has been set.
+  /// Returns the state of the latest pass, or of the start of the next if that has ended or another epoch has
+  /// been set.
   LoaderState state(const LoaderState& now) const;
-  /// That of a state that has been loaded since the latest pass began, or else of that pass.
+  /// Returns the note of a state that has been loaded since the latest pass began, or else of that pass.
   Note note() const { return loaded_ || !latest_ ? loaded_note_ : latest_->note(); }
 
   bool has_loaded_state() const { return loaded_.has_value(); }
 
   /// What a state must fit.
   struct Limits {
-    /// Those of an epoch, if they are known.
+    /// The number of positions in an epoch, if it is known.
     std::optional<std::int64_t> positions{};
     bool order_needs_seed = false;
   };
@@ -101,7 +102,7 @@ class Schedule {
   /// limits.
   void load(const LoaderState& state, const LoaderState& now, const Limits& limits, Note note = {});
 
-  /// Of the latest pass.
+  /// Returns the statistics of the latest pass.
   LoaderStats stats() const { return latest_ ? latest_->stats() : LoaderStats{}; }
 
   /// The state that the next pass will resume from, if there is one.

@@ -13,7 +13,7 @@
 /// The questions that are put to torch for every leaf of every operation, without the interpreter's lookups.
 namespace batchtree::python {
 
-/// Found once, and kept as long as the process lives.
+/// The parts of torch that are used. They are found once, and kept as long as the process lives.
 struct Torch {
   nb::handle module, tensor_type, float32, forward_ad, current_level, default_creation;
   // Functions, and methods that take their object first.
@@ -21,11 +21,11 @@ struct Torch {
       is_tracing, dispatch_mode_count, function_mode_count, get_default_dtype, is_neg, untyped_storage,
       as_strided, storage_offset, data_ptr, nbytes, is_shared, is_transforming, has_storage, is_inference,
       unbind, split_with_sizes, set_creation_meta, get_item, is_view;
-  /// None in a torch without it.
+  /// This is None in a torch that lacks it.
   nb::handle swap_data_ptr;
   // Properties, for `read`.
   nb::handle requires_grad, dtype, version, is_meta;
-  /// From DLPack's C exchange API. Null in a torch without it.
+  /// These come from DLPack's C exchange API, and are null in a torch that lacks it.
   int (*describe)(void* tensor, DLTensor* out) = nullptr;
   int (*adopt)(VersionedExport* exported, void** tensor) = nullptr;
 };
@@ -59,7 +59,7 @@ class Described {
  public:
   explicit Described(nb::handle tensor);
 
-  /// False for tensors that are sparse, quantized, nested or traced. The rest needs it to be true.
+  /// It is false for a sparse, quantized, nested or traced tensor. The next three methods need it to be true.
   explicit operator bool() const { return is_valid_; }
   std::span<const std::int64_t> shape() const { return {view_.shape, static_cast<std::size_t>(view_.ndim)}; }
   Strides strides() const;

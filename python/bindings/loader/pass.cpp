@@ -80,7 +80,7 @@ class PyPass final : Pass::Driver, Feed {
                   skips ? OnError::skip : OnError::raise);
   }
 
-  /// Null at the end.
+  /// Returns null at the end.
   nb::object next() {
     try {
       pass_->next(*this);
@@ -250,7 +250,7 @@ class PyPass final : Pass::Driver, Feed {
     for (std::size_t i = 0; i < batch.fields.size(); ++i) {
       if (const PyDict* fields = fields_of(batch.fields[i])) {
         returned.emplace_back(batch.finish.fields[i].key, fields->dict.copy());
-        // It holds the place of the dict.
+        // An empty tensor holds the dict's place until the batch has been put together.
         batch.fields[i] = Tensor::empty(gather_->gather.source().batch_shape(batch.rows), DType::boolean);
       }
       if (holds_strings(batch.fields[i])) batch.fields[i] = listed_strings(batch.fields[i]);
@@ -271,7 +271,7 @@ class PyPass final : Pass::Driver, Feed {
   const PyGather* gather_ = nullptr;
   std::optional<Kind> framework_;
   Collated collated_{false};
-  // In this order, so that the threads have stopped when the memory is given back.
+  // These are declared in this order so that the threads have stopped when the memory is given back.
   std::optional<Watch> watch_;
   std::optional<Pass> pass_;
 };

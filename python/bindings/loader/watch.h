@@ -39,7 +39,7 @@ class Watch {
     const Tensor* memory;
     const Key* key;
     Mark mark{};
-    /// Tensors made in inference mode have none.
+    /// A tensor that was made in inference mode has no version.
     bool has_version = true;
     /// Whether its size cannot change.
     bool is_borrowed = false;

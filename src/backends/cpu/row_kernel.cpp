@@ -22,8 +22,7 @@ constexpr std::int64_t kTileBytes = 2048;
 // How far ahead wide rows are asked for, and how much of each.
 constexpr std::int64_t kPrefetchBytes = 4096;
 constexpr std::int64_t kStackScratch = 16384;
-// An output this large leaves the core's cache anyway, so fetching its lines in order to write them is
-// wasted.
+// An output this large leaves the core's cache anyway, so it is written without fetching its lines first.
 constexpr std::int64_t kStreamedBytes = std::int64_t{2} << 20;
 
 Phase reorder_phase(const RowType& input, const Dims& order) {
