@@ -27,6 +27,11 @@ def table(*header: str) -> list[list[str]]:
     return [[cell.strip(" `*") for cell in line.split("|")[1:-1]] for line in lines]
 
 
+def median(cell: str) -> str:
+    """The figure without the range that follows it."""
+    return cell.split()[0].strip("*")
+
+
 def number(cell: str) -> float:
     return float(re.split(r"[^\d.]", cell.replace(",", ""))[0])
 
@@ -45,7 +50,7 @@ def bars(name: str, title: str, rows: list[tuple[str, str, str]], scale: Callabl
 
 
 def main() -> None:
-    programs = [(PROGRAMS[row[0]], row[-1], BLUE) for row in table("Program", "Its data")]
+    programs = [(PROGRAMS[row[0]], median(row[-1]), BLUE) for row in table("Program", "Its data")]
     programs.sort(key=lambda row: -number(row[1]))
     bars("programs", "Speed over torch's DataLoader, with one import changed (log scale)", programs, math.log)
 
@@ -57,7 +62,14 @@ def main() -> None:
         "photos", "Photographs decoded, cropped and normalised in a second, on two cores", photos[:-1], float
     )
 
-    dicts = [(row[0], row[4].split()[0].strip("*"), GREEN) for row in table("Operation", "Alone")]
+    sizes = [
+        (f"{row[0]}, batches of {size}", median(cell), GREEN if place % 2 else BLUE)
+        for place, row in enumerate(table("Workload", "Batch of 1"))
+        for size, cell in zip(("1", "8", "64", "512", "8,192"), row[1:-1], strict=True)
+    ]
+    bars("batch-sizes", "Speed over the best hand-written loop", sizes, float)
+
+    dicts = [(row[0], median(row[4]), GREEN) for row in table("Operation", "Alone")]
     bars("dicts", "Speed over tensordict, with every tensor of the result read (log scale)", dicts, math.log)
 
 
