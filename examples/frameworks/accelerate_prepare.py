@@ -26,4 +26,6 @@ for epoch in range(2):
         optimizer.step()
 
 accelerator.wait_for_everyone()
+# The model would keep torch's communication threads running, and one can abort the process as Python exits.
+model, optimizer = accelerator.free_memory(model, optimizer)
 accelerator.end_training()

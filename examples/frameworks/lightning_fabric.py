@@ -26,3 +26,6 @@ for name, shard in (("sampler", None), ("shard", True)):
             optimizer.zero_grad()
             fabric.backward(nn.functional.mse_loss(model(batch.features), batch.target))
             optimizer.step()
+
+# The model would keep torch's communication threads running, and one can abort the process as Python exits.
+del model

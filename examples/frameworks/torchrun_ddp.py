@@ -19,4 +19,6 @@ for epoch in range(2):
         optimizer.step()
 
 distributed.barrier()
+# The model would keep torch's communication threads running, and one can abort the process as Python exits.
+del model
 distributed.destroy_process_group()
