@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <memory>
 #include <span>
 #include <utility>
 
@@ -15,11 +16,14 @@
 namespace batchtree::cpu {
 namespace {
 
-/// A loop over `count` flat elements, which begin `position` elements after the start of a row.
+/// A loop over `count` flat elements, which begin `position` elements after the start of a row. With
+/// `streams`, it may write past the cache.
 struct Loop {
   std::int64_t in_size;
   std::int64_t out_size;
-  std::function<void(const std::byte* in, std::byte* out, std::int64_t count, std::int64_t position)> run;
+  std::function<void(const std::byte* in, std::byte* out, std::int64_t count, std::int64_t position,
+                     bool streams)>
+      run;
 };
 
 /// Turns a chain into as few loops as it can. The usual chain is one: convert, scale, standardize, clamp
@@ -27,11 +31,10 @@ struct Loop {
 class ChainCompiler {
  public:
   ChainCompiler(const RowType& input, std::span<const plan::PointwiseOp> ops, const Dims& order,
-                bool exact_division, bool streams)
+                bool exact_division)
       : shape_(input.shape),
         order_(order),
         exact_division_(exact_division),
-        streams_(streams),
         dtype_(carrier(input.dtype)),
         ops_(ops) {}
 
@@ -94,12 +97,12 @@ class ChainCompiler {
       dtype_ = take<plan::Cast>()->to;
     }
     if (ops_.size() == ops_before) return {};
-    chain.streams = streams_ && ops_.empty();
 
     return [loop = select_float_loop(from, dtype_, table.per_element()), chain, table,
             in_size = item_size(from), out_size = item_size(dtype_)](
-               const std::byte* in, std::byte* out, std::int64_t count, std::int64_t position) {
+               const std::byte* in, std::byte* out, std::int64_t count, std::int64_t position, bool streams) {
       FloatChain numbers = chain;
+      numbers.streams = streams;
       table.for_each_span(position, count, [&](auto done, auto length, auto* subtract, auto* multiply) {
         numbers.subtract = subtract;
         numbers.multiply = multiply;
@@ -111,7 +114,8 @@ class ChainCompiler {
   template <class T>
   Run divide_loop(const plan::Standardize& op) const {
     return [loop = select_divide(T{}), table = table_for<T>(op, false)](
-               const std::byte* in, std::byte* out, std::int64_t count, std::int64_t position) {
+               const std::byte* in, std::byte* out, std::int64_t count, std::int64_t position,
+               bool /*streams*/) {
       table.for_each_span(position, count, [&](auto done, auto length, auto* subtract, auto* divide) {
         loop(reinterpret_cast<const T*>(in) + done, reinterpret_cast<T*>(out) + done, length, subtract,
              divide, table.per_element());
@@ -124,13 +128,12 @@ class ChainCompiler {
       return dtype_ == DType::float32 ? divide_loop<float>(*op) : divide_loop<double>(*op);
     }
     if (const auto* op = take<plan::Cast>()) {
-      return [loop = select_cast(std::exchange(dtype_, op->to), *op)](auto* in, auto* out, auto count, auto) {
-        loop(in, out, count);
-      };
+      return [loop = select_cast(std::exchange(dtype_, op->to), *op)](auto* in, auto* out, auto count, auto,
+                                                                      bool) { loop(in, out, count); };
     }
     const plan::PointwiseOp& op = ops_.front();
     ops_ = ops_.subspan(1);
-    return [loop = select_op(op, dtype_), op](auto* in, auto* out, auto count, auto) {
+    return [loop = select_op(op, dtype_), op](auto* in, auto* out, auto count, auto, bool) {
       loop(in, out, count, op);
     };
   }
@@ -138,21 +141,21 @@ class ChainCompiler {
   Shape shape_;
   Dims order_;
   bool exact_division_;
-  bool streams_;
   DType dtype_;
   std::span<const plan::PointwiseOp> ops_;
 };
 
 // Between loops the values stay in two small tiles, however long the row.
 void run_through_tiles(const std::vector<Loop>& loops, const std::byte* in, std::byte* out,
-                       std::int64_t count) {
+                       std::int64_t count, bool streams) {
   constexpr std::int64_t kTile = 1024;
   alignas(kCacheLine) std::array<std::array<std::byte, kTile * item_size(DType::complex128)>, 2> tiles;
   for (std::int64_t position = 0; position < count; position += kTile) {
     const std::byte* from = in + position * loops.front().in_size;
     for (std::size_t i = 0; i < loops.size(); ++i) {
-      std::byte* to = i + 1 == loops.size() ? out + position * loops.back().out_size : tiles[i % 2].data();
-      loops[i].run(from, to, std::min(kTile, count - position), position);
+      const bool is_last = i + 1 == loops.size();
+      std::byte* to = is_last ? out + position * loops.back().out_size : tiles[i % 2].data();
+      loops[i].run(from, to, std::min(kTile, count - position), position, streams && is_last);
       from = to;
     }
   }
@@ -167,21 +170,22 @@ Phase pointwise_phase(const RowType& input, const std::vector<plan::PointwiseOp>
   for (const plan::PointwiseOp& op : chain) {
     if (const auto* cast = std::get_if<plan::Cast>(&op)) output = cast->to;
   }
-  const auto compile = [&](bool streams) -> decltype(Phase::run) {
-    return [loops = ChainCompiler(input, ops, order, exact_division, streams).compile(),
-            per_row = element_count(input.shape),
-            row_bytes = input.nbytes()](const std::byte* in, std::byte* out, std::int64_t rows, Draws) {
-      if (loops.empty()) {
+  const auto loops =
+      std::make_shared<const std::vector<Loop>>(ChainCompiler(input, ops, order, exact_division).compile());
+  const auto runner = [&](bool streams) -> decltype(Phase::run) {
+    return [loops, streams, per_row = element_count(input.shape), row_bytes = input.nbytes()](
+               const std::byte* in, std::byte* out, std::int64_t rows, Draws) {
+      if (loops->empty()) {
         std::memcpy(out, in, rows * row_bytes);
-      } else if (loops.size() == 1) {
-        loops.front().run(in, out, rows * per_row, 0);
+      } else if (loops->size() == 1) {
+        loops->front().run(in, out, rows * per_row, 0, streams);
       } else {
-        run_through_tiles(loops, in, out, rows * per_row);
+        run_through_tiles(*loops, in, out, rows * per_row, streams);
       }
     };
   };
-  Phase phase{{output, input.shape}, compile(false)};
-  if (output == DType::float32) phase.stream = compile(true);
+  Phase phase{{output, input.shape}, runner(false)};
+  if (output == DType::float32) phase.stream = runner(true);
   return phase;
 }
 
