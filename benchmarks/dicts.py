@@ -16,9 +16,10 @@ from nerfstudio.utils import tensor_dataclass
 
 import batchtree as bt
 import batchtree.torch as btt
+from timing import RUNS, with_range
 
 ROWS, STEPS, WIDTH = 256, 4, 8
-RUNS, ROUNDS, SECONDS_A_TURN = 3, 7, 0.007
+ROUNDS, SECONDS_A_TURN = 7, 0.007
 
 Run = Callable[[], Any]
 # A column has our runs and the peer's, by the operation's name.
@@ -172,7 +173,7 @@ def report(title: str, columns: dict[str, Column]) -> None:
         line = f"{name:24}"
         for heading, each in row.items():
             line += f"{statistics.median(run[name][heading][0] for run in runs):12.2f}"
-            line += f"{statistics.median(each):.2f}x ({min(each):.2f}-{max(each):.2f})".rjust(22)
+            line += with_range(each).rjust(22)
         print(line, flush=True)
 
 

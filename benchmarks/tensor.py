@@ -15,9 +15,10 @@ import numpy as np
 import torch
 
 import batchtree as bt
+from timing import RUNS, with_range
 
 ELEMENTS = 2**24
-RUNS, ROUNDS = 3, 5
+ROUNDS = 5
 PEERS = ("NumPy", "torch", "Aidge")
 
 Run = Callable[[], Any]
@@ -140,9 +141,7 @@ def main() -> None:
         line = f"{name:28}{statistics.median(result['batchtree'] for result in results):13.1f}"
         for peer in PEERS:
             ratios = [result[peer] / result["batchtree"] for result in results if peer in result]
-            cell = (
-                f"{statistics.median(ratios):.2f}x ({min(ratios):.2f}-{max(ratios):.2f})" if ratios else "-"
-            )
+            cell = with_range(ratios) if ratios else "-"
             line += f"{cell:>22}"
         print(line, flush=True)
 

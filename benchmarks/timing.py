@@ -22,7 +22,7 @@ def with_range(values: Iterable[float], form: str = "{:.2f}x") -> str:
     """The median, and in brackets the lowest and the highest."""
     ordered = sorted(values)
     low, middle, high = map(form.format, (ordered[0], statistics.median(ordered), ordered[-1]))
-    return f"{middle} ({low}-{high})"
+    return f"{middle} ({low.removesuffix('x')}-{high.removesuffix('x')})"
 
 
 def whole_rate(epoch: Epoch, rows: int, torch_threads: int) -> float:
